@@ -1,0 +1,1 @@
+"""The Intake catalogs that ship with xhos."""

@@ -1,0 +1,63 @@
+"""Weak-lensing higher-order statistics on xarray, from maps to calibrated posteriors."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from xhos import accessor as accessor
+from xhos.checks import InputError
+from xhos.cosmology.lensing import bnt_matrix
+from xhos.maps.geometry import flat_maps
+from xhos.sources.mapfiles import open_maps, open_mask
+from xhos.sources.nz import read_nz
+from xhos.sources.parameters import read_parameters
+
+if TYPE_CHECKING:
+    from xhos.inference.posterior import OutlierWarning, Posterior, load_posterior
+    from xhos.inference.priors import Prior
+    from xhos.inference.settings import Training
+    from xhos.workflow.recipe import list_recipes
+    from xhos.workflow.results import Results, open_results
+    from xhos.workflow.runner import dry_run, run
+
+__version__ = version("xhos")
+__all__ = [
+    "InputError",
+    "OutlierWarning",
+    "Posterior",
+    "Prior",
+    "Results",
+    "Training",
+    "bnt_matrix",
+    "dry_run",
+    "flat_maps",
+    "list_recipes",
+    "load_posterior",
+    "open_maps",
+    "open_mask",
+    "open_results",
+    "read_nz",
+    "read_parameters",
+    "run",
+]
+
+#: Imported on first use, to keep ``import xhos`` quick.
+_LATER = {
+    "inference.posterior": ("OutlierWarning", "Posterior", "load_posterior"),
+    "inference.priors": ("Prior",),
+    "inference.settings": ("Training",),
+    "workflow.recipe": ("list_recipes",),
+    "workflow.results": ("Results", "open_results"),
+    "workflow.runner": ("dry_run", "run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LATER.items():
+        if name in names:
+            return getattr(import_module(f"xhos.{module}"), name)
+    raise AttributeError(f"module 'xhos' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,112 @@
+"""The error that bad input raises, and the argument checks that every layer shares."""
+
+import difflib
+import inspect
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class InputError(ValueError):
+    """Input that xhos cannot use. The message names the cause and the remedy."""
+
+
+def listing(items: Iterable[Any], most: int = 12) -> str:
+    """Items joined by commas, shortened when there are many."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + rest
+
+
+def suggestion(word: Any, known: Iterable[Any]) -> str:
+    """A sentence that offers the closest known word, or else all of them."""
+    by_case = {str(name).lower(): str(name) for name in known}
+    close = difflib.get_close_matches(str(word).lower(), by_case, n=1)
+    if close:
+        return f"Did you mean {by_case[close[0]]!r}?"
+    return f"The choices are: {listing(by_case.values(), 24)}."
+
+
+def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
+    """``value``, which must be one of ``options``."""
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise InputError(f"{name} cannot be {value!r}. {suggestion(value, options)}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """``value``, which must be true or false and not a word such as ``"no"``."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+    """``value`` as a whole number from ``low`` to ``high``."""
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (real and low <= value <= high and value == int(value)):
+        span = f"of at least {low}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def finite(name: str, value: Any) -> np.ndarray:
+    """``value`` as an array of finite float64 numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of {name} must all have the same length.") from None
+    if array.dtype.kind not in "iuf" or not array.size or not np.isfinite(array).all():
+        raise InputError(f"{name} must hold finite numbers, not {value!r}.")
+    return array.astype(np.float64)
+
+
+def number(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    """``value`` as one finite number from ``low`` to ``high``."""
+    array = finite(name, value)
+    if array.ndim or not low <= array <= high:
+        raise InputError(f"{name} must be one number from {low:g} to {high:g}, not {value!r}.")
+    return float(array)
+
+
+def positive(name: str, value: Any) -> np.ndarray:
+    """``value`` as an array of numbers above zero."""
+    array = finite(name, value)
+    if (array <= 0).any():
+        raise InputError(f"{name} must be above zero, not {value!r}.")
+    return array
+
+
+def increasing(name: str, value: Any, most: int) -> np.ndarray:
+    """``value`` as the edges of at most ``most`` bins along its last axis."""
+    edges = finite(name, value)
+    if edges.ndim == 0 or edges.shape[-1] < 2 or (np.diff(edges) <= 0).any():
+        raise InputError(f"{name} must list two or more numbers in increasing order.")
+    if edges.shape[-1] > most + 1:
+        raise InputError(f"{name} makes {edges.shape[-1] - 1:,} bins; the limit is {most:,}.")
+    return edges
+
+
+def names(name: str, value: Any) -> list[str]:
+    """``value``, one name or several, as a list without repeats."""
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
+        raise InputError(f"{name} must list distinct names, not {value!r}.")
+    return [str(item) for item in items]
+
+
+def arguments(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments of a call by name, defaults included, if they fit ``signature``."""
+    for key in kwargs:
+        if key not in signature.parameters:
+            raise InputError(f"{name} has no argument {key!r}. {suggestion(key, signature.parameters)}")
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"{name}: {error}.") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)

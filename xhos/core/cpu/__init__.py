@@ -1,0 +1,22 @@
+"""The CPU back end. Every function takes C-contiguous float32 or float64 arrays."""
+
+from xhos.core.cpu.histograms import counts, joint_l1, l1, peaks
+from xhos.core.cpu.linear import demean, mask, mix, rebin
+from xhos.core.cpu.noise import add_noise, normals
+from xhos.core.cpu.spectra import spectra
+from xhos.core.cpu.starlet import starlet
+
+__all__ = [
+    "add_noise",
+    "counts",
+    "demean",
+    "joint_l1",
+    "l1",
+    "mask",
+    "mix",
+    "normals",
+    "peaks",
+    "rebin",
+    "spectra",
+    "starlet",
+]

@@ -1,0 +1,72 @@
+"""Finding a value's bin in constant time, for any edges.
+
+The top 18 bits of a float32 name a narrow cell of the number line, and a table gives each cell's
+slot. The few cells that hold an edge send their values to an exact search in float64.
+
+With n edges, slot 0 is below the first, slots 1 … n − 1 are the bins, slot n is from the last
+edge on, and slot n + 1 takes masked pixels.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from xhos.core.cpu.jit import U, float_bits, kernel
+from xhos.core.pixels import UNSEEN_BELOW
+
+SHIFT = 14
+CELLS = 1 << (32 - SHIFT)
+#: Added to the entry of a cell that spans several slots; the rest of the entry is the first.
+SEARCH = 0x8000
+
+
+def _cell_ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's cell, counted from the most negative."""
+    with np.errstate(over="ignore"):
+        cells = (values.astype(np.float32).view(np.uint32) >> SHIFT).astype(np.int64)
+    return np.where(cells >= CELLS // 2, CELLS - 1 - cells, CELLS // 2 + cells)
+
+
+def _table(edges: np.ndarray) -> np.ndarray:
+    ranks, masked = _cell_ranks(edges), len(edges) + 1
+    unseen, lowest, highest = _cell_ranks(np.array([UNSEEN_BELOW, -np.inf, np.inf]))
+    slots = np.repeat(np.arange(masked, dtype=np.uint16), np.diff([0, *ranks, CELLS]))
+    slots[:unseen] = slots[highest + 1 :] = masked
+    slots[lowest] = 0
+    split = np.array([*ranks, CELLS // 2 - 1, CELLS // 2])  # −0 and +0 are equal, in two cells
+    slots[split] = SEARCH + np.searchsorted(ranks, split - 1)
+    return np.concatenate([slots[CELLS // 2 :], slots[CELLS // 2 - 1 :: -1]])
+
+
+@lru_cache(maxsize=6)
+def _lookup(packed: bytes, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    edges = np.frombuffer(packed).reshape(-1, shape[-1])
+    tables = np.stack([_table(row) for row in edges])
+    ends = np.pad(edges, [(0, 0), (0, 1)], constant_values=np.nan)
+    return tables.reshape(*shape[:-1], -1), ends.reshape(*shape[:-1], -1)
+
+
+def lookup(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For (…, edge) edges, the (…, cell) tables and the edges with a NaN that ends a search."""
+    return _lookup(edges.astype(np.float64).tobytes(), edges.shape)
+
+
+@kernel(inline="always")
+def slot(value: float, table: np.ndarray, edges: np.ndarray) -> np.uint64:
+    """The slot of ``value``. Infinity lands in an outer slot, where it shows in the sum."""
+    found = U(table[U(float_bits(np.float32(value))) >> U(SHIFT)])
+    if found >= U(SEARCH):
+        found -= U(SEARCH)
+        while value >= edges[found]:
+            found += U(1)
+    return found
+
+
+def fold(slots: np.ndarray, clamp: bool, axis: int = -1) -> np.ndarray:
+    """Sums per slot as sums per bin, with outside values added to the outer bins or dropped."""
+    slots = np.moveaxis(slots, axis, 0)
+    bins = slots[1:-2].copy(order="K")
+    if clamp:
+        bins[0] += slots[0]
+        bins[-1] += slots[-2]
+    return np.moveaxis(bins, 0, axis)

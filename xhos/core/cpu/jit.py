@@ -1,0 +1,51 @@
+"""How the CPU kernels are compiled, and the low-level pieces they share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+#: Offsets are unsigned so that numba drops its negative-index branch and loops vectorise.
+U = np.uint64
+
+#: Fast-math flags that leave NaN and infinity alone, since both carry meaning here.
+FUSED = {"contract"}
+REORDERED = {"contract", "reassoc", "nsz"}
+
+
+def kernel(fastmath: set[str] = FUSED, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile for one thread without the GIL; Dask spreads the work."""
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+
+    def compile_(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no writable cache folder
+            return numba.njit(**options)(function)
+
+    return compile_
+
+
+def _bitcast(source: Any, target: Any) -> Any:
+    def define(_context: Any, _value: Any) -> Any:
+        def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return builder.bitcast(args[0], context.get_value_type(target))
+
+        return target(source), build
+
+    return intrinsic(define)
+
+
+float_bits = _bitcast(numba.float32, numba.uint32)
+bits_float = _bitcast(numba.uint32, numba.float32)
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that starts on a cache line, so that vector loads do not straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)

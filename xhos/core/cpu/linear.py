@@ -1,0 +1,91 @@
+"""Pixel-wise linear steps: the footprint's mean, masks, channel mixing and rebinning."""
+
+import numpy as np
+
+from xhos.core.cpu.jit import REORDERED, U, kernel
+from xhos.core.pixels import UNSEEN_BELOW, as_pixels, require_finite
+
+
+@kernel(REORDERED)
+def footprint_mean(plane: np.ndarray) -> tuple[float, int]:
+    """The mean and number of a raveled map's observed pixels. Infinity makes the mean infinite."""
+    total = size = 0.0
+    for i in range(U(plane.size)):
+        total += plane[i]
+        size += abs(plane[i])
+    if size < -UNSEEN_BELOW:
+        return total / plane.size, plane.size
+    total, count, infinite = 0.0, 0, False
+    for i in range(U(plane.size)):
+        seen = plane[i] > UNSEEN_BELOW
+        total += plane[i] if seen else 0.0
+        count += seen
+        infinite |= abs(plane[i]) == np.inf
+    return np.inf if infinite else total / max(count, 1), count
+
+
+@kernel()
+def subtract(plane: np.ndarray, mean: float, fill: float, out: np.ndarray) -> None:
+    """``plane - mean`` where observed, and ``fill`` elsewhere."""
+    level, blank = out.dtype.type(mean), out.dtype.type(fill)
+    for i in range(U(plane.size)):
+        out[i] = plane[i] - level if plane[i] > UNSEEN_BELOW else blank
+
+
+@kernel()
+def _demean(planes: np.ndarray, fill: float, out: np.ndarray) -> bool:
+    for n in range(len(planes)):
+        mean, _ = footprint_mean(planes[n])
+        if np.isinf(mean):
+            return False
+        subtract(planes[n], mean, fill, out[n])
+    return True
+
+
+def demean(maps: np.ndarray, fill: float = np.nan) -> np.ndarray:
+    """(…, y, x) maps less their footprints' means, with ``fill`` at masked pixels."""
+    planes = maps.reshape(-1, maps.shape[-2] * maps.shape[-1])
+    out = np.empty_like(planes)
+    require_finite(_demean(planes, fill, out))
+    return out.reshape(maps.shape)
+
+
+def mask(maps: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Maps with NaN outside ``observed``."""
+    return np.where(observed, maps, maps.dtype.type(np.nan))
+
+
+@kernel()
+def _accumulate(plane: np.ndarray, weight: float, out: np.ndarray) -> bool:
+    blank, infinite = out.dtype.type(np.nan), False
+    for i in range(U(plane.size)):
+        out[i] += weight * plane[i] if plane[i] > UNSEEN_BELOW else blank
+        infinite |= abs(plane[i]) == np.inf
+    return not infinite
+
+
+@kernel()
+def _mix(maps: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
+    finite = True
+    for n in range(len(maps)):
+        for row in range(matrix.shape[0]):
+            for column in range(matrix.shape[1]):
+                if matrix[row, column] != 0:
+                    finite &= _accumulate(maps[n, column], matrix[row, column], out[n, row])
+    return finite
+
+
+def mix(maps: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """``matrix`` times (sample, channel, y, x) maps; masked where any term is masked."""
+    planes = maps.reshape(*maps.shape[:2], maps.shape[2] * maps.shape[3])
+    out = np.zeros_like(planes)
+    require_finite(_mix(planes, np.ascontiguousarray(matrix, maps.dtype), out))
+    return out.reshape(maps.shape)
+
+
+def rebin(maps: np.ndarray, factor: int) -> np.ndarray:
+    """The means of ``factor`` × ``factor`` blocks; masked where any of their pixels is."""
+    require_finite(not np.isinf(maps).any())
+    *leading, ny, nx = maps.shape
+    blocks = as_pixels(maps).reshape(*leading, ny // factor, factor, nx // factor, factor)
+    return blocks.mean(axis=(-3, -1))

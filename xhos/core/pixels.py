@@ -1,0 +1,34 @@
+"""What a pixel's value means, on every back end."""
+
+from typing import Any
+
+import numpy as np
+
+from xhos.checks import InputError
+
+#: Values at or below this are HEALPix's UNSEEN (-1.6375e30) and, like NaN, mean masked.
+UNSEEN_BELOW = np.float32(-1e30)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """Native float32, or float64 where float32 would lose digits."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"Maps must hold real numbers, not {dtype}.")
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def as_pixels(array: Any) -> np.ndarray:
+    """``array`` in its working dtype, with NaN wherever it marks a pixel as masked."""
+    values = np.ma.filled(array.astype(working_dtype(array.dtype), copy=False), np.nan)
+    if np.fmin.reduce(values, axis=None, initial=0) <= UNSEEN_BELOW:
+        return np.where((values <= UNSEEN_BELOW) & np.isfinite(values), np.nan, values)
+    return values
+
+
+def require_finite(finite: bool) -> None:
+    """Raise if a kernel met an infinite pixel."""
+    if not finite:
+        raise InputError(
+            "A map holds an infinite value. If that pixel is unobserved, cover it with "
+            ".hos.mask(mask) first, or set it to NaN."
+        )

@@ -1,0 +1,1 @@
+"""Distances, lensing kernels, the BNT matrix and spectra."""

@@ -1,0 +1,50 @@
+"""Flat wCDM models from the Core Cosmology Library, with splines coarse enough to make thousands."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from xhos.checks import InputError
+
+#: CosmoGrid's fiducial cosmology.
+FIDUCIAL = {"Om": 0.26, "s8": 0.84, "w0": -1.0, "H0": 67.36, "ns": 0.9649, "Ob": 0.0493}
+
+#: These move P(k) by under 0.2% for z < 2.3, at a third of the default cost.
+_SPLINES = {
+    "A_SPLINE_NA": 60,
+    "A_SPLINE_NLOG": 30,
+    "A_SPLINE_NA_PK": 12,
+    "A_SPLINE_NLOG_PK": 2,
+    "N_K": 50,
+    "DCHI_INTEGRATION": 50.0,
+}
+_SETTINGS_LOCK = threading.Lock()
+
+
+def model(parameters: Mapping[str, float]) -> Any:
+    """A ``pyccl.Cosmology`` with Eisenstein–Hu and halofit; the rest of its parameters are fiducial."""
+    import pyccl
+
+    p = FIDUCIAL | dict(parameters)
+    if p["Om"] <= p["Ob"]:
+        raise InputError(f"Om = {p['Om']:g} must exceed the baryon density Ob = {p['Ob']:g}.")
+    # A model copies the library's global spline settings when it is made, so users' own
+    # models keep theirs.
+    with _SETTINGS_LOCK:
+        saved = {name: pyccl.spline_params[name] for name in _SPLINES}
+        try:
+            for name, value in _SPLINES.items():
+                pyccl.spline_params[name] = value
+            return pyccl.Cosmology(
+                Omega_c=p["Om"] - p["Ob"],
+                Omega_b=p["Ob"],
+                h=p["H0"] / 100,
+                n_s=p["ns"],
+                sigma8=p["s8"],
+                w0=p["w0"],
+                transfer_function="eisenstein_hu",
+                matter_power_spectrum="halofit",
+            )
+        finally:
+            for name, value in saved.items():
+                pyccl.spline_params[name] = value

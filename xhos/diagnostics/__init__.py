@@ -1,0 +1,1 @@
+"""What draws say: figures of merit, tension and calibration."""

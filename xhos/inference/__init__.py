@@ -1,0 +1,1 @@
+"""Priors, networks, training and the posterior."""

@@ -1,0 +1,1 @@
+"""Steps from maps to maps: geometry, noise, masks, frames and wavelets."""

@@ -1,0 +1,126 @@
+"""Shape noise: drawing it, and the record from which every σ follows.
+
+The ``noise`` coordinate holds one JSON string per channel: that channel's row of the factor L of
+the pixel noise covariance C = L·Lᵀ, keyed by source bin, and the pixel scale it holds for. A row
+stays true when channels are selected, and rows mix as the channels do.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core.keys import keys
+from xhos.maps import blocks, labels, record
+from xhos.maps.geometry import Flat, geometry, plain_maps
+
+
+@dataclass(frozen=True)
+class Noise:
+    """White pixel noise, as a (channel, source) factor of its covariance."""
+
+    factor: np.ndarray
+    sources: Sequence[str]
+    pixel_arcmin: float
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.factor @ self.factor.T
+
+    @property
+    def sigma(self) -> np.ndarray:
+        return np.linalg.norm(self.factor, axis=1)
+
+    def attach(self, maps: xr.DataArray) -> xr.DataArray:
+        """``maps`` with this as their noise record."""
+        rows = [
+            {source: x for source, x in zip(self.sources, row, strict=True) if x}
+            for row in self.factor.tolist()
+        ]
+        texts = [json.dumps({"factor": row, "pixel_arcmin": self.pixel_arcmin}) for row in rows]
+        return maps.assign_coords(noise=labels.along(maps, ["channel"], labels.text(texts)))
+
+
+def recorded_noise(maps: xr.DataArray) -> Noise | None:
+    """The noise that ``maps`` are recorded to hold, if any."""
+    if "noise" not in maps.coords:
+        return None
+    rows = [json.loads(row) for row in labels.read(maps, "noise", ["channel"])]
+    pixel = geometry(maps).pixel_arcmin
+    for row in rows:
+        if not math.isclose(row["pixel_arcmin"], pixel, rel_tol=1e-4):
+            raise InputError(
+                f"The noise was recorded for {row['pixel_arcmin']:g}′ pixels, but these are "
+                f"{pixel:g}′, so its σ no longer holds. Change the resolution with .hos.rebin(), "
+                "or before adding noise."
+            )
+    sources = sorted({source for row in rows for source in row["factor"]})
+    factor = np.array([[row["factor"].get(source, 0.0) for source in sources] for row in rows])
+    return Noise(factor, sources, pixel)
+
+
+def required_noise(maps: xr.DataArray, step: str) -> Noise:
+    """The recorded noise, for a step that cannot go without."""
+    noise = recorded_noise(maps)
+    if noise is None:
+        raise InputError(
+            f"{step} needs the noise level, and none is recorded. First call "
+            ".hos.add_noise(sigma_e=, n_gal=, seed=) on simulations, or "
+            ".hos.assign_noise(sigma_e=, n_gal=) on maps that already hold noise."
+        )
+    return noise
+
+
+def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
+    """The (channel, input) covariance of the noise in one pixel."""
+    names = labels.text(labels.channels(maps))
+    covariance = required_noise(maps, "noise_covariance").covariance
+    return xr.DataArray(covariance, {"channel": names, "input": names}, name="noise_covariance")
+
+
+def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
+    """Record shape noise without drawing it."""
+    grid = plain_maps(maps, "Noise")
+    if "frame" in maps.coords:
+        raise InputError(
+            "Shape noise is independent between source bins, but these channels are already "
+            "mixed. Call add_noise or assign_noise before bnt and whiten."
+        )
+    if "noise" in maps.coords:
+        raise InputError(
+            "These maps already hold recorded noise. Call add_noise or assign_noise once, "
+            "on the maps as they were opened."
+        )
+    names = labels.channels(maps)
+    galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
+    sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
+    maps = Noise(np.diag(sigma), names, grid.pixel_arcmin).attach(maps)
+    return record.noted(maps, "noise", sigma=dict(zip(names, sigma.tolist(), strict=True)))
+
+
+def add_noise(
+    maps: xr.DataArray, sigma_e: Any, n_gal: Any, seed: int, shared: str | Sequence[str] = ()
+) -> xr.DataArray:
+    """Draw shape noise and record it."""
+    seed = checks.integer("seed", seed)
+    maps = assign_noise(maps, sigma_e, n_gal)
+    noise = required_noise(maps, "add_noise")
+    reads = ("channel", *Flat.dims)
+    leading = [dim for dim in maps.dims if dim not in reads]
+    shared = checks.names("shared", shared)
+    for dim in shared:
+        checks.choice("shared", dim, leading)
+
+    # Tiles cut from one large map start at different pixels, and so draw different noise.
+    corner = [round(float(maps[dim][0]) / noise.pixel_arcmin) for dim in Flat.dims]
+    own = [dim for dim in leading if dim not in shared]
+    per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
+    per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
+    per_channel = keys(per_map.values[..., None], labels.channels(maps))
+    return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=noise.sigma)

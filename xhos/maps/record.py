@@ -1,0 +1,57 @@
+"""The record of how an array was made: a JSON list of steps in its ``steps`` coordinate."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos.maps import labels
+
+Step = dict[str, Any]
+
+
+def steps(array: xr.DataArray) -> list[Step]:
+    """The steps so far, oldest first."""
+    return json.loads(labels.read(array, "steps").item()) if "steps" in array.coords else []
+
+
+def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
+    """``array`` with one more step in its record."""
+    record = [*steps(array), {"step": step, **settings}]
+    return array.assign_coords(steps=labels.text(json.dumps(record, default=lambda a: a.tolist())))
+
+
+def digest(values: np.ndarray) -> str:
+    """A short fingerprint of an array."""
+    return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()[:12]
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, float) and isinstance(b, float):
+        return abs(a - b) <= 1e-5 * max(abs(a), abs(b))
+    return a == b
+
+
+def _in_order(record: list[Step]) -> list[Step]:
+    """``record`` with demeaning last, since its place in a chain changes no summary."""
+    demean = {"step": "demean"}
+    return [step for step in record if step != demean] + [demean] * (demean in record)
+
+
+def difference(expected: list[Step], found: list[Step]) -> str | None:
+    """The first difference between two records in words, or None if they agree."""
+    expected, found = _in_order(expected), _in_order(found)
+    wanted, given = ([step["step"] for step in record] for record in (expected, found))
+    if wanted != given:
+        return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"
+    for want, have in zip(expected, found, strict=True):
+        for key in want | have:
+            if not _same(want.get(key), have.get(key)):
+                return f"its {want['step']} has {key}={have.get(key)} instead of {want.get(key)}"
+    return None

@@ -1,0 +1,38 @@
+"""The n(z) that travels with maps, as one JSON string per channel in the ``nz`` coordinate."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos.checks import InputError
+from xhos.cosmology.distributions import checked_nz, distributions
+from xhos.maps import labels
+
+
+def assign_nz(maps: xr.DataArray, nz: Any) -> xr.DataArray:
+    """Attach each channel's redshift distribution."""
+    nz, names = checked_nz(nz), labels.channels(maps)
+    if nz.sizes["channel"] != len(names):
+        raise InputError(
+            f"The n(z) has {nz.sizes['channel']} bins, but the maps have {len(names)} channels. "
+            "Select the matching bins with nz.sel(channel=[...])."
+        )
+    if set(names) & set(labels.channels(nz)):
+        nz = labels.align("The n(z)", nz, "channel", names)
+    z = nz["z"].values.tolist()
+    texts = labels.text([json.dumps({"z": z, "n": row}) for row in nz.values.tolist()])
+    return maps.assign_coords(nz=labels.along(maps, ["channel"], texts))
+
+
+def nz(maps: xr.DataArray) -> xr.DataArray:
+    """The (channel, z) redshift distributions that ``maps`` carry."""
+    if "nz" not in maps.coords:
+        raise InputError(
+            "These maps carry no n(z). Pass nz=xhos.read_nz(path), or attach it with "
+            ".hos.assign_nz(nz)."
+        )
+    rows = [json.loads(row) for row in labels.read(maps, "nz", ["channel"])]
+    bins = [(np.array(row["z"]), np.array(row["n"])) for row in rows]
+    return distributions(bins, labels.channels(maps))

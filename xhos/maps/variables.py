@@ -1,0 +1,22 @@
+"""Applying a step to a DataArray, or to each variable of a Dataset."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import xarray as xr
+
+from xhos.checks import InputError
+
+T = TypeVar("T", xr.DataArray, xr.Dataset)
+
+
+def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
+    """Apply ``step``. In a Dataset, variables without its pixels or bins pass through unchanged."""
+    if isinstance(obj, xr.DataArray):
+        return step(obj, *args)
+    marks = {"x", "snr", "snr_i", "ell", "feature"}
+    names = [name for name, array in obj.data_vars.items() if marks & set(array.dims)]
+    if not names:
+        raise InputError("The Dataset holds no maps. Wrap each variable with xhos.flat_maps.")
+    others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}
+    return xr.Dataset({name: step(obj[name], *args) for name in names} | others, attrs=obj.attrs)

@@ -1,0 +1,1 @@
+"""Where maps come from: files, suites, the simulator and the Intake catalog."""

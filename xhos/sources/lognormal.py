@@ -1,0 +1,166 @@
+"""The embedded simulator: flat patches of lognormal matter shells, summed with lensing kernels."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import scipy.fft
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core import cpu
+from xhos.core.keys import keys
+from xhos.cosmology import shells as matter
+from xhos.cosmology.distributions import checked_nz, stage_iii_nz
+from xhos.cosmology.models import FIDUCIAL
+from xhos.maps import blocks, labels
+from xhos.maps.geometry import Flat, flat_maps
+from xhos.maps.redshifts import assign_nz
+from xhos.sources.design import RANGES, given_design, sobol_design
+from xhos.sources.nz import read_nz
+
+MAX_PIXELS = 2048
+MAX_PATCHES = 10**7
+#: A sample's label is its cosmology's label times this, plus its realisation.
+STRIDE = 10**6
+#: Patches per periodic box. Cutting a box in four gives patches real edges and longer modes.
+PER_BOX = 4
+
+Cosmology = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """Everything but the cosmology. The n(z) is packed as bytes, so that this can key a cache."""
+
+    patch: Flat
+    packed_z: bytes
+    packed_n: bytes
+    edges: tuple[float, ...]
+    baryons: float
+
+    @property
+    def box(self) -> Flat:
+        return Flat(2 * self.patch.ny, 2 * self.patch.nx, self.patch.pixel_arcmin)
+
+    def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
+        """``count`` patches of one cosmology, from the sample labelled ``first`` on."""
+        cosmology, first, count = job
+        weights, amplitudes, offsets = _gaussian_shells(self, cosmology)
+        ny, nx = self.patch.shape
+        patches = []
+        for label in range(first, first + count, PER_BOX):
+            streams = keys("lognormal", label, np.arange(len(amplitudes)))
+            modes = cpu.normals(streams, 2 * amplitudes[0].size).view(np.complex64)
+            modes = modes.reshape(amplitudes.shape)
+            modes *= amplitudes
+            density = scipy.fft.irfft2(modes, self.box.shape, overwrite_x=True)
+            density -= offsets
+            contrast = np.exp(density, out=density) - 1
+            kappa = np.einsum("cs,syx->cyx", weights, contrast)
+            patches += [kappa[:, y : y + ny, x : x + nx] for y in (0, ny) for x in (0, nx)]
+        return np.stack(patches[:count])
+
+
+@lru_cache(maxsize=4096)
+def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarray, matter.Shells]:
+    box = simulator.box
+    nyquist = np.pi / box.pixel_radians
+    ell = np.geomspace(2 * nyquist / max(box.shape), np.sqrt(2) * nyquist, 48)
+    z = np.frombuffer(simulator.packed_z)
+    n = np.frombuffer(simulator.packed_n).reshape(-1, len(z))
+    return ell, matter.shells(dict(cosmology), z, n, np.array(simulator.edges), ell, simulator.baryons)
+
+
+def _gaussian_shells(
+    simulator: Simulator, cosmology: Cosmology
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lensing weights, and the Fourier amplitudes and mean offsets of each shell's log density."""
+    ell, shells = _matter_shells(simulator, cosmology)
+    box = simulator.box
+    ly, lx = box.wavenumbers()
+    window = np.sinc(ly * box.pixel_radians / (2 * np.pi)) * np.sinc(lx * box.pixel_radians / (2 * np.pi))
+    log_ell = np.log(np.hypot(ly, lx).clip(ell[0]))
+    power = np.exp([np.interp(log_ell, np.log(ell), np.log(row)) for row in shells.spectra])
+    power *= window**2 / box.pixel_radians**2
+    power[:, 0, 0] = 0
+
+    # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
+    correlation = scipy.fft.irfft2(power, box.shape)
+    power = scipy.fft.rfft2(np.log1p(correlation.clip(-0.99))).real.clip(0)
+    variances = scipy.fft.irfft2(power, box.shape)[:, :1, :1]
+    # The real transform keeps only the Hermitian half of its first and last columns.
+    power[..., 1:-1] /= 2
+    amplitudes = np.sqrt(power * box.ny * box.nx)
+    return tuple(a.astype(np.float32) for a in (shells.weights, amplitudes, variances / 2))  # type: ignore[return-value]
+
+
+def lognormal_patches(
+    cosmologies: int = 256,
+    realisations: int = 40,
+    seed: int = 0,
+    *,
+    fiducial: bool = False,
+    baryons: bool = False,
+    baryon_strength: float = 1.0,
+    nz: Any = None,
+    pixels: Any = 80,
+    pixel_arcmin: float = 7.5,
+    ranges: Mapping[str, Any] | None = None,
+    design: Any = None,
+    shells: int = 12,
+) -> xr.DataArray:
+    """Lazy, noiseless tomographic patches of a lognormal field.
+
+    The cosmologies are a Sobol sequence over ``ranges``, the rows of ``design``, or the
+    ``fiducial`` alone. ``baryons`` gives the same fields with a suppressed power spectrum;
+    a ``baryon_strength`` of 1 matches CosmoGrid. ``nz`` is an array or what ``read_nz`` takes.
+    ``pixels`` is one side or (y, x).
+    """
+    seed = checks.integer("seed", seed, 0, STRIDE - 1)
+    realisations = checks.integer("realisations", realisations, 1, STRIDE)
+    strength = checks.number("baryon_strength", baryon_strength, 0, 20)
+    if not checks.flag("baryons", baryons) and strength != 1:
+        raise InputError("baryon_strength has no effect without baryons=True. Set both.")
+    if checks.flag("fiducial", fiducial) + (design is not None) + (ranges is not None) > 1:
+        raise InputError("Choose the cosmologies in one way: fiducial, design or ranges.")
+    if fiducial:
+        table = given_design({name: FIDUCIAL[name] for name in RANGES})
+    else:
+        table = sobol_design(cosmologies, ranges, seed) if design is None else given_design(design)
+    count = len(table["Om"])
+    if count * realisations > MAX_PATCHES:
+        raise InputError(f"That is {count * realisations:,} patches; the limit is {MAX_PATCHES:,}.")
+
+    sides = pixels if isinstance(pixels, list | tuple) and len(pixels) == 2 else (pixels, pixels)
+    ny, nx = (checks.integer("pixels", side, 4, MAX_PIXELS) for side in sides)
+    patch = Flat(ny, nx, checks.number("pixel_arcmin", pixel_arcmin, 0.1, 120))
+    if isinstance(nz, str | os.PathLike | list):
+        nz = read_nz(nz)
+    nz = stage_iii_nz() if nz is None else checked_nz(nz)
+    z, n = nz["z"].values, nz.values
+    edges = matter.shell_edges(z, n, checks.integer("shells", shells, 1, 64))
+    simulator = Simulator(patch, z.tobytes(), n.tobytes(), tuple(edges), strength * baryons)
+
+    shape = (len(n), ny, nx)
+    step = PER_BOX * max(1, blocks.samples_per_chunk(shape) // PER_BOX)
+    names = seed * STRIDE + np.arange(count) + (not fiducial)
+    rows = zip(*(values.tolist() for values in table.values()), strict=True)
+    jobs = [
+        (tuple(zip(table, row, strict=True)), name * STRIDE + start, min(step, realisations - start))
+        for name, row in zip(names.tolist(), rows, strict=True)
+        for start in range(0, realisations, step)
+    ]
+    data = blocks.generate("lognormal", simulator, jobs, [job[2] for job in jobs], shape, np.float32)
+
+    per_cosmology = table | {"cosmology": names}
+    maps = flat_maps(data, patch.pixel_arcmin).assign_coords(
+        sample=(names[:, None] * STRIDE + np.arange(realisations)).ravel(),
+        channel=labels.text(labels.channels(nz)),
+        **{name: ("sample", values.repeat(realisations)) for name, values in per_cosmology.items()},
+    )
+    return assign_nz(maps, nz)

@@ -1,0 +1,94 @@
+"""From a path, a glob or a list to existing files, and errors that name the file."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.files import PathLike
+
+Paths = PathLike | Sequence[PathLike]
+
+
+class MissingFileError(InputError, FileNotFoundError):
+    """A path that names no file."""
+
+
+def natural(text: object) -> list[tuple[int, str]]:
+    """A sort key under which bin2 comes before bin10."""
+    return [(int(p), "") if p.isdecimal() else (-1, p) for p in re.split(r"(\d+)", str(text))]
+
+
+def existing(path: PathLike) -> Path:
+    """``path``, which must exist."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, not {path!r}.")
+    path = Path(path).expanduser()
+    if path.exists():
+        return path
+    nearby = sorted(p.name for p in path.parent.iterdir()) if path.parent.is_dir() else None
+    hint = checks.suggestion(path.name, nearby) if nearby else "Check the folder's name."
+    raise MissingFileError(f"{path} does not exist. {hint}")
+
+
+def is_single(paths: Paths) -> bool:
+    """Whether ``paths`` names one file outright, and is neither a glob nor a list."""
+    if isinstance(paths, list | tuple):
+        return False
+    return not re.search(r"[*?[]", str(paths)) or Path(str(paths)).expanduser().exists()
+
+
+def expand(paths: Paths) -> list[Path]:
+    """The files named: a list's in its own order, a glob's in natural order."""
+    if isinstance(paths, list | tuple):
+        found = [path for item in paths for path in expand(item)]
+        if len(set(found)) < len(found):
+            raise InputError("The list names a file twice. Name each once.")
+    elif is_single(paths):
+        found = [existing(paths)]  # type: ignore[arg-type]
+    else:
+        matches = glob.glob(str(Path(str(paths)).expanduser()), recursive=True)  # noqa: PTH207
+        found = [Path(match) for match in sorted(matches, key=natural)]
+    if not found:
+        raise MissingFileError(f"No file matches {paths}. Check the folder and the pattern.")
+    return found
+
+
+def short_names(files: Sequence[Path], pattern: Paths) -> list[str]:
+    """A distinct name for each file: its path below the pattern's fixed folder, less the suffix."""
+    folders = [file.absolute().parent for file in files]
+    if not isinstance(pattern, list | tuple):
+        fixed = re.split(r"[*?[{]", str(Path(str(pattern)).expanduser().absolute()))[0]
+        folders.append(Path(fixed + "_").parent)
+    root = os.path.commonpath(folders)
+    relative = [file.absolute().relative_to(root) for file in files]
+    names = [path.with_suffix("").as_posix() for path in relative]
+    return names if len(set(names)) == len(names) else [path.as_posix() for path in relative]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a file library raises into an error that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot read {path}: it is truncated, corrupt or not what its suffix says "
+            f"({type(error).__name__}: {error}). Copy or write it again."
+        ) from error
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A UTF-8 file of at most ``limit`` bytes."""
+    if not path.is_file() or path.stat().st_size > limit:
+        raise InputError(f"{path} must be a text file of at most {limit / 2**20:g} MB.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None

@@ -1,0 +1,1 @@
+"""Steps from maps and bands to summaries, vectors and cuts."""

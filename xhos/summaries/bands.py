@@ -1,0 +1,94 @@
+"""What every summary in ν needs: which bands to read, their σ, and the bin edges."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import blocks, labels
+from xhos.maps.geometry import Flat, geometry
+from xhos.maps.noise import required_noise
+
+READS = ("channel", "band", *Flat.dims)
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Wavelet bands, the positions of those to summarise, and their (channel, band) σ."""
+
+    array: xr.DataArray
+    use: np.ndarray
+    sigma: np.ndarray
+
+    @classmethod
+    def of(cls, array: xr.DataArray, step: str, sigma: Any, coarse: bool) -> "Bands":
+        geometry(array)
+        if "coarse" not in array.coords:
+            raise InputError(f"{step} reads wavelet bands. Call .hos.starlet() first.")
+        is_coarse = labels.read(array, "coarse", ["band"])
+        use = np.flatnonzero(checks.flag("coarse", coarse) | ~is_coarse)
+        if not use.size:
+            raise InputError(
+                "Only the coarse map is selected. It holds the map's mean, which no survey "
+                "observes; pass coarse=True to summarise it anyway."
+            )
+        if sigma is not None:
+            given = cls(array, use, np.empty(0)).spread("sigma", sigma)
+            return cls(array, use, checks.positive("sigma", given))
+        try:
+            required_noise(array, step)
+        except InputError as error:
+            raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
+        return cls(array, use, labels.read(array, "sigma", ["channel", "band"])[:, use])
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return labels.read(self.array, "band", ["band"])[self.use]
+
+    def spread(self, name: str, value: Any, extra: int = 0) -> np.ndarray:
+        """``value`` as (channel, band), followed by ``extra`` axes of its own."""
+        channels, total = labels.channels(self.array), self.array.sizes.get("band", 1)
+        if isinstance(value, xr.DataArray):
+            value = labels.align(name, value, "channel", channels)
+            if "band" in value.indexes:
+                value = labels.align(name, value, "band", self.numbers.tolist())
+            others = [dim for dim in value.dims if dim not in ("channel", "band")]
+            if len(others) != extra:
+                raise InputError(f"{name} may vary by channel and band, not over {value.dims}.")
+            sizes = {dim: value.sizes.get(dim, 1) for dim in ("channel", "band", *others)}
+            value = value.variable.set_dims(sizes).values
+        values = checks.finite(name, value)
+        axis = values.ndim - extra - 1
+        if axis >= 0 and values.shape[axis] == total:
+            values = values.take(self.use, axis)
+        try:
+            return np.broadcast_to(values, (len(channels), len(self.use), *values.shape[axis + 1 :]))
+        except ValueError:
+            raise InputError(
+                f"{name} has shape {np.shape(value)}, for {len(channels)} channels and "
+                f"{len(self.use)} bands. Give one for all, one per band, or one per channel and band."
+            ) from None
+
+    def run(
+        self, kernel: str, edges: np.ndarray, clamp: bool, writes: dict[str, int | None]
+    ) -> xr.DataArray:
+        """Run a histogram kernel, and give its result the coordinates of the bands it read."""
+        array = self.array.drop_vars(["noise", "nz", "sigma"], errors="ignore")
+        if "band" not in array.dims:
+            writes = writes | {"band": None}
+        result = blocks.apply(
+            kernel,
+            array,
+            READS,
+            writes,
+            dtype=np.int32 if kernel in ("peaks", "counts") else None,
+            use=self.use,
+            edges=edges,
+            sigma=self.sigma,
+            clamp=clamp,
+        )
+        on_band = {name: c.variable for name, c in array.coords.items() if c.dims == ("band",)}
+        return result.assign_coords({name: c[self.use] for name, c in on_band.items()})

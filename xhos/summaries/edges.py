@@ -1,0 +1,83 @@
+"""Bin edges in ν: fixed defaults, or frozen once from training maps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import frames, labels
+from xhos.summaries.bands import Bands
+
+MAX_BINS = {"l1": 1000, "peaks": 1000, "joint_l1": 100}
+
+
+def _stretched(low: float, high: float, bins: int) -> np.ndarray:
+    """Edges that are even in arcsinh ν: linear near zero and logarithmic in the tails."""
+    return np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), bins + 1))
+
+
+#: A band's spread in ν is about 1 where noise rules and tens where signal does; these resolve both.
+DEFAULT = {
+    "l1": _stretched(-64, 64, 40).round(3) + 0.0,
+    "peaks": _stretched(-2, 64, 30).round(3) + 0.0,
+    "joint_l1": _stretched(-16, 16, 10).round(3) + 0.0,
+}
+_FINE = _stretched(-1e6, 1e6, 8192)
+
+
+def resolve(edges: Any, bands: Bands, statistic: str) -> np.ndarray:
+    """The (channel, band, edge) edges that a user's argument stands for."""
+    if edges is None:
+        edges = DEFAULT[statistic]
+    elif isinstance(edges, xr.DataArray) and "frame" in edges.coords:
+        frozen, current = frames.frame(edges), frames.frame(bands.array)
+        if frozen != current:
+            raise InputError(
+                f"The edges were frozen in the {frozen} frame, but these bands are in the "
+                f"{current} frame. Freeze them from training maps that went through the same steps."
+            )
+    elif isinstance(edges, int | str):
+        raise InputError(
+            f"edges must list the bin edges in ν, not {edges!r}: bins never follow the map being "
+            "summarised. Use numpy.linspace, or .hos.freeze_edges() on training maps."
+        )
+    return checks.increasing("edges", bands.spread("edges", edges, extra=1), MAX_BINS[statistic])
+
+
+def _percentiles(counts: np.ndarray, percentiles: np.ndarray) -> np.ndarray:
+    if not counts.any():
+        raise InputError("A band has nothing to freeze edges from. Give more, or less masked, maps.")
+    below = np.concatenate([[0], np.cumsum(counts)]) / counts.sum() * 100
+    first, last = np.flatnonzero(counts)[[0, -1]]
+    return np.interp(percentiles, below[first : last + 2], _FINE[first : last + 2])
+
+
+def freeze_edges(
+    array: xr.DataArray,
+    statistic: str = "l1",
+    bins: int | None = None,
+    percentiles: Sequence[float] = (0.1, 99.9),
+    sigma: Any = None,
+    coarse: bool = False,
+) -> xr.DataArray:
+    """Even bins between two percentiles of ν, for each channel and band."""
+    checks.choice("statistic", statistic, list(DEFAULT))
+    bins = len(DEFAULT[statistic]) - 1 if bins is None else bins
+    bins = checks.integer("bins", bins, 1, MAX_BINS[statistic])
+    span = checks.increasing("percentiles", percentiles, 1)
+    if span.ndim > 1 or span[0] < 0 or span[1] > 100:
+        raise InputError(f"percentiles must be two numbers from 0 to 100, not {percentiles!r}.")
+
+    bands = Bands.of(array, "freeze_edges", sigma, coarse)
+    sizes = {"channel": None, "band": len(bands.use), "snr": len(_FINE) - 1}
+    fine = np.broadcast_to(_FINE, (*bands.sigma.shape, len(_FINE)))
+    counts = bands.run("peaks" if statistic == "peaks" else "counts", fine, True, sizes)
+    total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
+    ends = np.array([_percentiles(row, span) for row in total.values.reshape(-1, len(_FINE) - 1)])
+    edges = np.linspace(*ends.T, bins + 1, axis=-1).reshape(*bands.sigma.shape, bins + 1)
+    coords = {"channel": labels.text(labels.channels(array)), "band": bands.numbers}
+    frozen = xr.DataArray(edges, coords, ("channel", "band", "edge"), name="edges")
+    return frozen.assign_coords(frame=labels.text(frames.frame(array)))

@@ -1,0 +1,1 @@
+"""Recipes: parse, check, plan, store, run and report."""
