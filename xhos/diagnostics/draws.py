@@ -1,0 +1,70 @@
+"""Checking draws, and deriving further parameters from them."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference.priors import Prior
+from xhos.maps import labels
+
+Formula = Callable[[Mapping[str, Any]], Any]
+
+DERIVED: dict[str, Formula] = {"S8": lambda p: p["s8"] * np.sqrt(p["Om"] / 0.3)}
+
+
+def parameter_names(draws: xr.DataArray) -> list[str]:
+    """The parameters of (…, draw, parameter) draws."""
+    if not {"draw", "parameter"} <= set(draws.dims):
+        raise InputError(
+            f"This needs draws over (…, draw, parameter), as Posterior.sample returns, "
+            f"not ({checks.listing(draws.dims)})."
+        )
+    return [str(name) for name in draws["parameter"].values]
+
+
+def select(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
+    """The draws of ``parameters``, by default all but the derived, as (…, draw, parameter)."""
+    known = parameter_names(draws)
+    if parameters is not None:
+        names = [checks.choice("A parameter", n, known) for n in checks.names("parameters", parameters)]
+        draws = draws.isel(parameter=[known.index(name) for name in names])
+    elif "derived" in draws.coords and not draws["derived"].all():
+        draws = draws.isel(parameter=np.flatnonzero(~draws["derived"].values))
+    if draws.sizes["draw"] <= draws.sizes["parameter"] + 1:
+        raise InputError(f"{draws.sizes['draw']} draws are too few for a covariance. Draw hundreds.")
+    return draws.transpose(..., "draw", "parameter")
+
+
+def recorded_prior(draws: xr.DataArray) -> tuple[Prior | None, bool]:
+    """The prior that the draws were made under, if known, and whether it was given explicitly."""
+    if "prior" not in draws.coords:
+        return None, False
+    recorded = json.loads(labels.read(draws, "prior").item())
+    return Prior(**recorded["prior"]), recorded["from"] == "given"
+
+
+def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
+    """Append derived parameters, and their true values where those are known."""
+    built_in = {checks.choice("A derived parameter", n, list(DERIVED)): DERIVED.get(n) for n in names}
+    for name, formula in (built_in | formulas).items():
+        known = parameter_names(draws)
+        if name in known or not callable(formula):
+            raise InputError(f"{name} must be a new name, for a function of the parameters.")
+        columns = {n: draws.variable.isel(parameter=i) for i, n in enumerate(known)}
+        try:
+            values = formula(columns)
+        except KeyError as error:
+            raise InputError(f"{name} needs {error}, but the draws are of {checks.listing(known)}.") from None
+        was_derived = draws["derived"].values if "derived" in draws.coords else [False] * len(known)
+        joined = xr.Variable.concat([*columns.values(), values], "parameter").transpose(*draws.dims)
+        kept = {n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims}
+        kept |= {"parameter": labels.text([*known, name]), "derived": ("parameter", [*was_derived, True])}  # type: ignore[dict-item]
+        if all(n in kept for n in known):
+            kept[name] = formula(kept)  # type: ignore[arg-type]
+        draws = xr.DataArray(joined, kept, name=draws.name)
+    return draws

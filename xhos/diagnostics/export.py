@@ -1,0 +1,51 @@
+"""Draws as GetDist samples."""
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.diagnostics.draws import parameter_names, recorded_prior
+
+if TYPE_CHECKING:
+    from getdist import MCSamples
+
+#: Parameters as LaTeX, without the dollar signs.
+SYMBOLS = {
+    "Om": r"\Omega_\mathrm{m}",
+    "Ob": r"\Omega_\mathrm{b}",
+    "s8": r"\sigma_8",
+    "S8": "S_8",
+    "w0": "w_0",
+    "H0": "H_0",
+    "ns": r"n_\mathrm{s}",
+}
+
+
+def to_getdist(draws: xr.DataArray, label: str | None = None) -> "MCSamples":
+    """One posterior, with the prior's bounds so that GetDist corrects its densities there."""
+    from getdist import MCSamples
+
+    names = parameter_names(draws)
+    others = [dim for dim in draws.dims if dim not in ("draw", "parameter")]
+    if several := [dim for dim in others if draws.sizes[dim] > 1]:
+        raise InputError(
+            f"These draws hold many posteriors, along {checks.listing(several)}. "
+            f"Pick one with .isel({several[0]}=0)."
+        )
+    draws = draws.squeeze(others).transpose("draw", "parameter")
+    prior, _ = recorded_prior(draws)
+    bounds = prior.bounds if prior else {}
+    plain = {name: re.sub(r"\W", "_", name) for name in names}
+    derived = draws["derived"].values if "derived" in draws.coords else [False] * len(names)
+    return MCSamples(
+        samples=np.array(draws.values, float),
+        names=[plain[name] + "*" * bool(flag) for name, flag in zip(names, derived, strict=True)],
+        labels=[SYMBOLS.get(name, plain[name].replace("_", r"\_")) for name in names],
+        ranges={plain[n]: [b if np.isfinite(b) else None for b in bounds[n]] for n in names if n in bounds},
+        label=label,
+        sampler="uncorrelated",
+    )

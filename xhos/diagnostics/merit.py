@@ -1,0 +1,62 @@
+"""Marginals, the figure of merit and tension, from the moments of draws."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special, stats
+
+from xhos.checks import InputError
+from xhos.diagnostics.draws import parameter_names, select
+
+
+def covariance(values: np.ndarray) -> np.ndarray:
+    """The (…, parameter, parameter) covariance of (…, draw, parameter) values."""
+    centred = values - values.mean(axis=-2, keepdims=True, dtype=np.float64)
+    return centred.swapaxes(-1, -2) @ centred / (values.shape[-2] - 1)
+
+
+def _per_posterior(draws: xr.DataArray, values: np.ndarray, name: str) -> xr.DataArray:
+    return draws.isel(draw=0, parameter=0, drop=True).copy(data=values).rename(name)
+
+
+def marginals(draws: xr.DataArray) -> xr.Dataset:
+    """Per parameter: mean, sd, and the 16th, 50th and 84th percentiles as low, median and high."""
+    draws = select(draws, parameter_names(draws))
+    mean = draws.mean("draw")
+    low, median, high = np.quantile(draws.values, special.ndtr([-1, 0, 1]), axis=-2)
+    spread = {"sd": draws.values.std(axis=-2, ddof=1), "low": low, "median": median, "high": high}
+    return xr.Dataset({"mean": mean} | {name: mean.copy(data=v) for name, v in spread.items()})
+
+
+def fom(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
+    """1/√det Cov."""
+    draws = select(draws, parameters)
+    return _per_posterior(draws, np.exp(-np.linalg.slogdet(covariance(draws.values))[1] / 2), "fom")
+
+
+def _squared_distance(offset: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
+    correlation, offset = matrix / scale[..., None] / scale[..., None, :], offset / scale
+    return np.sum(offset * np.linalg.solve(correlation, offset[..., None])[..., 0], axis=-1)
+
+
+def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) -> xr.DataArray:
+    """Q = Δμᵀ(C₁ + C₂)⁻¹Δμ, as the Gaussian σ with the same two-sided tail as its χ²."""
+    draws = select(draws, parameters)
+    other = select(other, parameter_names(draws)).drop_vars("parameter", errors="ignore")
+    try:
+        draws, other = xr.align(draws, other, join="exact", exclude=["draw", "parameter"])
+    except ValueError:
+        raise InputError("Both sets of draws must be for the same samples, or one for a single one.") from None
+    draws, other = (
+        part.transpose(..., "draw", "parameter") for part in xr.broadcast(draws, other, exclude=["draw", "parameter"])
+    )
+    first, second = draws.values, other.transpose(*draws.dims).values
+    q = _squared_distance(first.mean(axis=-2) - second.mean(axis=-2), covariance(first) + covariance(second))
+    size = first.shape[-1]
+    # Far out, χ²'s tail underflows; its leading term is then accurate.
+    far = stats.chi2.logpdf(np.maximum(q, 1), size) + np.log(2)
+    log_tail = np.where(q < 1000, stats.chi2.logsf(np.minimum(q, 1000), size), far)
+    sigma = _per_posterior(draws, np.abs(special.ndtri_exp(log_tail - np.log(2))), "tension")
+    return sigma.assign_coords(Q=(sigma.dims, q), shift=(sigma.dims, np.sqrt(2 * q)))

@@ -1,0 +1,13 @@
+"""TensorFlow and TensorFlow Probability. Importing this module takes seconds, so it is done late."""
+
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+# TensorFlow Probability is built on Keras 2; layers from tf.keras would hide their weights from it.
+import tf_keras as keras
+
+__all__ = ["keras", "tf", "tfp"]

@@ -1,0 +1,122 @@
+"""The simulated cosmologies: their parameters, their weights under a prior, and their split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference.priors import Prior, as_prior
+from xhos.inference.settings import Training
+from xhos.inference.weights import effective_size, prior_weights, uncovered_share
+
+MIN_COSMOLOGIES = 5
+MAX_PARAMETERS = 64
+MAX_UNCOVERED = 0.05
+
+
+def per_row(array: xr.DataArray, name: str, leading: Sequence[Any]) -> np.ndarray:
+    """A coordinate's value for each row of ``array`` flattened over ``leading``."""
+    return array[name].variable.set_dims({dim: array.sizes[dim] for dim in leading}).values.ravel()
+
+
+def has_truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> bool:
+    """Whether each of ``names`` is a numeric coordinate on the leading dimensions."""
+    coords = [array.coords.get(name) for name in names]
+    return all(c is not None and c.dtype.kind in "iuf" and set(c.dims) <= set(leading) for c in coords)
+
+
+def truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> np.ndarray:
+    """The (row, parameter) true values."""
+    return np.column_stack([per_row(array, name, leading) for name in names]).astype(np.float64)
+
+
+def cosmology_groups(array: xr.DataArray, theta: np.ndarray, leading: Sequence[Any]) -> np.ndarray:
+    """A group number per row. Rows with equal parameters, or one ``cosmology`` label, share one."""
+    points = np.unique(theta, axis=0, return_inverse=True)[1].ravel()
+    if "cosmology" not in array.coords:
+        return points
+    names = np.unique(per_row(array, "cosmology", leading).astype(str), return_inverse=True)[1]
+    links = coo_array((np.ones(len(points)), (points, len(points) + names)), (2 * len(points),) * 2)
+    return np.unique(connected_components(links, directed=False)[1][points], return_inverse=True)[1]
+
+
+def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
+    """Weights that sum to one, under which each distinct point counts once, however often it ran."""
+    points, point, counts = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
+    weights = prior_weights(prior, points) if reweight else prior.contains(points).astype(float)
+    return (weights / counts)[point.ravel()] / max(weights.sum(), 1e-300)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Per row of a training vector: its parameters, its cosmology's group and its weight."""
+
+    theta: np.ndarray
+    groups: np.ndarray
+    weights: np.ndarray
+    prior: Prior
+    is_prior: bool
+
+    @classmethod
+    def of(cls, x: xr.DataArray, parameters: Any, prior: Any) -> "Design":
+        """Checked from ``x``'s coordinates alone, so lazy values stay uncomputed."""
+        names = checks.names("parameters", parameters)
+        checks.integer("The number of parameters", len(names), 1, MAX_PARAMETERS)
+        leading = [dim for dim in x.dims if dim != "feature"]
+        known = [str(name) for name in x.coords if has_truth(x, [str(name)], leading)]
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"The vector has no numeric coordinate {name!r} on its samples. "
+                    f"{checks.suggestion(name, known)}"
+                )
+        theta = truth(x, names, leading)
+        for name, column in zip(names, theta.T, strict=True):
+            if not np.isfinite(column).all() or not column.size or column.min() == column.max():
+                raise InputError(
+                    f"{name} must be finite and vary between the simulations. "
+                    "Fill in its values, or leave it out of parameters."
+                )
+        groups = cosmology_groups(x, theta, leading)
+        _require_cosmologies(groups, "The simulations hold")
+
+        if is_prior := prior is None:
+            columns = dict(zip(names, theta.T, strict=True))
+            prior = Prior(**{name: (c.min(), c.max()) for name, c in columns.items()}).within(columns)
+        else:
+            prior = as_prior(prior, names)
+            _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
+            if (share := uncovered_share(prior, np.unique(theta, axis=0))) > MAX_UNCOVERED:
+                raise InputError(
+                    f"About {share:.0%} of the prior lies where there are no simulations, so the "
+                    "posterior would be cut off there and look tighter than it is. Narrow the "
+                    "prior, or cut it to the design with xhos.Prior(...).within(maps)."
+                )
+        return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior)
+
+    @property
+    def effective_cosmologies(self) -> float:
+        return effective_size(np.bincount(self.groups, self.weights))
+
+    def split(self, settings: Training, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Row numbers for training, validation and test. No cosmology is in two of them."""
+        groups = np.random.default_rng(seed).permutation(np.unique(self.groups[self.weights > 0]))
+        shares = (settings.test, settings.validation)
+        test, validation = (max(share > 0, int(share * len(groups))) for share in shares)
+        parts = np.split(groups, [test, test + validation])[::-1]
+        first, second, third = (np.flatnonzero(np.isin(self.groups, p) & (self.weights > 0)) for p in parts)
+        return first, second, third
+
+
+def _require_cosmologies(groups: np.ndarray, subject: str) -> None:
+    if (count := len(np.unique(groups))) < MIN_COSMOLOGIES:
+        raise InputError(
+            f"{subject} {count} distinct cosmologies. Training, validation and test need at least "
+            f"{MIN_COSMOLOGIES} between them, and hundreds for a trustworthy posterior."
+        )

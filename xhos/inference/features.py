@@ -1,0 +1,81 @@
+"""What a posterior was trained on, and refusing vectors that were made another way."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import labels, record
+
+_REMEDY = "Summarise it with the same steps and settings as the training maps."
+
+
+@dataclass(frozen=True)
+class Features:
+    """A vector's length, its feature names, and its distinct records with each feature's among them."""
+
+    size: int
+    names: list[str] | None
+    records: list[list[record.Step]]
+    origins: list[int]
+
+    @classmethod
+    def of(cls, x: xr.DataArray) -> "Features":
+        names = [str(name) for name in x["feature"].values] if "feature" in x.indexes else None
+        distinct: dict[str, int] = {}
+        texts = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
+        origins = [distinct.setdefault(text, len(distinct)) for text in texts]
+        return cls(x.sizes["feature"], names, [json.loads(text) for text in distinct], origins)
+
+    def match(self, x: xr.DataArray) -> xr.DataArray:
+        """``x`` with its features in the training order, if it was made as the training set was."""
+        found = Features.of(x)
+        if self.records and not found.records:
+            raise InputError(f"The observation has no record of how it was made. {_REMEDY}")
+        if self.names and found.names and self.names != found.names:
+            if sorted(self.names) != sorted(found.names) or len(set(self.names)) < self.size:
+                self._refuse(zip(self.origins[:1], found.origins[:1], strict=False), found)
+                extra, missing = ([n for n in a if n not in b] for a, b in self._sets(found))
+                raise InputError(
+                    f"The observation has other features than the training set: it lacks "
+                    f"{checks.listing(missing, 2)}, and adds {checks.listing(extra, 2)}. "
+                    "Use the same edges, statistics and cuts for both."
+                )
+            x = x.sel(feature=self.names)
+            found = Features.of(x)
+        if found.size != self.size:
+            raise InputError(f"The observation has {found.size} features, not {self.size}. {_REMEDY}")
+        self._refuse(dict.fromkeys(zip(self.origins, found.origins, strict=False)), found)
+        return x
+
+    def _sets(self, found: "Features") -> list[tuple[list[str], set[str]]]:
+        ours, theirs = self.names or [], found.names or []
+        return [(theirs, set(ours)), (ours, set(theirs))]
+
+    def _refuse(self, pairs: Any, found: "Features") -> None:
+        for ours, theirs in pairs:
+            if difference := record.difference(self.records[ours], found.records[theirs]):
+                hint = " Declare any mask with .hos.mask(mask) on both." * ("mask=" in difference)
+                raise InputError(
+                    f"The observation was made another way than the training set: {difference}. "
+                    f"{_REMEDY}{hint}"
+                )
+
+
+def finite_rows(x: xr.DataArray) -> np.ndarray:
+    """A vector's values as floating-point (row, feature), all of them finite."""
+    values = x.variable.transpose(..., "feature").values.reshape(-1, x.sizes["feature"])
+    if values.dtype.kind not in "biuf" or not len(values):
+        raise InputError("The vector must hold one or more rows of real numbers.")
+    values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
+    if not np.isfinite(values).all():
+        rows, columns = np.nonzero(~np.isfinite(values))
+        raise InputError(
+            f"Feature {x['feature'].values[columns[0]]!r} is NaN or infinite in row {rows[0]} "
+            f"({len(set(rows))} rows hold such values). Drop those rows, or that feature."
+        )
+    return values

@@ -1,0 +1,253 @@
+"""A trained posterior: sampling, densities, and its file."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core import cpu
+from xhos.core.keys import keys
+from xhos.files import PathLike, atomic
+from xhos.inference.design import has_truth, truth
+from xhos.inference.features import Features, finite_rows
+from xhos.inference.priors import Prior
+from xhos.inference.scaling import Envelope, Scaling
+from xhos.inference.settings import Training
+from xhos.maps import labels
+from xhos.sources.paths import existing, reading
+from xhos.summaries.vectors import vector
+
+if TYPE_CHECKING:
+    from xhos.inference.networks import Network
+
+FORMAT = 1
+MAX_DRAWS = 10**8
+#: Rounds of redrawing what a prior's polygons reject, before sampling gives up.
+_ROUNDS = 64
+
+
+class OutlierWarning(UserWarning):
+    """An observation lies far outside the simulations that the posterior was trained on."""
+
+
+@dataclass(eq=False, repr=False)
+class Posterior:
+    """The posterior for any observation that is summarised as the training maps were.
+
+    ``info`` says how it was trained, and ``prior`` holds the prior, or the design's outline.
+    """
+
+    prior: Prior
+    features: Features
+    scaling: Scaling
+    envelope: Envelope
+    latent: np.ndarray  # the centre and width of the prior's latent coordinates
+    seen: np.ndarray  # the cosmologies of training and validation
+    losses: np.ndarray
+    weights: list[np.ndarray]
+    info: dict[str, Any]
+    built: "Network | None" = None
+
+    def __repr__(self) -> str:
+        info = self.info
+        return (
+            f"<xhos.Posterior over {', '.join(self.parameters)} from {self.features.size} features>\n"
+            f"  {info['compressor'] or 'no'} compressor, {info['flow']} flow, {info['steps']} steps\n"
+            f"  prior: {info['prior']}; {info['effective_cosmologies']:.0f} effective cosmologies\n"
+            f"  split: {', '.join(f'{n} {name}' for name, n in info['cosmologies'].items())}"
+        )
+
+    @property
+    def parameters(self) -> list[str]:
+        return self.prior.names
+
+    @property
+    def history(self) -> xr.Dataset:
+        """The flow's training and validation loss against the step."""
+        steps, training, validation = self.losses.T
+        curves = {"training": ("step", training), "validation": ("step", validation)}
+        return xr.Dataset(curves, {"step": steps.astype(int)})
+
+    def _evaluate(self, function: str, *arrays: np.ndarray) -> np.ndarray:
+        from xhos.inference.networks import Network, in_batches
+
+        if self.built is None:
+            sizes = len(self.scaling.kept), len(self.parameters)
+            self.built = Network(*sizes, self.info["compressor"], Training(**self.info["training"]), 0)
+            self.built.set_weights(self.weights)
+        return in_batches(getattr(self.built, function), *arrays)
+
+    def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
+        """Which observations are outliers, with their labels, and their (row, summary) values."""
+        if not isinstance(x, xr.DataArray):
+            values = checks.finite("The observation", x)
+            if values.ndim not in (1, 2):
+                raise InputError("An unlabelled observation must be (feature) or (sample, feature).")
+            x = xr.DataArray(values, dims=("sample", "feature")[-values.ndim :])
+        x = self.features.match(vector(x))
+        scaled = self.scaling(finite_rows(x))
+        rows = x.isel(feature=0, drop=True)
+        outside = rows.copy(data=self.envelope.outside(scaled).reshape(rows.shape))
+        if count := int(outside.sum()):
+            warnings.warn(
+                f"{count} of {outside.size} observations lie far outside the training set, so their "
+                "posteriors mean little. Check units, noise level, mask and the order of bins.",
+                OutlierWarning,
+                stacklevel=3,
+            )
+        return outside, self._evaluate("summarise", scaled)
+
+    def _was_seen(self, rows: xr.DataArray) -> np.ndarray:
+        known = {point.tobytes() for point in self.seen.astype(np.float32)}
+        theta = truth(rows, self.parameters, rows.dims).astype(np.float32)
+        return np.array([point.tobytes() in known for point in theta]).reshape(rows.shape)
+
+    def unseen(self, x: xr.DataArray) -> xr.DataArray:
+        """The samples of ``x`` inside the prior whose cosmologies neither training nor validation saw."""
+        if "sample" not in x.dims or not has_truth(x, self.parameters, ["sample"]):
+            raise InputError(f"unseen needs {checks.listing(self.parameters)} as coordinates on sample.")
+        rows = x["sample"]
+        inside = self.prior.contains(truth(rows, self.parameters, rows.dims))
+        return x.isel(sample=np.flatnonzero(inside & ~self._was_seen(rows)))
+
+    def _propose(self, summaries: np.ndarray, streams: np.ndarray, count: int) -> np.ndarray:
+        """(row, draw, parameter) draws from the flow, before the prior's polygons cut them."""
+        size = len(self.parameters)
+        noise = cpu.normals(streams, count * size).reshape(-1, size)
+        latent = self._evaluate("transform", noise, summaries.repeat(count, axis=0))
+        theta = self.prior.from_latent(latent * self.latent[1] + self.latent[0])
+        return theta.reshape(len(summaries), count, size)
+
+    def _draw(self, summaries: np.ndarray, streams: np.ndarray, draws: int) -> np.ndarray:
+        out = np.empty((len(summaries), draws, len(self.parameters)))
+        filled = np.zeros(len(summaries), int)
+        for attempt in range(_ROUNDS):
+            rows = np.flatnonzero(filled < draws)
+            theta = self._propose(summaries[rows], keys(streams[rows], attempt), max(draws, 64))
+            for row, points, inside in zip(rows, theta, self.prior.contains(theta, True), strict=True):
+                points = points[inside][: draws - filled[row]]
+                out[row, filled[row] : filled[row] + len(points)] = points
+                filled[row] += len(points)
+            if filled.min() == draws:
+                return out
+        raise InputError(
+            "Nearly all of an observation's posterior lies outside the prior, so the simulations "
+            "cannot have made it. Check its units, noise level and mask, or widen the prior."
+        )
+
+    def sample(self, x: Any, draws: int = 2000, seed: int = 0) -> xr.DataArray:
+        """Draw (…, draw, parameter) for one observation or for many at once.
+
+        The draws keep the observations' coordinates, true parameters included. ``outlier`` marks
+        observations far from the training set, and ``seen`` cosmologies that training saw.
+        """
+        outside, summaries = self._summarise(x)
+        draws = checks.integer("draws", draws, 1, MAX_DRAWS // outside.size)
+        salt = "draws", checks.integer("seed", seed)
+        streams = labels.sample_keys(outside, outside.dims, *salt).ravel()
+        step = max(1, 2**17 // draws)
+        starts = range(0, len(summaries), step)
+        theta = np.concatenate([self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts])
+
+        prior = {"from": self.info["prior"], "prior": self.prior.to_dict()}
+        coords: dict[str, Any] = {
+            "parameter": labels.text(self.parameters),
+            "prior": labels.text(json.dumps(prior)),
+            "outlier": (outside.dims, outside.values),
+        }
+        if has_truth(outside, self.parameters, outside.dims):
+            coords["seen"] = (outside.dims, self._was_seen(outside))
+        dims = (*outside.dims, "draw", "parameter")
+        theta = theta.reshape(*outside.shape, *theta.shape[1:])
+        return xr.DataArray(theta, outside.coords, dims, "draws").assign_coords(coords)
+
+    def _labelled_points(self, theta: Any, outside: xr.DataArray) -> xr.DataArray:
+        if isinstance(theta, Mapping):
+            missing = [name for name in self.parameters if name not in theta]
+            if missing:
+                raise InputError(f"theta lacks {checks.listing(missing)}.")
+            columns = [theta[name] for name in self.parameters]
+            if not any(isinstance(column, xr.DataArray) for column in columns):
+                return self._labelled_points(np.stack(np.broadcast_arrays(*columns), -1), outside)
+            theta = xr.Dataset({f"_{i}": c for i, c in enumerate(columns)}).to_dataarray("parameter")
+            theta = theta.drop_vars("parameter")
+        if not isinstance(theta, xr.DataArray):
+            values = np.atleast_1d(checks.finite("theta", theta))
+            extra = values.ndim - 1 - outside.ndim
+            free = ["draw"] if extra == 1 else [f"draw_{i}" for i in range(extra)]
+            theta = xr.DataArray(values, dims=[*outside.dims, *free][: values.ndim - 1] + ["parameter"])
+        if "parameter" not in theta.dims:
+            raise InputError("theta needs a 'parameter' dimension.")
+        return labels.align("theta", theta, "parameter", self.parameters)
+
+    def log_prob(self, theta: Any, x: Any) -> xr.DataArray:
+        """The normalised log density of ``theta`` given ``x``; −inf outside the prior.
+
+        ``theta`` is (…, parameter) or a mapping of parameters to values, and broadcasts against
+        the observations. Unlabelled axes are the observations' first.
+        """
+        outside, summaries = self._summarise(x)
+        points = self._labelled_points(theta, outside)
+        rows = outside.copy(data=np.arange(outside.size).reshape(outside.shape))
+        try:
+            rows, points = xr.align(rows, points, join="exact")
+        except ValueError:
+            raise InputError("theta and x must hold the same samples, or x a single one.") from None
+        rows, _ = xr.broadcast(rows, points.isel(parameter=0, drop=True))
+        sizes = {**rows.sizes, "parameter": len(self.parameters)}
+        values = points.variable.set_dims(sizes).values.reshape(rows.size, -1).astype(np.float64)
+        row = rows.values.ravel()
+
+        latent = (self.prior.to_latent(values) - self.latent[0]) / self.latent[1]
+        density = self._evaluate("density", latent, summaries[row]) - np.log(self.latent[1]).sum()
+        density += self.prior.log_jacobian(values)
+        if self.prior.is_cut:  # renormalise by the share of each posterior that the polygons keep
+            streams = np.full(64, keys("normalisation"))
+            parts = np.array_split(summaries, -(-len(summaries) // 64))
+            kept = [self.prior.contains(self._propose(p, streams[: len(p)], 4096)).mean(1) for p in parts]
+            density -= np.log(np.concatenate(kept).clip(1 / 4096))[row]
+        density[~self.prior.contains(values)] = -np.inf
+        return rows.copy(data=density.reshape(rows.shape)).rename("log_prob")
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, a NumPy archive of arrays and JSON, that ``xhos.load_posterior`` reads."""
+        settings = {"prior": self.prior.to_dict(), "features": asdict(self.features), "info": self.info}
+        arrays: dict[str, Any] = {"format": FORMAT, "settings": json.dumps(settings)}
+        arrays |= {"latent": self.latent, "seen": self.seen, "losses": self.losses}
+        arrays |= {f"weights/{i}": values for i, values in enumerate(self.weights)}
+        for part in ("scaling", "envelope"):
+            arrays |= {f"{part}/{name}": v for name, v in asdict(getattr(self, part)).items()}
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as temporary, temporary.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+
+def load_posterior(path: PathLike) -> Posterior:
+    """Read a posterior that ``Posterior.save`` wrote. Nothing in the file is unpickled or run."""
+    path = existing(path)
+    with reading(path), np.load(path) as file:
+        if "format" not in file:
+            raise InputError(f"{path} is not a saved xhos posterior.")
+        if file["format"] != FORMAT:
+            raise InputError(f"{path} has format {file['format']}, from a later xhos. Upgrade xhos.")
+        settings = json.loads(file["settings"].item())
+        count = sum(name.startswith("weights/") for name in file)
+        return Posterior(
+            prior=Prior(**settings["prior"]),
+            features=Features(**settings["features"]),
+            scaling=Scaling(*(file[f"scaling/{field.name}"] for field in fields(Scaling))),
+            envelope=Envelope(*(file[f"envelope/{field.name}"] for field in fields(Envelope))),
+            latent=file["latent"],
+            seen=file["seen"],
+            losses=file["losses"],
+            weights=[file[f"weights/{i}"] for i in range(count)],
+            info=settings["info"],
+        )

@@ -1,0 +1,206 @@
+"""Priors: a distribution per parameter, optionally correlated and cut by polygons."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special, stats
+
+from xhos import checks
+from xhos.checks import InputError
+
+_FORMS = "(low, high), {'mean': …, 'sd': …} with optional 'low' and 'high', or a scipy.stats distribution"
+
+
+def _described(name: str, given: Any) -> dict[str, Any]:
+    """Any way of writing a marginal, as the name and arguments of a SciPy distribution."""
+    if isinstance(getattr(given, "dist", None), stats.rv_continuous):
+        order = [*(given.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        values = {"loc": 0, "scale": 1} | dict(zip(order, given.args, strict=False)) | given.kwds
+        return {"distribution": given.dist.name, "args": [float(values[key]) for key in order]}
+    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
+        given = {"low": given[0], "high": given[1]}
+    keys = set(given) if isinstance(given, Mapping) else set()
+    if keys == {"distribution", "args"}:
+        return {**given, "args": checks.finite(f"The prior of {name}", given["args"]).ravel().tolist()}
+    if keys != {"low", "high"} and keys - {"low", "high"} != {"mean", "sd"}:
+        raise InputError(f"The prior of {name} must be {_FORMS}, not {given!r}.")
+    n = {"low": -math.inf, "high": math.inf} | {k: checks.number(f"{name}'s {k}", given[k]) for k in keys}
+    if n["low"] >= n["high"] or n.get("sd", 1) <= 0:
+        raise InputError(f"The prior of {name} needs low < high and sd > 0, not {given!r}.")
+    if "mean" not in keys:
+        return {"distribution": "uniform", "args": [n["low"], n["high"] - n["low"]]}
+    if len(keys) == 2:
+        return {"distribution": "norm", "args": [n["mean"], n["sd"]]}
+    ends = [float(np.clip((n[end] - n["mean"]) / n["sd"], -30, 30)) for end in ("low", "high")]
+    return {"distribution": "truncnorm", "args": [*ends, n["mean"], n["sd"]]}
+
+
+def _frozen(name: str, marginal: Mapping[str, Any]) -> Any:
+    family = getattr(stats, str(marginal["distribution"]), None)
+    if isinstance(family, stats.rv_continuous) and 0 <= len(marginal["args"]) - family.numargs <= 2:
+        frozen = family(*marginal["args"])
+        if not np.isnan(frozen.support()).any():
+            return frozen
+    raise InputError(f"The prior of {name}, {marginal}, is no continuous scipy.stats distribution.")
+
+
+def _inside(x: np.ndarray, y: np.ndarray, xs: Sequence[float], ys: Sequence[float]) -> np.ndarray:
+    from matplotlib.path import Path
+
+    points = np.stack([x.ravel(), y.ravel()], axis=-1)
+    return Path(np.column_stack([xs, ys])).contains_points(points).reshape(x.shape)
+
+
+class Prior:
+    """A prior over named parameters, apart from any set of simulations.
+
+    Each marginal is ``(low, high)``, a Gaussian ``{"mean": …, "sd": …}`` with optional ``low`` and
+    ``high``, or a continuous ``scipy.stats`` distribution. ``correlation`` ties them by a Gaussian
+    copula, in the order given. Each of ``polygons`` maps two parameters to its corners' values,
+    and only its inside is kept.
+    """
+
+    def __init__(
+        self,
+        *,
+        correlation: Any = None,
+        polygons: Sequence[Mapping[str, Sequence[float]]] = (),
+        **marginals: Any,
+    ) -> None:
+        self.names = list(marginals)
+        self._marginals = {name: _described(name, given) for name, given in marginals.items()}
+        self._frozen = [_frozen(name, marginal) for name, marginal in self._marginals.items()]
+        size = len(self.names)
+        self._correlation = np.eye(size) if correlation is None else checks.finite("correlation", correlation)
+        matrix = self._correlation
+        fits = size and matrix.shape == (size, size) and np.allclose(matrix, matrix.T)
+        if not (fits and np.allclose(np.diag(matrix), 1) and np.linalg.eigvalsh(matrix)[0] > 0):
+            raise InputError(
+                "A prior needs one or more parameters, and its correlation must be a positive "
+                "definite matrix over them with ones on the diagonal."
+            )
+        self._polygons = [self._checked_polygon(polygon) for polygon in polygons]
+
+    def _checked_polygon(self, polygon: Any) -> dict[str, list[float]]:
+        if isinstance(polygon, Mapping) and len(polygon) == 2:
+            corners = checks.finite("a polygon", list(polygon.values()))
+            if corners.ndim == 2 and corners.shape[1] >= 3:
+                names = [checks.choice("A polygon's parameter", name, self.names) for name in polygon]
+                return dict(zip(names, corners.tolist(), strict=True))
+        raise InputError(f"A polygon maps two parameters to three or more corners, not {polygon!r}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values from which ``Prior(**values)`` rebuilds this prior."""
+        return self._marginals | {"correlation": self._correlation.tolist(), "polygons": self._polygons}
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={m['distribution']}{tuple(m['args'])}" for name, m in self._marginals.items()]
+        return f"Prior({', '.join(parts)}, {len(self._polygons)} polygons)"
+
+    def ordered(self, names: Sequence[str]) -> "Prior":
+        """This prior with its parameters, which must be exactly ``names``, in that order."""
+        if set(names) != set(self.names):
+            raise InputError(
+                f"The prior is over {checks.listing(self.names)}, but the parameters are "
+                f"{checks.listing(names)}. Give each parameter a prior, and no other."
+            )
+        order = [self.names.index(name) for name in names]
+        marginals = {name: self._marginals[name] for name in names}
+        return Prior(correlation=self._correlation[np.ix_(order, order)], polygons=self._polygons, **marginals)
+
+    def within(self, design: Any) -> "Prior":
+        """This prior, cut to the outline of ``design`` wherever that is clearly smaller than a box.
+
+        ``design`` is anything with a column or coordinate per parameter, such as maps.
+        """
+        from scipy.spatial import ConvexHull, QhullError
+
+        polygons = list(self._polygons)
+        for pair in itertools.combinations(self.names, 2):
+            points = np.unique(np.column_stack([np.ravel(design[name]) for name in pair]), axis=0)
+            low, span, count = points.min(axis=0), np.ptp(points, axis=0), len(points)
+            try:
+                hull = ConvexHull((points - low) / span)
+            except (QhullError, ValueError):
+                raise InputError(f"In this design {pair[0]} fixes {pair[1]}. Leave one out.") from None
+            # Random points in a box leave about 8/3·ln(n)/n of it outside their hull.
+            if 1 - hull.volume > 0.01 + 6 * math.log(count) / count:
+                centre = points.mean(axis=0)
+                corners = centre + (points[hull.vertices] - centre) * (1 + 1e-9)
+                polygons.append(dict(zip(pair, corners.T.tolist(), strict=True)))
+        return Prior(correlation=self._correlation, polygons=polygons, **self._marginals)
+
+    @property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """Each parameter's lowest and highest value, infinite where it has none."""
+        return {n: tuple(map(float, f.support())) for n, f in zip(self.names, self._frozen, strict=True)}  # type: ignore[misc]
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether polygons cut the region that the marginals span."""
+        return bool(self._polygons)
+
+    def contains(self, theta: np.ndarray, strictly: bool = False) -> np.ndarray:
+        """Which (…, parameter) points lie in the prior, or ``strictly`` off its edges."""
+        low, high = np.array(list(self.bounds.values())).T
+        slack = 0 if strictly else 1e-7 * np.abs(theta)  # bounds typed by hand, values in float32
+        above, below = (np.greater, np.less) if strictly else (np.greater_equal, np.less_equal)
+        inside = (above(theta + slack, low) & below(theta - slack, high)).all(axis=-1)
+        for polygon in self._polygons:
+            (a, xs), (b, ys) = polygon.items()
+            inside &= _inside(theta[..., self.names.index(a)], theta[..., self.names.index(b)], xs, ys)
+        return inside
+
+    def to_latent(self, theta: np.ndarray, margin: float = 1e-15) -> np.ndarray:
+        """Points mapped so that each marginal is a unit normal, and bounds lie at infinity."""
+        shares = np.stack([f.cdf(theta[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
+        return special.ndtri(shares.clip(margin, 1 - margin))
+
+    def from_latent(self, latent: np.ndarray) -> np.ndarray:
+        """The inverse of ``to_latent``."""
+        shares = special.ndtr(latent.astype(np.float64))
+        return np.stack([f.ppf(shares[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
+
+    def log_jacobian(self, theta: np.ndarray) -> np.ndarray:
+        """ln |d latent / dθ|."""
+        marginal = sum(f.logpdf(theta[..., i]) for i, f in enumerate(self._frozen))
+        return marginal - stats.norm.logpdf(self.to_latent(theta)).sum(axis=-1)
+
+    def _uncut_draws(self, count: int, seed: int) -> np.ndarray:
+        unit = stats.qmc.Sobol(len(self.names), rng=seed).random_base2((count - 1).bit_length())
+        latent = special.ndtri(unit[:count].clip(1e-12))
+        return self.from_latent(latent @ np.linalg.cholesky(self._correlation).T)
+
+    @cached_property
+    def _kept(self) -> float:
+        """The share of the uncut prior that the polygons keep."""
+        kept = float(self.contains(self._uncut_draws(2**16, 0)).mean()) if self.is_cut else 1.0
+        if kept < 0.01:
+            raise InputError("The polygons keep under 1% of the prior. Narrow its marginals to them.")
+        return kept
+
+    def sample(self, draws: int, seed: int = 0) -> xr.DataArray:
+        """(draw, parameter) points that fill the prior evenly."""
+        draws = checks.integer("draws", draws, 1, 10**7)
+        theta = self._uncut_draws(int(1.2 * (draws + 200) / self._kept), checks.integer("seed", seed))
+        theta = theta[self.contains(theta, strictly=True)][:draws]
+        return xr.DataArray(theta, {"parameter": np.array(self.names, object)}, ("draw", "parameter"))
+
+    def log_prob(self, theta: Any) -> np.ndarray:
+        """The normalised log density at (…, parameter) points."""
+        theta = np.asarray(theta, float)
+        latent = self.to_latent(theta).reshape(-1, len(self.names))
+        copula = stats.multivariate_normal(cov=self._correlation).logpdf(latent).reshape(theta.shape[:-1])
+        return np.where(self.contains(theta), copula + self.log_jacobian(theta) - math.log(self._kept), -np.inf)
+
+
+def as_prior(prior: Any, names: Sequence[str]) -> Prior:
+    """A user's ``prior`` argument as a prior over ``names``."""
+    if not isinstance(prior, Prior | Mapping):
+        raise InputError(f"prior must be an xhos.Prior, or map each parameter to {_FORMS}.")
+    return (prior if isinstance(prior, Prior) else Prior(**{str(k): v for k, v in prior.items()})).ordered(names)

@@ -1,0 +1,90 @@
+"""Bringing features to a common scale, and noticing observations far from the training set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+#: Standardised features are close to linear within this many standard deviations, then logarithmic.
+_KNEE = 4.0
+_COMPONENTS = 24
+_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The transform of the ``kept`` features. Those with a ``unit`` first become arcsinh(x/unit)."""
+
+    kept: np.ndarray
+    unit: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def learn(cls, x: np.ndarray) -> "Scaling":
+        """From (sample, feature) training rows. Features that hardly ever vary are dropped."""
+        columns = []
+        for start in range(0, x.shape[1], 128):
+            block = np.ascontiguousarray(x[:, start : start + 128].T, np.float64)
+            spread, centre = block.std(axis=1), np.median(block[:, :: len(x) // 999 + 1], axis=1)
+            moved = np.abs(block.T - centre) > 8 * np.finfo(x.dtype).eps * np.abs(centre)
+            kept = moved.sum(axis=0) >= max(2, len(x) // 1000)
+            # Sums, counts and powers are skewed, with a scatter that grows with their mean.
+            unit = np.where(kept & (block.min(axis=1) >= 0), spread, 0)
+            block = _compress(block.T, unit)
+            columns.append([kept, unit, block.mean(axis=0), block.std(axis=0)])
+        kept, *rest = (np.concatenate(column) for column in zip(*columns, strict=True))
+        return cls(np.flatnonzero(kept), *(values[kept] for values in rest))
+
+    def standardised(self, x: np.ndarray) -> np.ndarray:
+        """Features in standard deviations of the training set."""
+        return (_compress(x[:, self.kept].astype(np.float64), self.unit) - self.mean) / self.spread
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Features as the network takes them."""
+        out = np.empty((len(x), len(self.kept)), np.float32)
+        for i in range(0, len(x), _ROWS):
+            z = self.standardised(x[i : i + _ROWS]).astype(np.float32)
+            out[i : i + _ROWS] = _KNEE * np.arcsinh(z / _KNEE)
+        return out
+
+
+def _compress(x: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    return np.where(unit > 0, np.arcsinh(x / np.where(unit > 0, unit, 1)), x)
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """How far scaled training features reach, along their main axes and away from them."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+    spreads: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def learn(cls, train: np.ndarray, validation: np.ndarray) -> "Envelope":
+        rng = np.random.default_rng(0)
+        rows = train[rng.permutation(len(train))[:_ROWS]]
+        centre = rows.mean(axis=0)
+        rows = rows - centre
+        count = max(1, min(_COMPONENTS, rows.shape[1], len(rows) // 10))
+        axes = rng.standard_normal((rows.shape[1], count), np.float32)
+        for _ in range(4):  # subspace iteration
+            axes = np.linalg.qr(rows.T @ (rows @ axes))[0]
+        _, values, turn = np.linalg.svd(rows @ axes, full_matrices=False)
+        unit = cls(centre, axes @ turn.T, values / np.sqrt(len(rows)) + 1e-3, np.ones(2))
+        reach = np.max([unit._distances(x).max(axis=0) for x in (train, validation)], axis=0)
+        return cls(centre, unit.axes, unit.spreads, 1.25 * reach + 0.01)
+
+    def _distances(self, x: np.ndarray) -> np.ndarray:
+        parts = []
+        for i in range(0, len(x), _ROWS):
+            rows = x[i : i + _ROWS] - self.centre
+            along = rows @ self.axes
+            offsets = along / self.spreads, rows - along @ self.axes.T
+            parts.append(np.column_stack([np.linalg.norm(part, axis=1) for part in offsets]))
+        return np.concatenate(parts)
+
+    def outside(self, x: np.ndarray) -> np.ndarray:
+        """Which rows lie a quarter farther out than any that training saw."""
+        return (self._distances(x) > self.reach).any(axis=1)
