@@ -171,7 +171,7 @@ class Accessor(Steps[xr.DataArray]):
         self,
         statistic: str = "l1",
         bins: int | None = None,
-        percentiles: Sequence[float] = (0.1, 99.9),
+        percentiles: Sequence[float] = bin_edges.PERCENTILES,
         sigma: ArrayLike | None = None,
         coarse: bool = False,
     ) -> xr.DataArray:

@@ -98,14 +98,20 @@ def names(name: str, value: Any) -> list[str]:
 
 
 def arguments(
-    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    name: str,
+    signature: inspect.Signature,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    partial: bool = False,
 ) -> dict[str, Any]:
     """The arguments of a call by name, defaults included, if they fit ``signature``."""
     for key in kwargs:
         if key not in signature.parameters:
-            raise InputError(f"{name} has no argument {key!r}. {suggestion(key, signature.parameters)}")
+            raise InputError(
+                f"{name} has no argument {key!r}. {suggestion(key, signature.parameters)}"
+            )
     try:
-        bound = signature.bind(*args, **kwargs)
+        bound = (signature.bind_partial if partial else signature.bind)(*args, **kwargs)
     except TypeError as error:
         raise InputError(f"{name}: {error}.") from None
     bound.apply_defaults()

@@ -9,14 +9,14 @@ from xhos.checks import InputError
 #: CosmoGrid's fiducial cosmology.
 FIDUCIAL = {"Om": 0.26, "s8": 0.84, "w0": -1.0, "H0": 67.36, "ns": 0.9649, "Ob": 0.0493}
 
-#: These move P(k) by under 0.2% for z < 2.3, at a third of the default cost.
+#: These move P(k) by under 1% for z < 2.3, and cut a model's cost to a third.
 _SPLINES = {
     "A_SPLINE_NA": 60,
     "A_SPLINE_NLOG": 30,
-    "A_SPLINE_NA_PK": 12,
+    "A_SPLINE_NA_PK": 16,
     "A_SPLINE_NLOG_PK": 2,
     "N_K": 50,
-    "DCHI_INTEGRATION": 50.0,
+    "A_SPLINE_MINLOG": 0.009,
 }
 _SETTINGS_LOCK = threading.Lock()
 

@@ -73,7 +73,9 @@ class _Bootstrap:
         # Many cosmologies are pooled into 1,000 blocks, which bounds the work and changes no error.
         self._blocks, self._weights = rng.permutation(groups.max() + 1)[groups] % 1000, weights
         count = self._blocks.max() + 1
-        self._counts = np.vstack([np.ones(count), rng.multinomial(count, [1 / count] * count, RESAMPLES)])
+        self._counts = np.vstack(
+            [np.ones(count), rng.multinomial(count, [1 / count] * count, RESAMPLES)]
+        )
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(1 + resample, …) means of (mock, …) values; the measured one comes first."""
@@ -83,7 +85,9 @@ class _Bootstrap:
         return (np.tensordot(self._counts, sums, 1).T / totals).T
 
 
-def _verdict(faults: list[str], effective: float, noise: float, gain: float, error: float) -> tuple[str, str]:
+def _verdict(
+    faults: list[str], effective: float, noise: float, gain: float, error: float
+) -> tuple[str, str]:
     few = f"{effective:.0f} effective cosmologies"
     if effective < BOOTSTRAP_COSMOLOGIES:
         return "inconclusive", f"{few} are too few to judge; use {MIN_COSMOLOGIES} or more"

@@ -31,12 +31,16 @@ def select(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
     """The draws of ``parameters``, by default all but the derived, as (…, draw, parameter)."""
     known = parameter_names(draws)
     if parameters is not None:
-        names = [checks.choice("A parameter", n, known) for n in checks.names("parameters", parameters)]
+        names = [
+            checks.choice("A parameter", n, known) for n in checks.names("parameters", parameters)
+        ]
         draws = draws.isel(parameter=[known.index(name) for name in names])
     elif "derived" in draws.coords and not draws["derived"].all():
         draws = draws.isel(parameter=np.flatnonzero(~draws["derived"].values))
     if draws.sizes["draw"] <= draws.sizes["parameter"] + 1:
-        raise InputError(f"{draws.sizes['draw']} draws are too few for a covariance. Draw hundreds.")
+        raise InputError(
+            f"{draws.sizes['draw']} draws are too few for a covariance. Draw hundreds."
+        )
     return draws.transpose(..., "draw", "parameter")
 
 
@@ -50,7 +54,9 @@ def recorded_prior(draws: xr.DataArray) -> tuple[Prior | None, bool]:
 
 def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
     """Append derived parameters, and their true values where those are known."""
-    built_in = {checks.choice("A derived parameter", n, list(DERIVED)): DERIVED.get(n) for n in names}
+    built_in = {
+        checks.choice("A derived parameter", n, list(DERIVED)): DERIVED.get(n) for n in names
+    }
     for name, formula in (built_in | formulas).items():
         known = parameter_names(draws)
         if name in known or not callable(formula):
@@ -59,11 +65,16 @@ def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArra
         try:
             values = formula(columns)
         except KeyError as error:
-            raise InputError(f"{name} needs {error}, but the draws are of {checks.listing(known)}.") from None
+            raise InputError(
+                f"{name} needs {error}, but the draws are of {checks.listing(known)}."
+            ) from None
         was_derived = draws["derived"].values if "derived" in draws.coords else [False] * len(known)
         joined = xr.Variable.concat([*columns.values(), values], "parameter").transpose(*draws.dims)
         kept = {n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims}
-        kept |= {"parameter": labels.text([*known, name]), "derived": ("parameter", [*was_derived, True])}  # type: ignore[dict-item]
+        kept |= {
+            "parameter": labels.text([*known, name]),
+            "derived": ("parameter", [*was_derived, True]),
+        }  # type: ignore[dict-item]
         if all(n in kept for n in known):
             kept[name] = formula(kept)  # type: ignore[arg-type]
         draws = xr.DataArray(joined, kept, name=draws.name)

@@ -45,7 +45,11 @@ def to_getdist(draws: xr.DataArray, label: str | None = None) -> "MCSamples":
         samples=np.array(draws.values, float),
         names=[plain[name] + "*" * bool(flag) for name, flag in zip(names, derived, strict=True)],
         labels=[SYMBOLS.get(name, plain[name].replace("_", r"\_")) for name in names],
-        ranges={plain[n]: [b if np.isfinite(b) else None for b in bounds[n]] for n in names if n in bounds},
+        ranges={
+            plain[n]: [b if np.isfinite(b) else None for b in bounds[n]]
+            for n in names
+            if n in bounds
+        },
         label=label,
         sampler="uncorrelated",
     )

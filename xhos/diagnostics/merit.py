@@ -48,12 +48,17 @@ def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) ->
     try:
         draws, other = xr.align(draws, other, join="exact", exclude=["draw", "parameter"])
     except ValueError:
-        raise InputError("Both sets of draws must be for the same samples, or one for a single one.") from None
+        raise InputError(
+            "Both sets of draws must be for the same samples, or one for a single one."
+        ) from None
     draws, other = (
-        part.transpose(..., "draw", "parameter") for part in xr.broadcast(draws, other, exclude=["draw", "parameter"])
+        part.transpose(..., "draw", "parameter")
+        for part in xr.broadcast(draws, other, exclude=["draw", "parameter"])
     )
     first, second = draws.values, other.transpose(*draws.dims).values
-    q = _squared_distance(first.mean(axis=-2) - second.mean(axis=-2), covariance(first) + covariance(second))
+    q = _squared_distance(
+        first.mean(axis=-2) - second.mean(axis=-2), covariance(first) + covariance(second)
+    )
     size = first.shape[-1]
     # Far out, χ²'s tail underflows; its leading term is then accurate.
     far = stats.chi2.logpdf(np.maximum(q, 1), size) + np.log(2)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import special
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from xhos import checks
 from xhos.checks import InputError
@@ -28,7 +30,9 @@ def per_row(array: xr.DataArray, name: str, leading: Sequence[Any]) -> np.ndarra
 def has_truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> bool:
     """Whether each of ``names`` is a numeric coordinate on the leading dimensions."""
     coords = [array.coords.get(name) for name in names]
-    return all(c is not None and c.dtype.kind in "iuf" and set(c.dims) <= set(leading) for c in coords)
+    return all(
+        c is not None and c.dtype.kind in "iuf" and set(c.dims) <= set(leading) for c in coords
+    )
 
 
 def truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> np.ndarray:
@@ -88,7 +92,9 @@ class Design:
 
         if is_prior := prior is None:
             columns = dict(zip(names, theta.T, strict=True))
-            prior = Prior(**{name: (c.min(), c.max()) for name, c in columns.items()}).within(columns)
+            prior = Prior(**{name: (c.min(), c.max()) for name, c in columns.items()}).within(
+                columns
+            )
         else:
             prior = as_prior(prior, names)
             _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
@@ -106,12 +112,26 @@ class Design:
 
     def split(self, settings: Training, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Row numbers for training, validation and test. No cosmology is in two of them."""
-        groups = np.random.default_rng(seed).permutation(np.unique(self.groups[self.weights > 0]))
-        shares = (settings.test, settings.validation)
-        test, validation = (max(share > 0, int(share * len(groups))) for share in shares)
-        parts = np.split(groups, [test, test + validation])[::-1]
-        first, second, third = (np.flatnonzero(np.isin(self.groups, p) & (self.weights > 0)) for p in parts)
-        return first, second, third
+        rng = np.random.default_rng(seed)
+        inside = np.flatnonzero(self.weights > 0)
+        groups, first_rows = np.unique(self.groups[inside], return_index=True)
+        groups = groups[_space_filling_order(self.prior.to_latent(self.theta[inside[first_rows]]))]
+        counts = [max(s > 0, int(s * len(groups))) for s in (settings.test, settings.validation)]
+        parts = []
+        for count in counts:  # one cosmology from each stretch, so that a part spans the design
+            ends = np.linspace(0, len(groups), count + 1).round().astype(int)
+            taken = rng.integers(ends[:-1], ends[1:])
+            parts.append(groups[taken])
+            groups = np.delete(groups, taken)
+        test, validation, train = (
+            inside[np.isin(self.groups[inside], p)] for p in (*parts, groups)
+        )
+        return train, validation, test
+
+
+def _space_filling_order(points: np.ndarray) -> np.ndarray:
+    """An order in which neighbours are close: the leaves of a k-d tree."""
+    return KDTree(special.ndtr(points), leafsize=1).indices
 
 
 def _require_cosmologies(groups: np.ndarray, subject: str) -> None:

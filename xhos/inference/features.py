@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -31,39 +30,41 @@ class Features:
         origins = [distinct.setdefault(text, len(distinct)) for text in texts]
         return cls(x.sizes["feature"], names, [json.loads(text) for text in distinct], origins)
 
-    def match(self, x: xr.DataArray) -> xr.DataArray:
-        """``x`` with its features in the training order, if it was made as the training set was."""
-        found = Features.of(x)
+    def require_same(self, found: "Features") -> None:
+        """Raise unless ``found`` describes the same features, made in the same way."""
         if self.records and not found.records:
             raise InputError(f"The observation has no record of how it was made. {_REMEDY}")
-        if self.names and found.names and self.names != found.names:
-            if sorted(self.names) != sorted(found.names) or len(set(self.names)) < self.size:
-                self._refuse(zip(self.origins[:1], found.origins[:1], strict=False), found)
-                extra, missing = ([n for n in a if n not in b] for a, b in self._sets(found))
-                raise InputError(
-                    f"The observation has other features than the training set: it lacks "
-                    f"{checks.listing(missing, 2)}, and adds {checks.listing(extra, 2)}. "
-                    "Use the same edges, statistics and cuts for both."
-                )
-            x = x.sel(feature=self.names)
-            found = Features.of(x)
-        if found.size != self.size:
-            raise InputError(f"The observation has {found.size} features, not {self.size}. {_REMEDY}")
-        self._refuse(dict.fromkeys(zip(self.origins, found.origins, strict=False)), found)
-        return x
-
-    def _sets(self, found: "Features") -> list[tuple[list[str], set[str]]]:
-        ours, theirs = self.names or [], found.names or []
-        return [(theirs, set(ours)), (ours, set(theirs))]
-
-    def _refuse(self, pairs: Any, found: "Features") -> None:
-        for ours, theirs in pairs:
+        # Other steps explain other names, so they are reported first.
+        pairs = zip(self.origins, found.origins, strict=False)
+        for ours, theirs in dict.fromkeys(pairs if self.names == found.names else list(pairs)[:1]):
             if difference := record.difference(self.records[ours], found.records[theirs]):
                 hint = " Declare any mask with .hos.mask(mask) on both." * ("mask=" in difference)
                 raise InputError(
                     f"The observation was made another way than the training set: {difference}. "
                     f"{_REMEDY}{hint}"
                 )
+        if self.names and found.names and self.names != found.names:
+            lacking, extra = set(self.names) - set(found.names), set(found.names) - set(self.names)
+            raise InputError(
+                "The observation has other features than the training set: it lacks "
+                f"{checks.listing(sorted(lacking), 2)}, and adds {checks.listing(sorted(extra), 2)}. "
+                "Use the same edges, statistics and cuts for both."
+            )
+        if found.size != self.size:
+            raise InputError(
+                f"The observation has {found.size} features, not {self.size}. {_REMEDY}"
+            )
+
+    def match(self, x: xr.DataArray) -> xr.DataArray:
+        """``x`` with its features in the training order, if it was made as the training set was."""
+        found = Features.of(x)
+        if self.names and found.names and len(set(self.names)) == found.size:
+            position = {name: i for i, name in enumerate(found.names)}
+            if self.names != found.names and position.keys() == set(self.names):
+                x = x.isel(feature=[position[name] for name in self.names])
+                found = Features.of(x)
+        self.require_same(found)
+        return x
 
 
 def finite_rows(x: xr.DataArray) -> np.ndarray:

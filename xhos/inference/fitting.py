@@ -17,7 +17,9 @@ from xhos.inference.settings import COMPRESSORS, FLOWS, Training
 from xhos.summaries.vectors import vector
 
 
-def checked_settings(compressor: str | None, flow: str, seed: int, training: dict[str, Any]) -> Training:
+def checked_settings(
+    compressor: str | None, flow: str, seed: int, training: dict[str, Any]
+) -> Training:
     """The training settings, once every choice is known to be valid."""
     checks.choice("compressor", compressor, COMPRESSORS)
     checks.choice("flow", flow, FLOWS)
@@ -73,6 +75,7 @@ def fit(
         "cosmologies": {name: len(np.unique(design.groups[rows])) for name, rows in parts.items()},
         "effective_cosmologies": design.effective_cosmologies,
         "features": {"given": features.size, "used": len(scaling.kept)},
+        "widening": float(network.widening.numpy()),
         "steps": history[-1][0],
         "validation_loss": float(np.nanmin([loss for *_, loss in history])),
     }

@@ -9,7 +9,7 @@ from xhos.inference.backend import keras, tf, tfp
 from xhos.inference.settings import Training
 
 #: Rows per call when evaluating, which bounds the memory of the activations.
-ROWS = 2**14
+ROWS = 2**12
 _CONTEXT = 64
 _MAX_LOG_SCALE = 5.0
 
@@ -25,25 +25,27 @@ class Network:
     def __init__(
         self, features: int, parameters: int, compressor: str | None, settings: Training, seed: int
     ) -> None:
-        self.features, self.parameters = features, parameters
+        self.parameters = parameters
         self._seeds = np.random.default_rng(seed)
         summaries = {"vmim": settings.summaries, "mse": parameters, None: features}[compressor]
         x = keras.Input(features)
-        t = self._dense(summaries)(self._stack(x, settings.hidden)) if compressor else tf.identity(x)
+        t = (
+            self._dense(summaries)(self._stack(x, settings.hidden))
+            if compressor
+            else tf.identity(x)
+        )
         self.compressor = keras.Model(x, t)
 
         t = keras.Input(summaries)
-        context = tf.concat([self._stack(t, (_CONTEXT, _CONTEXT))] + [t] * (summaries <= _CONTEXT), -1)
+        context = tf.concat(
+            [self._stack(t, (_CONTEXT, _CONTEXT))] + [t] * (summaries <= _CONTEXT), -1
+        )
         self._conditioner = keras.Model(t, [context, self._dense(2 * parameters, 0.01)(context)])
-        self._layers = [self._made(context.shape[-1], settings) for _ in range(settings.flow_layers)]
-        self._base = tfp.distributions.Sample(tfp.distributions.Normal(0.0, 1.0), parameters)
-
-        def graph(function: Callable[..., Any], *widths: int) -> Callable[..., Any]:
-            return tf.function(function, [tf.TensorSpec([None, w]) for w in widths], autograph=False)
-
-        self.summarise = graph(lambda x: self.compressor(x), features)
-        self.density = graph(self.log_prob, parameters, summaries)
-        self.transform = graph(lambda noise, t: self._flow(t).forward(noise), parameters, summaries)
+        self._layers = [
+            self._made(context.shape[-1], settings) for _ in range(settings.flow_layers)
+        ]
+        self.widening = tf.Variable(1.0, trainable=False)
+        self._graphs: dict[str, Any] = {}
 
     def _initialiser(self, stddev: float | None) -> Any:
         seed = int(self._seeds.integers(2**31))
@@ -84,16 +86,42 @@ class Network:
                 shift, log_scale = tf.unstack(made(theta, conditional_input=context), axis=-1)
                 return shift, _bounded(log_scale)
 
-            return bijectors.MaskedAutoregressiveFlow(shift_and_log_scale, unroll_loop=self.parameters < 8)
+            return bijectors.MaskedAutoregressiveFlow(
+                shift_and_log_scale, unroll_loop=self.parameters < 8
+            )
 
         chain = [bijectors.Shift(shift), bijectors.Scale(log_scale=_bounded(log_scale))]
         for made in self._layers:
-            chain += [autoregressive(made), bijectors.Permute(np.arange(self.parameters)[::-1].copy())]
+            chain += [
+                autoregressive(made),
+                bijectors.Permute(np.arange(self.parameters)[::-1].copy()),
+            ]
         return bijectors.Chain(chain)
 
     def log_prob(self, theta: Any, summary: Any) -> Any:
         """ln q(θ | summary) for each row."""
-        return tfp.distributions.TransformedDistribution(self._base, self._flow(summary)).log_prob(theta)
+        base = tfp.distributions.Sample(
+            tfp.distributions.Normal(0.0, self.widening), self.parameters
+        )
+        return tfp.distributions.TransformedDistribution(base, self._flow(summary)).log_prob(theta)
+
+    def from_noise(self, noise: Any, summary: Any) -> Any:
+        """The θ that each row of unit normal noise stands for."""
+        return self._flow(summary).forward(self.widening * noise)
+
+    def to_noise(self, theta: Any, summary: Any) -> Any:
+        """The inverse of ``from_noise``."""
+        return self._flow(summary).inverse(theta) / self.widening
+
+    def run(self, method: str, *arrays: np.ndarray) -> np.ndarray:
+        """One of the methods above, or the compressor, on NumPy rows."""
+        if method not in self._graphs:
+            function, specs = (
+                getattr(self, method),
+                [tf.TensorSpec([None, a.shape[1]]) for a in arrays],
+            )
+            self._graphs[method] = graph(*specs)(lambda *tensors: function(*tensors))
+        return in_batches(self._graphs[method], *arrays)
 
     @property
     def flow_variables(self) -> list[Any]:
@@ -104,10 +132,10 @@ class Network:
         return [*self.compressor.trainable_variables, *self.flow_variables]
 
     def get_weights(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.variables]
+        return [variable.numpy() for variable in (*self.variables, self.widening)]
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        for variable, values in zip(self.variables, weights, strict=True):
+        for variable, values in zip((*self.variables, self.widening), weights, strict=True):
             variable.assign(values)
 
 
@@ -119,8 +147,13 @@ def _bounded(log_scale: Any) -> Any:
     return _MAX_LOG_SCALE * tf.tanh(log_scale / _MAX_LOG_SCALE)
 
 
+def graph(*specs: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Trace a function once, for arguments of these shapes."""
+    return lambda function: tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
 def in_batches(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """``function`` of the arrays' rows, a bounded number at a time."""
     starts = range(0, max(len(arrays[0]), 1), ROWS)
-    batches = ([array[i : i + ROWS].astype(np.float32) for array in arrays] for i in starts)
+    batches = ([tf.constant(array[i : i + ROWS], tf.float32) for array in arrays] for i in starts)
     return np.concatenate([function(*batch).numpy() for batch in batches])

@@ -76,20 +76,24 @@ class Posterior:
         return xr.Dataset(curves, {"step": steps.astype(int)})
 
     def _evaluate(self, function: str, *arrays: np.ndarray) -> np.ndarray:
-        from xhos.inference.networks import Network, in_batches
+        from xhos.inference.networks import Network
 
         if self.built is None:
             sizes = len(self.scaling.kept), len(self.parameters)
-            self.built = Network(*sizes, self.info["compressor"], Training(**self.info["training"]), 0)
+            self.built = Network(
+                *sizes, self.info["compressor"], Training(**self.info["training"]), 0
+            )
             self.built.set_weights(self.weights)
-        return in_batches(getattr(self.built, function), *arrays)
+        return self.built.run(function, *arrays)
 
     def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
         """Which observations are outliers, with their labels, and their (row, summary) values."""
         if not isinstance(x, xr.DataArray):
             values = checks.finite("The observation", x)
             if values.ndim not in (1, 2):
-                raise InputError("An unlabelled observation must be (feature) or (sample, feature).")
+                raise InputError(
+                    "An unlabelled observation must be (feature) or (sample, feature)."
+                )
             x = xr.DataArray(values, dims=("sample", "feature")[-values.ndim :])
         x = self.features.match(vector(x))
         scaled = self.scaling(finite_rows(x))
@@ -102,7 +106,7 @@ class Posterior:
                 OutlierWarning,
                 stacklevel=3,
             )
-        return outside, self._evaluate("summarise", scaled)
+        return outside, self._evaluate("compressor", scaled)
 
     def _was_seen(self, rows: xr.DataArray) -> np.ndarray:
         known = {point.tobytes() for point in self.seen.astype(np.float32)}
@@ -112,7 +116,9 @@ class Posterior:
     def unseen(self, x: xr.DataArray) -> xr.DataArray:
         """The samples of ``x`` inside the prior whose cosmologies neither training nor validation saw."""
         if "sample" not in x.dims or not has_truth(x, self.parameters, ["sample"]):
-            raise InputError(f"unseen needs {checks.listing(self.parameters)} as coordinates on sample.")
+            raise InputError(
+                f"unseen needs {checks.listing(self.parameters)} as coordinates on sample."
+            )
         rows = x["sample"]
         inside = self.prior.contains(truth(rows, self.parameters, rows.dims))
         return x.isel(sample=np.flatnonzero(inside & ~self._was_seen(rows)))
@@ -121,7 +127,7 @@ class Posterior:
         """(row, draw, parameter) draws from the flow, before the prior's polygons cut them."""
         size = len(self.parameters)
         noise = cpu.normals(streams, count * size).reshape(-1, size)
-        latent = self._evaluate("transform", noise, summaries.repeat(count, axis=0))
+        latent = self._evaluate("from_noise", noise, summaries.repeat(count, axis=0))
         theta = self.prior.from_latent(latent * self.latent[1] + self.latent[0])
         return theta.reshape(len(summaries), count, size)
 
@@ -131,7 +137,9 @@ class Posterior:
         for attempt in range(_ROUNDS):
             rows = np.flatnonzero(filled < draws)
             theta = self._propose(summaries[rows], keys(streams[rows], attempt), max(draws, 64))
-            for row, points, inside in zip(rows, theta, self.prior.contains(theta, True), strict=True):
+            for row, points, inside in zip(
+                rows, theta, self.prior.contains(theta, True), strict=True
+            ):
                 points = points[inside][: draws - filled[row]]
                 out[row, filled[row] : filled[row] + len(points)] = points
                 filled[row] += len(points)
@@ -154,7 +162,9 @@ class Posterior:
         streams = labels.sample_keys(outside, outside.dims, *salt).ravel()
         step = max(1, 2**17 // draws)
         starts = range(0, len(summaries), step)
-        theta = np.concatenate([self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts])
+        theta = np.concatenate(
+            [self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts]
+        )
 
         prior = {"from": self.info["prior"], "prior": self.prior.to_dict()}
         coords: dict[str, Any] = {
@@ -176,13 +186,17 @@ class Posterior:
             columns = [theta[name] for name in self.parameters]
             if not any(isinstance(column, xr.DataArray) for column in columns):
                 return self._labelled_points(np.stack(np.broadcast_arrays(*columns), -1), outside)
-            theta = xr.Dataset({f"_{i}": c for i, c in enumerate(columns)}).to_dataarray("parameter")
+            theta = xr.Dataset({f"_{i}": c for i, c in enumerate(columns)}).to_dataarray(
+                "parameter"
+            )
             theta = theta.drop_vars("parameter")
         if not isinstance(theta, xr.DataArray):
             values = np.atleast_1d(checks.finite("theta", theta))
             extra = values.ndim - 1 - outside.ndim
             free = ["draw"] if extra == 1 else [f"draw_{i}" for i in range(extra)]
-            theta = xr.DataArray(values, dims=[*outside.dims, *free][: values.ndim - 1] + ["parameter"])
+            theta = xr.DataArray(
+                values, dims=[*outside.dims, *free][: values.ndim - 1] + ["parameter"]
+            )
         if "parameter" not in theta.dims:
             raise InputError("theta needs a 'parameter' dimension.")
         return labels.align("theta", theta, "parameter", self.parameters)
@@ -206,19 +220,26 @@ class Posterior:
         row = rows.values.ravel()
 
         latent = (self.prior.to_latent(values) - self.latent[0]) / self.latent[1]
-        density = self._evaluate("density", latent, summaries[row]) - np.log(self.latent[1]).sum()
+        density = self._evaluate("log_prob", latent, summaries[row]) - np.log(self.latent[1]).sum()
         density += self.prior.log_jacobian(values)
         if self.prior.is_cut:  # renormalise by the share of each posterior that the polygons keep
             streams = np.full(64, keys("normalisation"))
             parts = np.array_split(summaries, -(-len(summaries) // 64))
-            kept = [self.prior.contains(self._propose(p, streams[: len(p)], 4096)).mean(1) for p in parts]
+            kept = [
+                self.prior.contains(self._propose(p, streams[: len(p)], 4096)).mean(1)
+                for p in parts
+            ]
             density -= np.log(np.concatenate(kept).clip(1 / 4096))[row]
         density[~self.prior.contains(values)] = -np.inf
         return rows.copy(data=density.reshape(rows.shape)).rename("log_prob")
 
     def save(self, path: PathLike) -> None:
         """Write one file, a NumPy archive of arrays and JSON, that ``xhos.load_posterior`` reads."""
-        settings = {"prior": self.prior.to_dict(), "features": asdict(self.features), "info": self.info}
+        settings = {
+            "prior": self.prior.to_dict(),
+            "features": asdict(self.features),
+            "info": self.info,
+        }
         arrays: dict[str, Any] = {"format": FORMAT, "settings": json.dumps(settings)}
         arrays |= {"latent": self.latent, "seen": self.seen, "losses": self.losses}
         arrays |= {f"weights/{i}": values for i, values in enumerate(self.weights)}
@@ -237,7 +258,9 @@ def load_posterior(path: PathLike) -> Posterior:
         if "format" not in file:
             raise InputError(f"{path} is not a saved xhos posterior.")
         if file["format"] != FORMAT:
-            raise InputError(f"{path} has format {file['format']}, from a later xhos. Upgrade xhos.")
+            raise InputError(
+                f"{path} has format {file['format']}, from a later xhos. Upgrade xhos."
+            )
         settings = json.loads(file["settings"].item())
         count = sum(name.startswith("weights/") for name in file)
         return Posterior(

@@ -26,10 +26,15 @@ def _described(name: str, given: Any) -> dict[str, Any]:
         given = {"low": given[0], "high": given[1]}
     keys = set(given) if isinstance(given, Mapping) else set()
     if keys == {"distribution", "args"}:
-        return {**given, "args": checks.finite(f"The prior of {name}", given["args"]).ravel().tolist()}
+        return {
+            **given,
+            "args": checks.finite(f"The prior of {name}", given["args"]).ravel().tolist(),
+        }
     if keys != {"low", "high"} and keys - {"low", "high"} != {"mean", "sd"}:
         raise InputError(f"The prior of {name} must be {_FORMS}, not {given!r}.")
-    n = {"low": -math.inf, "high": math.inf} | {k: checks.number(f"{name}'s {k}", given[k]) for k in keys}
+    n = {"low": -math.inf, "high": math.inf} | {
+        k: checks.number(f"{name}'s {k}", given[k]) for k in keys
+    }
     if n["low"] >= n["high"] or n.get("sd", 1) <= 0:
         raise InputError(f"The prior of {name} needs low < high and sd > 0, not {given!r}.")
     if "mean" not in keys:
@@ -76,7 +81,9 @@ class Prior:
         self._marginals = {name: _described(name, given) for name, given in marginals.items()}
         self._frozen = [_frozen(name, marginal) for name, marginal in self._marginals.items()]
         size = len(self.names)
-        self._correlation = np.eye(size) if correlation is None else checks.finite("correlation", correlation)
+        self._correlation = (
+            np.eye(size) if correlation is None else checks.finite("correlation", correlation)
+        )
         matrix = self._correlation
         fits = size and matrix.shape == (size, size) and np.allclose(matrix, matrix.T)
         if not (fits and np.allclose(np.diag(matrix), 1) and np.linalg.eigvalsh(matrix)[0] > 0):
@@ -90,16 +97,25 @@ class Prior:
         if isinstance(polygon, Mapping) and len(polygon) == 2:
             corners = checks.finite("a polygon", list(polygon.values()))
             if corners.ndim == 2 and corners.shape[1] >= 3:
-                names = [checks.choice("A polygon's parameter", name, self.names) for name in polygon]
+                names = [
+                    checks.choice("A polygon's parameter", name, self.names) for name in polygon
+                ]
                 return dict(zip(names, corners.tolist(), strict=True))
-        raise InputError(f"A polygon maps two parameters to three or more corners, not {polygon!r}.")
+        raise InputError(
+            f"A polygon maps two parameters to three or more corners, not {polygon!r}."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values from which ``Prior(**values)`` rebuilds this prior."""
-        return self._marginals | {"correlation": self._correlation.tolist(), "polygons": self._polygons}
+        return self._marginals | {
+            "correlation": self._correlation.tolist(),
+            "polygons": self._polygons,
+        }
 
     def __repr__(self) -> str:
-        parts = [f"{name}={m['distribution']}{tuple(m['args'])}" for name, m in self._marginals.items()]
+        parts = [
+            f"{name}={m['distribution']}{tuple(m['args'])}" for name, m in self._marginals.items()
+        ]
         return f"Prior({', '.join(parts)}, {len(self._polygons)} polygons)"
 
     def ordered(self, names: Sequence[str]) -> "Prior":
@@ -111,7 +127,11 @@ class Prior:
             )
         order = [self.names.index(name) for name in names]
         marginals = {name: self._marginals[name] for name in names}
-        return Prior(correlation=self._correlation[np.ix_(order, order)], polygons=self._polygons, **marginals)
+        return Prior(
+            correlation=self._correlation[np.ix_(order, order)],
+            polygons=self._polygons,
+            **marginals,
+        )
 
     def within(self, design: Any) -> "Prior":
         """This prior, cut to the outline of ``design`` wherever that is clearly smaller than a box.
@@ -127,7 +147,9 @@ class Prior:
             try:
                 hull = ConvexHull((points - low) / span)
             except (QhullError, ValueError):
-                raise InputError(f"In this design {pair[0]} fixes {pair[1]}. Leave one out.") from None
+                raise InputError(
+                    f"In this design {pair[0]} fixes {pair[1]}. Leave one out."
+                ) from None
             # Random points in a box leave about 8/3·ln(n)/n of it outside their hull.
             if 1 - hull.volume > 0.01 + 6 * math.log(count) / count:
                 centre = points.mean(axis=0)
@@ -138,7 +160,9 @@ class Prior:
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
         """Each parameter's lowest and highest value, infinite where it has none."""
-        return {n: tuple(map(float, f.support())) for n, f in zip(self.names, self._frozen, strict=True)}  # type: ignore[misc]
+        return {
+            n: tuple(map(float, f.support())) for n, f in zip(self.names, self._frozen, strict=True)
+        }  # type: ignore[misc]
 
     @property
     def is_cut(self) -> bool:
@@ -153,7 +177,9 @@ class Prior:
         inside = (above(theta + slack, low) & below(theta - slack, high)).all(axis=-1)
         for polygon in self._polygons:
             (a, xs), (b, ys) = polygon.items()
-            inside &= _inside(theta[..., self.names.index(a)], theta[..., self.names.index(b)], xs, ys)
+            inside &= _inside(
+                theta[..., self.names.index(a)], theta[..., self.names.index(b)], xs, ys
+            )
         return inside
 
     def to_latent(self, theta: np.ndarray, margin: float = 1e-15) -> np.ndarray:
@@ -181,26 +207,40 @@ class Prior:
         """The share of the uncut prior that the polygons keep."""
         kept = float(self.contains(self._uncut_draws(2**16, 0)).mean()) if self.is_cut else 1.0
         if kept < 0.01:
-            raise InputError("The polygons keep under 1% of the prior. Narrow its marginals to them.")
+            raise InputError(
+                "The polygons keep under 1% of the prior. Narrow its marginals to them."
+            )
         return kept
 
     def sample(self, draws: int, seed: int = 0) -> xr.DataArray:
         """(draw, parameter) points that fill the prior evenly."""
         draws = checks.integer("draws", draws, 1, 10**7)
-        theta = self._uncut_draws(int(1.2 * (draws + 200) / self._kept), checks.integer("seed", seed))
+        theta = self._uncut_draws(
+            int(1.2 * (draws + 200) / self._kept), checks.integer("seed", seed)
+        )
         theta = theta[self.contains(theta, strictly=True)][:draws]
-        return xr.DataArray(theta, {"parameter": np.array(self.names, object)}, ("draw", "parameter"))
+        return xr.DataArray(
+            theta, {"parameter": np.array(self.names, object)}, ("draw", "parameter")
+        )
 
     def log_prob(self, theta: Any) -> np.ndarray:
         """The normalised log density at (…, parameter) points."""
         theta = np.asarray(theta, float)
         latent = self.to_latent(theta).reshape(-1, len(self.names))
-        copula = stats.multivariate_normal(cov=self._correlation).logpdf(latent).reshape(theta.shape[:-1])
-        return np.where(self.contains(theta), copula + self.log_jacobian(theta) - math.log(self._kept), -np.inf)
+        copula = (
+            stats.multivariate_normal(cov=self._correlation)
+            .logpdf(latent)
+            .reshape(theta.shape[:-1])
+        )
+        return np.where(
+            self.contains(theta), copula + self.log_jacobian(theta) - math.log(self._kept), -np.inf
+        )
 
 
 def as_prior(prior: Any, names: Sequence[str]) -> Prior:
     """A user's ``prior`` argument as a prior over ``names``."""
     if not isinstance(prior, Prior | Mapping):
         raise InputError(f"prior must be an xhos.Prior, or map each parameter to {_FORMS}.")
-    return (prior if isinstance(prior, Prior) else Prior(**{str(k): v for k, v in prior.items()})).ordered(names)
+    return (
+        prior if isinstance(prior, Prior) else Prior(**{str(k): v for k, v in prior.items()})
+    ).ordered(names)

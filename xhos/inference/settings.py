@@ -15,7 +15,8 @@ class Training:
     """Settings for ``fit``. The defaults suit a few hundred to a few thousand cosmologies.
 
     ``hidden`` and ``summaries`` size the compressor; ``flow_layers`` and ``flow_hidden`` the flow.
-    Training stops after ``max_steps``, or ``patience`` steps after the best validation loss.
+    ``weight_decay`` shrinks the compressor's first layer, per thousand features. After ``patience``
+    steps without a better validation loss, training slows down twice and then stops.
     ``validation`` and ``test`` are the shares of cosmologies that choose the checkpoint, and that
     are kept for calibration.
     """
@@ -26,9 +27,9 @@ class Training:
     flow_hidden: Sequence[int] = (50, 50)
     batch: int = 256
     learning_rate: float = 2e-3
-    weight_decay: float = 0.1
+    weight_decay: float = 3.0
     max_steps: int = 20_000
-    patience: int = 600
+    patience: int = 400
     validation: float = 0.1
     test: float = 0.15
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from tqdm.auto import tqdm
 
 from xhos.checks import InputError
 from xhos.inference.backend import keras, tf
-from xhos.inference.networks import Network, in_batches
+from xhos.inference.networks import Network, graph, in_batches
 from xhos.inference.settings import Training
 
 #: Steps between two looks at the validation loss.
@@ -17,6 +18,8 @@ ROUND = 50
 #: Weights are averaged over about this many steps. The average is what is validated and kept:
 #: single iterates jitter by a good part of a posterior's width.
 AVERAGE = 100
+#: When the validation loss stalls, training resumes this often from its best point, 4× slower.
+SLOWDOWNS = 2
 
 Loss = Callable[[Any, Any], Any]
 
@@ -49,46 +52,46 @@ def _minimise(
     validation: Examples,
     settings: Training,
     rng: np.random.Generator,
+    decay: float,
     label: str,
 ) -> list[tuple[int, float, float]]:
     """Leave ``variables`` at their best checkpoint. Returns (step, training, validation) losses."""
     # The legacy optimiser updates each variable in one fused operation.
-    optimiser = keras.optimizers.legacy.Adam(settings.learning_rate, global_clipnorm=5.0)
-    shrink = settings.learning_rate * settings.weight_decay
+    rate = tf.Variable(settings.learning_rate, trainable=False)
+    optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
     sizes = [variable.shape.num_elements() for variable in variables]
-    theta, x = tf.constant(train.theta), tf.constant(train.x)
+    batch = min(settings.batch, len(train.x))
+    # Captured constants would be copied into the graph; variables are not.
+    theta, x = (tf.Variable(part, trainable=False) for part in (train.theta, train.x))
 
     def packed() -> Any:
         return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)
 
-    @tf.function(autograph=False)
+    @graph(tf.TensorSpec([sum(sizes)]))
     def load(values: Any) -> None:
         for variable, part in zip(variables, tf.split(values, sizes), strict=True):
             variable.assign(tf.reshape(part, variable.shape))
 
-    @tf.function(autograph=False)
-    def step(theta: Any, x: Any, rows: Any, average: Any, share: Any) -> tuple[Any, Any]:
+    @graph(tf.TensorSpec([batch], tf.int64), tf.TensorSpec([sum(sizes)]), tf.TensorSpec([]))
+    def step(rows: Any, average: Any, share: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             value = tf.reduce_mean(loss(tf.gather(theta, rows), tf.gather(x, rows)))
         optimiser.apply_gradients(zip(tape.gradient(value, variables), variables, strict=True))
-        for variable in variables:
-            if variable.shape.rank > 1:
-                variable.assign(variable * (1 - shrink))
+        variables[0].assign(variables[0] * (1 - rate * decay))
         return value, average + share * (packed() - average)
 
-    specs = [tf.TensorSpec([None, part.shape[1]]) for part in (train.theta, train.x)]
-    evaluate = tf.function(loss, specs, autograph=False)
-    snapshot = tf.function(packed, autograph=False)
+    evaluate = graph(*(tf.TensorSpec([None, part.shape[1]]) for part in (theta, x)))(loss)
+    snapshot = graph()(packed)
     average = snapshot()
-    best, best_loss, best_step, done = None, np.inf, 0, 0
+    best, best_loss, best_step, done, slowdowns = None, np.inf, 0, 0, 0
     history = []
     with tqdm(desc=label, unit=" steps", leave=False, disable=None) as bar:
-        for batches in _rounds(train.weights, min(settings.batch, len(train.x)), rng):
+        for batches in _rounds(train.weights, batch, rng):
             values = []
             for rows in batches[: settings.max_steps - done]:
                 done += 1
-                share = np.float32(max(1 / AVERAGE, 4 / (done + 3)))
-                value, average = step(theta, x, rows, average, share)
+                share = tf.constant(max(1 / AVERAGE, 4 / (done + 3)))
+                value, average = step(tf.constant(rows, tf.int64), average, share)
                 values.append(value)
             current = snapshot()
             load(average)
@@ -100,8 +103,13 @@ def _minimise(
             if score < best_loss:
                 best_step = done if score < best_loss - 1e-3 else best_step
                 best, best_loss = average, score
-            if done >= min(settings.max_steps, best_step + max(settings.patience, best_step // 4)):
+            stalled = done >= best_step + max(settings.patience, best_step // 8)
+            if done == settings.max_steps or (stalled and (best is None or slowdowns == SLOWDOWNS)):
                 break
+            if stalled:
+                load(average := best)
+                rate.assign(rate / 4)
+                best_step, slowdowns = done, slowdowns + 1
     if best is None:
         raise InputError("Training diverged: the loss is not finite. Lower learning_rate.")
     load(best)
@@ -117,23 +125,35 @@ def train(
 ) -> list[tuple[int, float, float]]:
     """Train on the first examples and validate on the second. Returns the flow's loss curve."""
     rng = np.random.default_rng(seed)
+    # Only the layer that reads the features decays: it holds most weights when they are many.
+    decay = settings.weight_decay * network.compressor.input_shape[1] / 1000
     if compressor == "vmim":
 
         def joint(theta: Any, x: Any) -> Any:
             return -network.log_prob(theta, network.compressor(x))
 
-        return _minimise(joint, network.variables, *examples, settings, rng, "training")
-
-    if compressor == "mse":
+        history = _minimise(joint, network.variables, *examples, settings, rng, decay, "training")
+    elif compressor == "mse":
 
         def squared(theta: Any, x: Any) -> Any:
             return tf.reduce_sum(tf.square(network.compressor(x) - theta), axis=-1)
 
         variables = network.compressor.trainable_variables
-        _minimise(squared, variables, *examples, settings, rng, "training the compressor")
-    first, second = (Examples(e.theta, in_batches(network.summarise, e.x), e.weights) for e in examples)
+        _minimise(squared, variables, *examples, settings, rng, decay, "compressor")
+    first, second = (Examples(e.theta, network.run("compressor", e.x), e.weights) for e in examples)
 
-    def flow(theta: Any, summary: Any) -> Any:
-        return -network.log_prob(theta, summary)
+    if compressor != "vmim":
 
-    return _minimise(flow, network.flow_variables, first, second, settings, rng, "training the flow")
+        def flow(theta: Any, summary: Any) -> Any:
+            return -network.log_prob(theta, summary)
+
+        history = _minimise(flow, network.flow_variables, first, second, settings, rng, 0, "flow")
+
+    # A network fits its own training set better than any other, which makes it over-confident.
+    # The validation set measures by how much, and the flow's noise is widened to match.
+    noise = network.run("to_noise", second.theta, second.x)
+    median = np.quantile(
+        np.sum(noise**2, axis=1), 0.5, weights=second.weights, method="inverted_cdf"
+    )
+    network.widening.assign(max(1.0, np.sqrt(median / stats.chi2.median(noise.shape[1]))))
+    return history

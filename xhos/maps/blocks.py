@@ -93,7 +93,9 @@ def _lazily(
         chunks = data.chunks[:leading]
         slices = ArraySliceDep(chunks)
         per_block = {index: keys[slices[index]] for index in np.ndindex(slices.numblocks)}
-        arguments += [ArrayValuesDep(chunks, per_block), inputs[:leading]] if leading else [keys, None]
+        arguments += (
+            [ArrayValuesDep(chunks, per_block), inputs[:leading]] if leading else [keys, None]
+        )
     return dask.array.blockwise(
         run,
         (*inputs[:leading], *new_axes),

@@ -50,7 +50,9 @@ def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
     """Null the low-redshift lensing of each channel."""
     plain_maps(maps, "bnt")
     if frame(maps) != "standard":
-        raise InputError(f"These maps are in the {frame(maps)} frame. Call bnt once, before whiten.")
+        raise InputError(
+            f"These maps are in the {frame(maps)} frame. Call bnt once, before whiten."
+        )
     if nz is not None and matrix is not None:
         raise InputError("Give bnt either nz or matrix, not both.")
     if matrix is None:

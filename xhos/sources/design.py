@@ -42,7 +42,9 @@ def sobol_design(count: int, ranges: Any, seed: int) -> dict[str, np.ndarray]:
     count = checks.integer("cosmologies", count, 1, MAX_COSMOLOGIES)
     if not isinstance(ranges, Mapping | None):
         raise InputError(f"ranges must map parameters to (low, high), not {ranges!r}.")
-    spans = {name: _within_limits(name, span) for name, span in (RANGES | dict(ranges or {})).items()}
+    spans = {
+        name: _within_limits(name, span) for name, span in (RANGES | dict(ranges or {})).items()
+    }
     for name, span in spans.items():
         if span.shape not in ((), (2,)) or span.flat[0] > span.flat[-1]:
             raise InputError(f"The range of {name} must be (low, high), or one number to fix it.")

@@ -38,7 +38,14 @@ def _wcs_pixel(header: Any) -> float | None:
     """A FITS header's pixel scale. Only celestial axes are in degrees without saying so."""
     if "PIXEL_ARCMIN" in header:
         return float(header["PIXEL_ARCMIN"])
-    celestial = str(header.get("CTYPE1", ""))[:4] in ("RA--", "DEC-", "GLON", "GLAT", "ELON", "ELAT")
+    celestial = str(header.get("CTYPE1", ""))[:4] in (
+        "RA--",
+        "DEC-",
+        "GLON",
+        "GLAT",
+        "ELON",
+        "ELAT",
+    )
     unit = arcmin_per(str(header.get("CUNIT1", "")).strip() or ("deg" if celestial else ""))
     if unit is None or not ("CDELT1" in header or "CD1_1" in header or "CD1_2" in header):
         return None
@@ -70,10 +77,15 @@ def _fits(path: Path) -> Arrays:
         warnings.filterwarnings("ignore", "File may have been truncated")
         with fits.open(path, memmap=False) as hdus:
             if any(hdu.header.get("PIXTYPE") == "HEALPIX" for hdu in hdus):
-                raise InputError(f"{path} is a HEALPix map; xhos reads flat maps. Project it first.")
+                raise InputError(
+                    f"{path} is a HEALPix map; xhos reads flat maps. Project it first."
+                )
             images = [(i, hdu) for i, hdu in enumerate(hdus) if hdu.is_image and hdu.shape]
             names = [hdu.name for hdu in hdus]
-            yield {(h.name if h.name and names.count(h.name) == 1 else str(i)): stored(h) for i, h in images}
+            yield {
+                (h.name if h.name and names.count(h.name) == 1 else str(i)): stored(h)
+                for i, h in images
+            }
 
 
 @contextmanager
@@ -87,7 +99,9 @@ def _npz(path: Path) -> Arrays:
     def stored(name: str) -> Stored:
         with archive.zip.open(f"{name}.npy") as member:
             old = np.lib.format.read_magic(member) == (1, 0)
-            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            header = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
             shape, _, dtype = header(member)
         return Stored(shape, dtype, lambda index: archive[name][index], pixel, sliceable=False)
 
@@ -125,7 +139,10 @@ def _labelled(path: Path) -> Arrays:
 
     def stored(array: xr.DataArray) -> Stored:
         def pixel() -> float | None:
-            if all(dim in array.dims and arcmin_per(array[dim].attrs.get("units", "")) for dim in Flat.dims):
+            if all(
+                dim in array.dims and arcmin_per(array[dim].attrs.get("units", ""))
+                for dim in Flat.dims
+            ):
                 return geometry(array.isel(channel=0, missing_dims="ignore")).pixel_arcmin
             return array.attrs.get("pixel_arcmin", dataset.attrs.get("pixel_arcmin"))
 
@@ -133,7 +150,9 @@ def _labelled(path: Path) -> Arrays:
             return array.coords.to_dataset().drop_encoding().compute()
 
         dims = tuple(map(str, array.dims))
-        return Stored(array.shape, array.dtype, lambda i: array.variable[i].values, pixel, True, dims, coords)
+        return Stored(
+            array.shape, array.dtype, lambda i: array.variable[i].values, pixel, True, dims, coords
+        )
 
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False}
     if not path.is_dir():
@@ -152,8 +171,13 @@ def _zarr(path: Path) -> Arrays:
 
     node = zarr.open(str(path), mode="r")
     is_group = isinstance(node, zarr.Group)
-    arrays: dict[str, Any] = dict(node.arrays()) if isinstance(node, zarr.Group) else {"array": node}
-    named = (getattr(a.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in a.attrs for a in arrays.values())
+    arrays: dict[str, Any] = (
+        dict(node.arrays()) if isinstance(node, zarr.Group) else {"array": node}
+    )
+    named = (
+        getattr(a.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in a.attrs
+        for a in arrays.values()
+    )
     if is_group and any(named):
         with _labelled(path) as labelled:
             yield labelled
@@ -177,10 +201,14 @@ def _pick(arrays: dict[str, Stored], variable: str | None, path: Path) -> Stored
         raise InputError(f"{path} holds no array of real numbers with two or more axes.")
     if variable is None:
         if len(maps) > 1:
-            raise InputError(f"{path} holds several maps: {checks.listing(maps)}. Name one with variable=.")
+            raise InputError(
+                f"{path} holds several maps: {checks.listing(maps)}. Name one with variable=."
+            )
         return next(iter(maps.values()))
     wanted = str(variable).strip("/")
-    names = [wanted] if wanted in maps else [name for name in maps if name.lower() == wanted.lower()]
+    names = (
+        [wanted] if wanted in maps else [name for name in maps if name.lower() == wanted.lower()]
+    )
     if len(names) != 1:
         raise InputError(f"{path} holds no map {variable!r}. {checks.suggestion(variable, maps)}")
     return maps[names[0]]

@@ -73,7 +73,9 @@ def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarr
     ell = np.geomspace(2 * nyquist / max(box.shape), np.sqrt(2) * nyquist, 48)
     z = np.frombuffer(simulator.packed_z)
     n = np.frombuffer(simulator.packed_n).reshape(-1, len(z))
-    return ell, matter.shells(dict(cosmology), z, n, np.array(simulator.edges), ell, simulator.baryons)
+    return ell, matter.shells(
+        dict(cosmology), z, n, np.array(simulator.edges), ell, simulator.baryons
+    )
 
 
 def _gaussian_shells(
@@ -83,7 +85,9 @@ def _gaussian_shells(
     ell, shells = _matter_shells(simulator, cosmology)
     box = simulator.box
     ly, lx = box.wavenumbers()
-    window = np.sinc(ly * box.pixel_radians / (2 * np.pi)) * np.sinc(lx * box.pixel_radians / (2 * np.pi))
+    window = np.sinc(ly * box.pixel_radians / (2 * np.pi)) * np.sinc(
+        lx * box.pixel_radians / (2 * np.pi)
+    )
     log_ell = np.log(np.hypot(ly, lx).clip(ell[0]))
     power = np.exp([np.interp(log_ell, np.log(ell), np.log(row)) for row in shells.spectra])
     power *= window**2 / box.pixel_radians**2
@@ -151,11 +155,17 @@ def lognormal_patches(
     names = seed * STRIDE + np.arange(count) + (not fiducial)
     rows = zip(*(values.tolist() for values in table.values()), strict=True)
     jobs = [
-        (tuple(zip(table, row, strict=True)), name * STRIDE + start, min(step, realisations - start))
+        (
+            tuple(zip(table, row, strict=True)),
+            name * STRIDE + start,
+            min(step, realisations - start),
+        )
         for name, row in zip(names.tolist(), rows, strict=True)
         for start in range(0, realisations, step)
     ]
-    data = blocks.generate("lognormal", simulator, jobs, [job[2] for job in jobs], shape, np.float32)
+    data = blocks.generate(
+        "lognormal", simulator, jobs, [job[2] for job in jobs], shape, np.float32
+    )
 
     per_cosmology = table | {"cosmology": names}
     maps = flat_maps(data, patch.pixel_arcmin).assign_coords(

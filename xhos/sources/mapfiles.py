@@ -78,7 +78,9 @@ def read_header(path: Path, variable: str | None, dims: Sequence[str] | None) ->
             coords = stored.coords()
             coords = coords.rename({was: now for was, now in renamed.items() if was in coords.dims})
             coords = coords.drop_vars(Flat.dims, errors="ignore")
-        counted = next((dim for dim in ("sample", *axes) if dim in sizes and dim not in masks.PLANES), None)
+        counted = next(
+            (dim for dim in ("sample", *axes) if dim in sizes and dim not in masks.PLANES), None
+        )
         part = Part(path, variable, None if counted is None else axes.index(counted))
         count = 1 if counted is None else sizes.pop(counted)
         if not count:
@@ -111,7 +113,9 @@ def _read(pieces: Sequence[Piece], shape: tuple[int, ...], dtype: np.dtype) -> n
     return np.concatenate(stacks, dtype=dtype).reshape(-1, *shape)
 
 
-def _plan_chunks(groups: Sequence[Sequence[Header]], size: int) -> tuple[list[list[Piece]], list[int]]:
+def _plan_chunks(
+    groups: Sequence[Sequence[Header]], size: int
+) -> tuple[list[list[Piece]], list[int]]:
     jobs: list[list[Piece]] = []
     lengths: list[int] = []
     for group in groups:

@@ -26,7 +26,11 @@ def _text(path: Path) -> Bins:
     names = [simplified(name) for name in table.names or [f"n{i}" for i in columns]]
     centres = [i for i in columns if _CENTRE.fullmatch(names[i])]
     edges = [i for i in columns if _EDGE.fullmatch(names[i])]
-    kept = [i for i in columns if table.is_numeric(i) and (len(names) == 2 or not _NOT_A_BIN.fullmatch(names[i]))]
+    kept = [
+        i
+        for i in columns
+        if table.is_numeric(i) and (len(names) == 2 or not _NOT_A_BIN.fullmatch(names[i]))
+    ]
     z_columns = centres[:1] or edges or kept[:1]
     bins = [i for i in kept if i not in (*z_columns, *edges)]
     if not 1 <= len(bins) <= MAX_CHANNELS:
@@ -38,7 +42,11 @@ def _text(path: Path) -> Bins:
         bins.sort(key=lambda i: natural(names[i]))
     z = np.mean([table.numbers(i) for i in z_columns], axis=0)
     values = [table.numbers(i) for i in bins]
-    if len(bins) > 1 and len(z) > 2 and any(np.allclose(np.diff(n), np.diff(z), rtol=0.02) for n in values):
+    if (
+        len(bins) > 1
+        and len(z) > 2
+        and any(np.allclose(np.diff(n), np.diff(z), rtol=0.02) for n in values)
+    ):
         raise InputError(
             f"Several columns of {path} look like redshifts. Add a header line that names them, "
             "such as: z_low z_mid z_high bin1 bin2."
@@ -70,7 +78,9 @@ def _fits(path: Path) -> dict[str, Bins]:
         if any("SACCTYPE" in hdu.header for hdu in hdus):
             return _sacc(path, fits=True)
         for hdu in hdus:
-            columns = [name.upper() for name in hdu.columns.names] if hasattr(hdu, "columns") else []
+            columns = (
+                [name.upper() for name in hdu.columns.names] if hasattr(hdu, "columns") else []
+            )
             if "Z_MID" in columns:
                 bins = sorted((c for c in columns if re.fullmatch(r"BIN\d+", c)), key=natural)
                 samples[hdu.name.lower()] = [(hdu.data["Z_MID"], hdu.data[c]) for c in bins]
@@ -96,9 +106,13 @@ def _chosen(samples: dict[str, Bins], sample: str | None, path: Path) -> dict[st
     if sample is None:
         return {name: bins for name, bins in samples.items() if "source" in name} or samples
     wanted = str(sample).lower()
-    names = [n for n in samples if n.lower() == wanted] or [n for n in samples if wanted in n.lower()]
+    names = [n for n in samples if n.lower() == wanted] or [
+        n for n in samples if wanted in n.lower()
+    ]
     if len(names) != 1:
-        raise InputError(f"{path} has no single sample {sample!r}. {checks.suggestion(sample, samples)}")
+        raise InputError(
+            f"{path} has no single sample {sample!r}. {checks.suggestion(sample, samples)}"
+        )
     return {names[0]: samples[names[0]]}
 
 

@@ -42,7 +42,9 @@ def _names(table: Table) -> list[str]:
             "it is σ8; otherwise add a sigma8 column beside it."
         )
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
-        raise InputError(f"{table.path} has several columns for {checks.listing(repeated)}. Keep one.")
+        raise InputError(
+            f"{table.path} has several columns for {checks.listing(repeated)}. Keep one."
+        )
     return [f"table_{name}" if name in _RESERVED else name for name in names]
 
 
@@ -52,7 +54,9 @@ def column(table: Table, name: str) -> int:
     for spell in (str, simplified):
         if spell(name) in (spelt := [spell(given) for given in table.names or []]):
             return spelt.index(spell(name))
-    raise InputError(f"{table.path} has no column {name!r}. {checks.suggestion(name, table.names or [])}")
+    raise InputError(
+        f"{table.path} has no column {name!r}. {checks.suggestion(name, table.names or [])}"
+    )
 
 
 def numeric_columns(

@@ -32,7 +32,9 @@ def _matcher(template: str, key: str) -> re.Pattern[str]:
     groups = {simplified(key): "key", "channel": "channel"}
     wildcards = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
     pattern = ""
-    for piece in re.split(r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", Path(template).expanduser().as_posix()):
+    for piece in re.split(
+        r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", Path(template).expanduser().as_posix()
+    ):
         if _FIELD.fullmatch(piece) and (group := groups.get(simplified(piece))):
             pattern += f"(?P={group})" if f"<{group}>" in pattern else f"(?P<{group}>[^/]+)"
         elif _FIELD.fullmatch(piece):
@@ -59,7 +61,9 @@ def _rows_by_key(table: Table, column: int) -> dict[str, int]:
     return rows
 
 
-def _row_of(file: Path, fields: dict[str, str], rows: dict[str, int], table: Table, key: str) -> int:
+def _row_of(
+    file: Path, fields: dict[str, str], rows: dict[str, int], table: Table, key: str
+) -> int:
     if "key" in fields:
         candidates = [fields["key"]]
     else:
@@ -101,7 +105,9 @@ def suite(
     for file in suite_files(maps):
         match = matcher.fullmatch(file.as_posix())
         if match is None:
-            raise InputError(f"{file} does not fit {maps}: a repeated field differs. Move the file.")
+            raise InputError(
+                f"{file} does not fit {maps}: a repeated field differs. Move the file."
+            )
         fields, sample = match.groupdict(), file
         if "channel" in fields:
             start, end = match.span("channel")

@@ -69,7 +69,9 @@ class Table:
             else:
                 continue
             name = repr(self.names[column]) if self.names else column + 1
-            raise InputError(f"{self.path}, line {self.lines[row]}, column {name}: {cell!r} {fault}.")
+            raise InputError(
+                f"{self.path}, line {self.lines[row]}, column {name}: {cell!r} {fault}."
+            )
         return np.array([as_number(self.rows[row][column]) for row in rows])
 
 
@@ -88,12 +90,19 @@ def _separator(lines: list[str]) -> str:
     for separator in ";|\t, ":
         rows = [_split(line, separator) for line in lines[-50:]]
         rows = [row for row in rows if len(row) > 1 and not any("\t" in cell for cell in row)]
-        if separator == "\t" and any(is_number(c.partition(" ")[0]) and " " in c for r in rows[-1:] for c in r):
+        if separator == "\t" and any(
+            is_number(c.partition(" ")[0]) and " " in c for r in rows[-1:] for c in r
+        ):
             continue  # tabs and spaces mixed
         numbers = [sum(map(is_number, row)) / len(row) for row in rows]
         shares[separator] = sum(numbers)
         # Commas and spaces also turn up inside cells; the others do not.
-        if separator in ";|\t" and 2 * sum(map(bool, numbers)) >= sum(bool(re.search(r"\d", line)) for line in lines[-50:]) > 0:
+        if (
+            separator in ";|\t"
+            and 2 * sum(map(bool, numbers))
+            >= sum(bool(re.search(r"\d", line)) for line in lines[-50:])
+            > 0
+        ):
             return separator
     return max(shares, key=shares.__getitem__)
 
@@ -102,7 +111,9 @@ def _first_row(rows: list[list[str]], width: int) -> int:
     """Where the data starts. A header may hold whole numbers, as in "z, 1, 2", but no others."""
     last = [row for row in rows if any(map(is_number, row))][-20:]
     columns = [
-        i for i in range(width) if 2 * sum(is_number("".join(r[i : i + 1])) for r in last) > len(last)
+        i
+        for i in range(width)
+        if 2 * sum(is_number("".join(r[i : i + 1])) for r in last) > len(last)
     ]
     for index, row in enumerate(rows):
         cells = [row[i] for i in columns if i < len(row)]
@@ -115,11 +126,15 @@ def _first_row(rows: list[list[str]], width: int) -> int:
 def read_table(path: PathLike) -> Table:
     """Read a delimited text table."""
     path = existing(path)
-    numbered = [(n, s) for n, s in enumerate(read_text(path, MAX_BYTES).split("\n"), 1) if s.strip()]
+    numbered = [
+        (n, s) for n, s in enumerate(read_text(path, MAX_BYTES).split("\n"), 1) if s.strip()
+    ]
     body = [(n, line) for n, line in numbered if not line.lstrip(' \t"').startswith(_COMMENT)]
     with reading(path):
         separator = _separator([line for _, line in body])
-        split = [(n, row) for n, line in body if (row := _split(line.partition(" #")[0], separator))]
+        split = [
+            (n, row) for n, line in body if (row := _split(line.partition(" #")[0], separator))
+        ]
         widths = [len(row) for _, row in split if any(map(is_number, row))]
         width = max(statistics.multimode(widths), default=0)
         data = split[_first_row([row for _, row in split], width) :]

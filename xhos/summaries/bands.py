@@ -65,7 +65,9 @@ class Bands:
         if axis >= 0 and values.shape[axis] == total:
             values = values.take(self.use, axis)
         try:
-            return np.broadcast_to(values, (len(channels), len(self.use), *values.shape[axis + 1 :]))
+            return np.broadcast_to(
+                values, (len(channels), len(self.use), *values.shape[axis + 1 :])
+            )
         except ValueError:
             raise InputError(
                 f"{name} has shape {np.shape(value)}, for {len(channels)} channels and "

@@ -25,6 +25,7 @@ DEFAULT = {
     "peaks": _stretched(-2, 64, 30).round(3) + 0.0,
     "joint_l1": _stretched(-16, 16, 10).round(3) + 0.0,
 }
+PERCENTILES = (0.1, 99.9)
 _FINE = _stretched(-1e6, 1e6, 8192)
 
 
@@ -49,28 +50,38 @@ def resolve(edges: Any, bands: Bands, statistic: str) -> np.ndarray:
 
 def _percentiles(counts: np.ndarray, percentiles: np.ndarray) -> np.ndarray:
     if not counts.any():
-        raise InputError("A band has nothing to freeze edges from. Give more, or less masked, maps.")
+        raise InputError(
+            "A band has nothing to freeze edges from. Give more, or less masked, maps."
+        )
     below = np.concatenate([[0], np.cumsum(counts)]) / counts.sum() * 100
     first, last = np.flatnonzero(counts)[[0, -1]]
     return np.interp(percentiles, below[first : last + 2], _FINE[first : last + 2])
+
+
+def freeze_settings(
+    statistic: str, bins: int | None = None, percentiles: Sequence[float] = PERCENTILES
+) -> tuple[int, np.ndarray]:
+    """The number of bins and the two percentiles, checked."""
+    checks.choice("statistic", statistic, list(DEFAULT))
+    bins = len(DEFAULT[statistic]) - 1 if bins is None else bins
+    span = checks.finite("percentiles", percentiles)
+    if span.shape != (2,) or not 0 <= span[0] < span[1] <= 100:
+        raise InputError(
+            f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}."
+        )
+    return checks.integer("bins", bins, 1, MAX_BINS[statistic]), span
 
 
 def freeze_edges(
     array: xr.DataArray,
     statistic: str = "l1",
     bins: int | None = None,
-    percentiles: Sequence[float] = (0.1, 99.9),
+    percentiles: Sequence[float] = PERCENTILES,
     sigma: Any = None,
     coarse: bool = False,
 ) -> xr.DataArray:
     """Even bins between two percentiles of ν, for each channel and band."""
-    checks.choice("statistic", statistic, list(DEFAULT))
-    bins = len(DEFAULT[statistic]) - 1 if bins is None else bins
-    bins = checks.integer("bins", bins, 1, MAX_BINS[statistic])
-    span = checks.increasing("percentiles", percentiles, 1)
-    if span.ndim > 1 or span[0] < 0 or span[1] > 100:
-        raise InputError(f"percentiles must be two numbers from 0 to 100, not {percentiles!r}.")
-
+    bins, span = freeze_settings(statistic, bins, percentiles)
     bands = Bands.of(array, "freeze_edges", sigma, coarse)
     sizes = {"channel": None, "band": len(bands.use), "snr": len(_FINE) - 1}
     fine = np.broadcast_to(_FINE, (*bands.sigma.shape, len(_FINE)))

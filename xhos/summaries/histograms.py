@@ -57,6 +57,8 @@ def histogram(
         coords = _bin_coords(summary, "snr", "channel", edges)
         coords["sigma"] = labels.along(summary, ["channel", "band"], bands.sigma)
 
-    summary = summary.assign_coords(coords | {"statistic": labels.text(statistic)}).rename(statistic)
+    summary = summary.assign_coords(coords | {"statistic": labels.text(statistic)}).rename(
+        statistic
+    )
     given = None if sigma is None else bands.sigma
     return record.noted(summary, statistic, outside=outside, sigma=given)

@@ -83,7 +83,9 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
         source = next((source for source in sources if source in summary.coords), None)
         blank = "" if name in TEXTS else np.nan
         values = [blank] * size if source is None else labels.read(summary, source, dims).ravel()
-        columns[name] = labels.text([*map(str, values)]) if name in TEXTS else np.array(values, float)
+        columns[name] = (
+            labels.text([*map(str, values)]) if name in TEXTS else np.array(values, float)
+        )
 
     leading = summary.dims[: summary.ndim - len(dims)]
     lost = [n for n, c in summary.coords.items() if n in used or set(c.dims) - set(leading)]
@@ -143,7 +145,9 @@ def cut(
     given = {name: condition for name, condition in conditions.items() if condition[0] is not None}
     if not given:
         raise InputError(f"cut needs at least one of: {checks.listing(conditions)}.")
-    matches = np.all([test(features, name, value, on) for name, (value, test, on) in given.items()], 0)
+    matches = np.all(
+        [test(features, name, value, on) for name, (value, test, on) in given.items()], 0
+    )
     asked = ", ".join(f"{name}={value!r}" for name, (value, *_) in given.items())
 
     if channel is not None and (features["frame"].values[matches] == "whitened").any():

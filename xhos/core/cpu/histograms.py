@@ -171,7 +171,13 @@ def _locate(
 
 @kernel()
 def _pair_up(
-    first: np.ndarray, second: np.ndarray, first_weights: np.ndarray, second_weights: np.ndarray, side: np.uint32, cells: np.ndarray, amounts: np.ndarray
+    first: np.ndarray,
+    second: np.ndarray,
+    first_weights: np.ndarray,
+    second_weights: np.ndarray,
+    side: np.uint32,
+    cells: np.ndarray,
+    amounts: np.ndarray,
 ) -> None:
     for i in range(U(len(first))):
         cell = np.uint32(first[i] * side + second[i])
@@ -212,7 +218,9 @@ def _joint(
                 pair = 0
                 for c in range(channels):
                     for d in range(c + 1, channels):
-                        _pair_up(slots[c, :run], slots[d], weights[c], weights[d], side, cells, amounts)
+                        _pair_up(
+                            slots[c, :run], slots[d], weights[c], weights[d], side, cells, amounts
+                        )
                         _scatter(cells[:run], amounts, sums[pair])
                         pair += 1
             for pair in range(len(sums)):

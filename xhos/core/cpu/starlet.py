@@ -59,7 +59,12 @@ def _split(
 
 @kernel()
 def _starlet(
-    planes: np.ndarray, rows: np.ndarray, columns: np.ndarray, margin: int, lines: np.ndarray, out: np.ndarray
+    planes: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    margin: int,
+    lines: np.ndarray,
+    out: np.ndarray,
 ) -> bool:
     blank = out.dtype.type(np.nan)
     for n in range(len(planes)):

@@ -1,0 +1,51 @@
+description: From your simulation suite and your observation to calibrated posteriors.
+
+settings:
+  maps: ???           # such as "sims/cosmo_{id}/kappa_*.fits", where id is the key
+  table: ???          # one row per cosmology
+  key: ???            # the table's column that names each cosmology
+  observation: ???    # a map file
+  observed: true      # false if it is a noiseless simulation, which then gets noise
+  pixel_arcmin: null  # needed unless the files state it
+  variable: null      # needed if a file holds several maps
+  dims: null          # of the simulations' files, such as [sample, y, x]
+  sigma_e: ???        # per shear component
+  n_gal: ???          # per arcmin² and bin
+  mask: null          # a file, or {path: ..., variable: ...}
+  parameters: [Om, s8]
+  prior: null         # such as {Om: [0.2, 0.4], s8: [0.6, 1.0]}; without one, the design is the prior
+  bands: 4
+  seed: 0
+
+sources:
+  simulations:
+    catalog: suite
+    maps: $maps
+    table: $table
+    key: $key
+    pixel_arcmin: $pixel_arcmin
+    variable: $variable
+    dims: $dims
+  observation:
+    files: $observation
+    pixel_arcmin: $pixel_arcmin
+    variable: $variable
+    observed: $observed
+
+prepare:
+  - add_noise: {sigma_e: $sigma_e, n_gal: $n_gal, seed: $seed}
+  - mask: {mask: $mask}
+    when: $mask
+  - demean
+
+arms:
+  cl: [cl]
+  l1:
+    - starlet: {bands: $bands}
+    - l1: {edges: frozen}
+
+inference:
+  train: simulations
+  parameters: $parameters
+  prior: $prior
+  seed: $seed

@@ -1,0 +1,60 @@
+"""The ``xhos`` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from xhos.checks import InputError
+from xhos.workflow.recipe import list_recipes, parse_override, recipe_text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="xhos", description="From convergence maps to calibrated posteriors."
+    )
+    parser.add_argument("--version", action="version", version=f"xhos {version('xhos')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="run a recipe and write its report")
+    run.add_argument("recipe", help="a name from 'xhos list', or the path of a YAML file")
+    run.add_argument(
+        "--out", metavar="DIR", help="the folder for results (default: results/RECIPE)"
+    )
+    run.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change a setting; may be repeated",
+    )
+    run.add_argument(
+        "--dry-run", action="store_true", help="check the recipe, and list its stages and sizes"
+    )
+    listing = commands.add_parser("list", help="list the recipes that ship with xhos")
+    listing.add_argument("recipe", nargs="?", help="print this recipe, to read or to copy")
+    return parser
+
+
+def _output(options: argparse.Namespace) -> str:
+    if options.command == "list":
+        if options.recipe:
+            return recipe_text(options.recipe)
+        return "\n".join(f"{name:12}{description}" for name, description in list_recipes().items())
+    from xhos.workflow.runner import dry_run, run
+
+    overrides = dict(map(parse_override, options.set))
+    return str((dry_run if options.dry_run else run)(options.recipe, options.out, overrides))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    try:
+        print(_output(options))
+    except (InputError, OSError) as error:
+        print(f"xhos: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("xhos: interrupted. Run the same command to resume.", file=sys.stderr)
+        return 130
+    return 0

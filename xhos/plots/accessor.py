@@ -1,0 +1,50 @@
+"""``.hos.plot``: the report's figures, one method each. All return a Matplotlib figure."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from xhos.diagnostics.calibration import calibration
+from xhos.plots import coverage, images, posteriors, style, summaries
+
+
+class Plots:
+    """Calling this draws the figure that suits the array."""
+
+    def __init__(self, array: xr.DataArray) -> None:
+        self._array = array
+
+    def __call__(self) -> Figure:
+        if "draw" in self._array.dims:
+            return self.corner()
+        if "x" not in self._array.dims:
+            return self.summary()
+        return self.bands() if "band" in self._array.coords else self.maps()
+
+    def maps(self) -> Figure:
+        """The first sample's channels. Masked pixels are grey."""
+        return images.maps(self._array)
+
+    def bands(self) -> Figure:
+        """The first sample's wavelet bands."""
+        return images.bands(self._array)
+
+    def summary(self, hue: str | None = "s8", statistic: str | None = None) -> Figure:
+        """A summary or vector, averaged per cosmology and coloured by the coordinate ``hue``."""
+        return summaries.summary(self._array, hue, statistic)
+
+    def corner(self, parameters: Sequence[str] | None = None) -> Figure:
+        """The first observation's 68% and 95% regions. Draws joined along ``arm`` are overlaid."""
+        return posteriors.corner(self._array, parameters)
+
+    def fom(self, parameters: Sequence[str] | None = None) -> Figure:
+        """Each arm's median figure of merit, with its spread over the observations."""
+        return posteriors.fom(self._array, parameters)
+
+    def coverage(self, seed: int = 0) -> Figure:
+        """TARP and SBC for the draws of many mocks, with each arm's verdict."""
+        results = [calibration(draws, seed) for draws in style.arms(self._array).values()]
+        if "arm" not in self._array.dims:
+            return coverage.coverage(results[0])
+        return coverage.coverage(xr.concat(results, self._array["arm"]))

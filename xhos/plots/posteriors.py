@@ -1,0 +1,84 @@
+"""Corner plots and figures of merit."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from xhos.diagnostics import merit
+from xhos.diagnostics.draws import parameter_names, select
+from xhos.diagnostics.export import to_getdist
+from xhos.plots import style
+
+
+def _draw_posterior(axes: np.ndarray, draws: xr.DataArray, colour: str) -> None:
+    import getdist.chains
+
+    talkative, getdist.chains.print_load_details = getdist.chains.print_load_details, False
+    try:
+        samples = to_getdist(draws)
+    finally:
+        getdist.chains.print_load_details = talkative
+    # A fixed, wide kernel: the automatic one follows the shot noise of a few thousand draws.
+    smoothing = {"smooth_scale_1D": 0.3, "smooth_scale_2D": 0.3}
+    for (i, j), ax in np.ndenumerate(axes):
+        if i == j:
+            density = samples.get1DDensityGridData(i, **smoothing)
+            ax.plot(density.x, density.P / density.P.max(), color=colour)
+        elif j < i:
+            density = samples.get2DDensityGridData(j, i, get_density=True, **smoothing)
+            levels = [*density.getContourLevels([0.95, 0.68]), 2 * density.P.max()]
+            fills = [to_rgba(colour, 0.1), to_rgba(colour, 0.3)]
+            ax.contourf(density.x, density.y, density.P, levels, colors=fills)
+            ax.contour(density.x, density.y, density.P, levels[:2], colors=colour, linewidths=1.1)
+
+
+def corner(draws: xr.DataArray, parameters: Any = None) -> Figure:
+    """The 68% and 95% regions for the first observation, in a colour per ``arm``."""
+    draws = select(draws, parameter_names(draws) if parameters is None else parameters)
+    draws = style.first(draws, ("arm", "draw", "parameter"))
+    names = parameter_names(draws)
+    figure, axes = style.grid(len(names), len(names), (1.8, 1.8 + 0.6 / len(names)))
+    handles: list[Any] = []
+    for index, (arm, own) in enumerate(style.arms(draws).items()):
+        _draw_posterior(axes, own, style.colour(index))
+        handles += [Patch(color=style.colour(index), label=style.plain(arm))] if arm else []
+
+    truths = [float(draws[n].values.flat[0]) if n in draws.coords else np.nan for n in names]
+    limits = np.quantile(draws.values.reshape(-1, len(names)), [0.0005, 0.9995], axis=0)
+    limits = np.array([np.fmin(limits[0], truths), np.fmax(limits[1], truths)]).T
+    line: dict[str, Any] = {"color": "0.25", "linewidth": 0.8, "linestyle": "--"}
+    for (i, j), ax in np.ndenumerate(axes):
+        ax.set(visible=j <= i, xlim=limits[j], ylim=limits[i] if i != j else (0, 1.08))
+        ax.locator_params(nbins=4)
+        ax.axvline(truths[j], **line)
+        if i == j:
+            ax.set_yticks([])
+        else:
+            ax.axhline(truths[i], **line)
+        ax.set(xlabel=style.symbol(names[j]), ylabel=style.symbol(names[i]) if i else "")
+        ax.label_outer()
+    handles += [Line2D([], [], label="truth", **line)] if np.isfinite(truths).any() else []
+    if handles:
+        figure.legend(handles=handles, loc="upper right", frameon=False)
+    return figure
+
+
+def fom(draws: xr.DataArray, parameters: Any = None) -> Figure:
+    """Each arm's median figure of merit, with the central 68% of its observations."""
+    values = style.arms(merit.fom(draws, parameters))
+    figure, axes = style.grid(1, 1, (5.5, 0.45 * len(values) + 0.5))
+    ax = axes[0, 0]
+    for index, own in enumerate(values.values()):
+        low, median, high = np.quantile(own, [0.16, 0.5, 0.84])
+        spread = [[median - low], [high - median]]
+        ax.barh(index, median, 0.6, xerr=spread, color=style.colour(index), ecolor="0.2", capsize=3)
+    ax.set_yticks(range(len(values)), [style.plain(arm) for arm in values], fontsize=10)
+    ax.invert_yaxis()
+    names = ", ".join(map(style.symbol, parameter_names(select(draws, parameters))))
+    ax.set_xlabel(f"figure of merit in {names}")
+    return figure

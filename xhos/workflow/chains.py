@@ -1,0 +1,118 @@
+"""Chains of steps. A step is a method of the accessor, and its signature is its schema."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.accessor import Accessor, Steps
+from xhos.summaries.edges import DEFAULT, freeze_settings
+from xhos.workflow.document import Document, Key
+from xhos.workflow.inputs import Inputs, fingerprint
+
+STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
+_FREEZE = ("bins", "percentiles")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call. ``freeze`` holds the settings of edges that are to come from training maps."""
+
+    name: str
+    arguments: dict[str, Any]
+    digest: str
+    freeze: dict[str, Any] | None
+    document: Document
+    key: Key
+
+    def __call__(self, array: xr.DataArray, observed: bool = False) -> xr.DataArray:
+        name, arguments = self.name, self.arguments
+        if observed and name == "add_noise":
+            name, arguments = "assign_noise", {n: arguments[n] for n in ("sigma_e", "n_gal")}
+        with self.document.at(self.key):
+            return getattr(Accessor(array), name)(**arguments)
+
+    def frozen_edges(self, bands: xr.DataArray) -> xr.DataArray:
+        """Compute this step's edges from training ``bands``."""
+        shared = {name: self.arguments[name] for name in ("sigma", "coarse")}
+        with self.document.at(self.key):
+            return Accessor(bands).freeze_edges(self.name, **(self.freeze or {}), **shared)
+
+
+def _signature(name: str) -> inspect.Signature:
+    signature = inspect.signature(STEPS[name])
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def _freeze(document: Document, key: Key, statistic: str) -> tuple[dict[str, Any], np.ndarray]:
+    """The settings of ``edges: frozen``, and as many stand-in edges for checking the chain."""
+    settings: dict[str, Any] = {}
+    with document.at(key):
+        if isinstance(document.get(key), str):
+            checks.choice("edges", document.get(key), ["frozen"])
+        else:
+            document.mapping(key, ["frozen"])
+            settings = document.mapping((*key, "frozen"), _FREEZE)
+        bins, _ = freeze_settings(statistic, **settings)
+    return settings, np.linspace(-1, 1, bins + 1)
+
+
+def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
+    item = document.get(key)
+    names = [name for name in item if name != "when"] if isinstance(item, dict) else [item]
+    if len(names) != 1 or not isinstance(names[0], str):
+        raise document.error(
+            key,
+            f"a step is a name, or one name with its arguments, not {item!r}. "
+            "Start each step with a dash, and indent its arguments below its name.",
+        )
+    name = names[0]
+    if name not in STEPS:
+        raise document.error(key, f"there is no step {name!r}. {checks.suggestion(name, STEPS)}")
+    signature = _signature(name)
+    values: dict[str, Any] = {}
+    identity: dict[str, Any] = {}
+    if isinstance(item, dict):
+        for given in document.mapping((*key, name)):
+            with document.at((*key, name, given)):
+                checks.arguments(name, signature, (), {given: None}, partial=True)
+        if item.get("when", True) is None or item.get("when") is False:
+            return None
+        values, identity = inputs.arguments(document, (*key, name))
+    with document.at(key):
+        values = checks.arguments(name, signature, (), values)
+    digest, freeze = fingerprint(name, values | identity), None
+    if name in DEFAULT and isinstance(values["edges"], str | dict):
+        freeze, values["edges"] = _freeze(document, (*key, name, "edges"), name)
+    return Step(name, values, digest, freeze, document, key)
+
+
+def parse_chain(document: Document, key: Key, inputs: Inputs) -> list[Step]:
+    """The steps listed at ``key``. Lists within it are spliced in, and empty items skipped."""
+    items = document.get(key)
+    if items is None:
+        return []
+    if isinstance(items, list):
+        return [
+            step for i in range(len(items)) for step in parse_chain(document, (*key, i), inputs)
+        ]
+    step = _step(document, key, inputs)
+    return [] if step is None else [step]
+
+
+def apply(
+    chain: Sequence[Step],
+    maps: xr.DataArray,
+    observed: bool = False,
+    edges: Mapping[int, xr.DataArray] | None = None,
+) -> xr.DataArray:
+    """Run ``chain``, with frozen ``edges`` by the position of their step."""
+    for position, step in enumerate(chain):
+        if edges and position in edges:
+            step = replace(step, arguments=step.arguments | {"edges": edges[position]})
+        maps = step(maps, observed)
+    return maps

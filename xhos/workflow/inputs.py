@@ -1,0 +1,138 @@
+"""A recipe's sources and other input files: opening them, and fingerprinting what they hold."""
+
+import functools
+import hashlib
+import inspect
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from xhos import checks
+from xhos.maps.redshifts import assign_nz
+from xhos.sources import paths
+from xhos.sources.mapfiles import open_maps, open_mask
+from xhos.sources.nz import read_nz
+from xhos.sources.suite import suite_files
+from xhos.workflow.document import Document, Key
+
+#: Arguments that name files, and the readers of those whose function wants an array instead.
+FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask")
+_READERS: dict[str, Callable[..., Any]] = {"nz": read_nz, "mask": open_mask}
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of plain values."""
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+
+
+def _stamp(path: Path) -> Any:
+    """What changes whenever a file, or a Zarr folder, does."""
+    if path.is_dir():
+        return [_stamp(file) for file in sorted(path.rglob("*")) if file.is_file()]
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list) and all(isinstance(v, str) for v in value)
+    )
+
+
+@dataclass(frozen=True)
+class Source:
+    """Lazy maps, a digest of everything they depend on, and whether they already hold noise."""
+
+    maps: xr.DataArray
+    key: str
+    observed: bool | None
+    from_files: bool
+
+
+class Inputs:
+    """Opens each distinct input once, however many points of a sweep use it."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, Any] = {}
+        self._stamps = functools.cache(
+            lambda text: fingerprint([_stamp(file) for file in suite_files(text)])
+        )
+
+    def _once(self, key: str, make: Callable[[], Any]) -> Any:
+        if key not in self._opened:
+            self._opened[key] = make()
+        return self._opened[key]
+
+    def argument(self, document: Document, key: Key) -> tuple[Any, Any]:
+        """An argument's value with any file found or read, and its identity for fingerprints."""
+        name, value = key[-1], document.get(key)
+        reader = _READERS.get(str(name))
+        if reader and isinstance(value, dict):
+            options = dict(document.mapping(key, inspect.signature(reader).parameters))
+            key, value = (*key, "path"), options.pop("path", None)
+            if not _is_path(value):
+                raise document.error(key, f"{name} needs a path, not {value!r}.")
+        elif name in FILE_ARGUMENTS and _is_path(value):
+            options = {}
+        else:
+            return value, value
+
+        folder = document.origin(key).folder
+        texts = [
+            os.fspath(folder / Path(text).expanduser())
+            for text in ([value] if isinstance(value, str) else value)
+        ]
+        path = texts[0] if isinstance(value, str) else texts
+        with document.at(key):
+            identity = [texts, [self._stamps(text) for text in texts], options]
+            if reader:
+                return self._once(
+                    fingerprint(name, identity), lambda: reader(path, **options)
+                ), identity
+        return path, identity
+
+    def arguments(
+        self, document: Document, key: Key, skip: Any = ()
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The same for every argument in the mapping at ``key``."""
+        pairs = {
+            n: self.argument(document, (*key, n)) for n in document.mapping(key) if n not in skip
+        }
+        return {n: pair[0] for n, pair in pairs.items()}, {n: pairs[n][1] for n in sorted(pairs)}
+
+    def source(self, document: Document, name: str) -> Source:
+        """Open ``sources.<name>``."""
+        key, spec = ("sources", name), document.mapping(("sources", name))
+        if "catalog" in spec:
+            from xhos.sources.catalog import catalog
+
+            with document.at((*key, "catalog")):
+                reader = catalog[checks.choice("catalog", spec["catalog"], list(catalog))]
+            known, open_ = ["catalog", *inspect.signature(reader.function).parameters], reader.read
+        else:
+            known, open_ = (
+                ["catalog", "files", "nz", *list(inspect.signature(open_maps).parameters)[1:]],
+                _open_files,
+            )
+        document.mapping(key, [*known, "observed"])
+        if not spec.get("catalog", spec.get("files")):
+            raise document.error(key, f"the source {name!r} needs either 'catalog' or 'files'.")
+
+        values, identity = self.arguments(document, key, skip=("catalog", "observed"))
+        digest = fingerprint(spec.get("catalog"), identity)
+        with document.at(key):
+            maps = self._once(digest, lambda: open_(**values))
+            observed = (
+                None if spec.get("observed") is None else checks.flag("observed", spec["observed"])
+            )
+        return Source(maps, fingerprint(digest, bool(observed)), observed, "files" in spec)
+
+
+def _open_files(files: paths.Paths, nz: Any = None, **options: Any) -> xr.DataArray:
+    maps = open_maps(files, **options)
+    return maps if nz is None else assign_nz(maps, nz)
