@@ -1,0 +1,28 @@
+import numpy as np
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xhos.core import cpu
+
+numbers = st.floats(-1e6, 1e6, width=32) | st.sampled_from([0.0, -0.0, 1.0, 1.0001, 1e-40])
+
+
+@given(
+    st.lists(numbers, min_size=2, max_size=30, unique=True),
+    st.lists(numbers, min_size=1, max_size=50),
+    st.sampled_from([np.float32, np.float64]),
+    st.booleans(),
+)
+def test_lookup_agrees_with_a_binary_search_on_and_beside_every_edge(edges, values, dtype, clamp):
+    edges = np.sort(edges)
+    on = edges.astype(dtype)
+    beside = [np.nextafter(on, dtype(limit)) for limit in (-np.inf, np.inf)]
+    values = np.concatenate([values, on, *beside, [np.nan, -np.nan, 0.0, -0.0]]).astype(dtype)
+    index = reference.bin_of(values.astype(float), edges, clamp)
+    counts = cpu.counts(
+        values.reshape(1, 1, 1, 1, -1), np.arange(1), edges[None, None], np.ones((1, 1)), clamp
+    )
+    assert (
+        counts.ravel().tolist() == np.bincount(index[index >= 0], minlength=len(edges) - 1).tolist()
+    )

@@ -1,0 +1,74 @@
+import dask.array
+import numpy as np
+import pytest
+import xarray as xr
+
+import xhos
+from xhos.cosmology.distributions import stage_iii_nz
+
+
+def steps(maps):
+    """Each array along a chain that uses every step."""
+    footprint = np.ones(maps.shape[-2:], bool)
+    footprint[:4, :6] = False
+    yield (maps := maps.hos.add_noise(0.26, 10, seed=1))
+    yield (maps := maps.hos.mask(footprint))
+    yield (maps := maps.hos.demean())
+    yield (maps := maps.hos.rebin(2))
+    yield (maps := maps.hos.scale(2))
+    yield (maps := maps.hos.bnt(stage_iii_nz()))
+    yield (maps := maps.hos.whiten())
+    yield maps.hos.cl()
+    yield (bands := maps.hos.starlet(3))
+    yield bands.hos.l1()
+    yield bands.hos.peaks()
+    yield (joint := bands.hos.joint_l1())
+    yield joint.hos.vector().hos.cut(band=1)
+
+
+def test_lazy_steps_compute_nothing_and_equal_eager_ones(kappa, no_compute):
+    maps = xhos.flat_maps(kappa, 7.5)
+    with no_compute():
+        lazy = list(steps(maps.chunk(sample=2)))
+        xr.concat([lazy[-1], lazy[-3].hos.vector()], "feature")
+    for promised, eager in zip(lazy, steps(maps), strict=True):
+        assert promised.chunks
+        assert promised.dtype == eager.dtype
+        xr.testing.assert_identical(promised.compute(), eager)
+
+
+def test_each_step_adds_one_task_per_chunk(kappa):
+    maps = xhos.flat_maps(dask.array.zeros((50, *kappa.shape[1:]), chunks=(5, -1, -1, -1)), 7.5)
+    sizes = [len(dict(array.data.dask)) for array in (maps, *steps(maps))]
+    assert np.diff(sizes)[:8].tolist() == [10] * 8
+    assert sizes[9:13] == [sizes[8], *[sizes[8] + 10] * 3]
+
+
+def test_default_chunks_keep_space_whole():
+    maps = xhos.flat_maps(np.zeros((100, 4, 80, 80), np.float32), 7.5).hos.chunk()
+    assert maps.chunks == ((40, 40, 20), (4,), (80,), (80,))
+
+
+def test_a_dataset_treats_its_maps_alike_and_keeps_the_rest(wrap, kappa):
+    maps = wrap(kappa)
+    pair = xr.Dataset({"clean": maps, "shifted": maps + 1, "run": ("sample", [7, 8, 9])})
+    noisy = pair.hos.add_noise(0.26, 10, seed=1)
+    np.testing.assert_allclose(noisy.shifted - noisy.clean, 1, atol=1e-6)
+    summaries = noisy.hos.starlet(3).hos.l1().hos.vector()
+    assert summaries.run.values.tolist() == [7, 8, 9]
+    xr.testing.assert_equal(summaries.clean, noisy.clean.hos.starlet(3).hos.l1().hos.vector())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("engine", ["h5netcdf", "zarr"])
+def test_every_array_survives_storage(kappa, tmp_path, engine):
+    for i, array in enumerate(steps(xhos.flat_maps(kappa, 7.5))):
+        path, options = tmp_path / str(i), {"consolidated": False} if engine == "zarr" else {}
+        array.to_zarr(path, **options) if options else array.to_netcdf(path, engine=engine)
+        stored = xr.load_dataarray(path, engine=engine, **options)
+        np.testing.assert_array_equal(stored, array)
+        assert (
+            stored.hos.steps() == array.hos.steps()
+            if "feature" not in array.dims
+            else stored.steps.equals(array.steps)
+        )

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import xarray as xr
+from reference import assert_close
+
+import xhos
+from xhos.maps.geometry import geometry
+
+
+def chain(maps):
+    noisy = maps.hos.add_noise(0.26, 10, seed=1)
+    return noisy.hos.starlet(bands=3).hos.l1().hos.vector()
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u1", "i8", ">i4", "f2", ">f4", ">f8"])
+def test_any_real_dtype_gives_the_float64_answer(wrap, rng, dtype):
+    values = rng.integers(0, 100, (2, 20, 24))
+    expected = wrap(values.astype(float)).hos.starlet(3).values
+    assert_close(wrap(values.astype(dtype)).hos.starlet(3).values, expected)
+    raw = wrap(values).copy(data=values.astype(dtype))
+    assert_close(raw.hos.starlet(3).values, expected)
+
+
+def test_transposed_dimensions_give_the_same_vector(wrap, kappa):
+    expected = chain(wrap(kappa))
+    xr.testing.assert_identical(
+        chain(wrap(kappa).transpose("x", "sample", "y", "channel")), expected
+    )
+    named = wrap(kappa.transpose(3, 1, 2, 0), dims=("x", "channel", "y", "sample"))
+    xr.testing.assert_identical(chain(named), expected)
+
+
+def test_sample_and_channel_are_optional(wrap, kappa):
+    maps = wrap(kappa)
+    xr.testing.assert_equal(chain(maps.isel(sample=1)), chain(maps).isel(sample=1))
+    assert_close(chain(maps.sel(channel="2")), chain(maps).isel(feature=slice(120, 240)))
+    assert chain(wrap(kappa[0, 0])).dims == ("feature",)
+
+
+def test_pixel_scale_follows_striding_and_coarsening(kappa):
+    maps = xhos.flat_maps(kappa, 1.5)
+    assert geometry(maps[..., ::2, ::-2]).pixel_arcmin == 3
+    assert geometry(maps.coarsen(x=4, y=4).mean()).pixel_arcmin == 6
+    with pytest.raises(xhos.InputError, match="square"):
+        maps[..., ::2].hos.cl()
+    with pytest.raises(xhos.InputError, match="unevenly"):
+        maps.isel(x=[0, 1, 2, 5, 6]).hos.cl()
+
+
+def test_no_pixel_scale_is_guessed(kappa):
+    bare = xr.DataArray(kappa[0, 0], dims=("y", "x"))
+    for call in (
+        lambda: xhos.flat_maps(kappa),
+        bare.hos.cl,
+        bare.assign_coords(x=range(44), y=range(36)).hos.cl,
+    ):
+        with pytest.raises(xhos.InputError, match="no pixel scale"):
+            call()
+
+
+def test_a_data_array_keeps_its_coordinates(kappa):
+    array = xr.DataArray(kappa[:, 0], {"Om": ("run", [0.2, 0.3, 0.4])}, ("run", "row", "column"))
+    maps = xhos.flat_maps(array, 2, dims=("sample", "y", "x"))
+    assert maps.hos.cl().Om.dims == ("sample",)
+    assert maps.Om.values.tolist() == [0.2, 0.3, 0.4]
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros(9), "1 axes"),
+        (np.zeros((1, 1, 1, 4, 4)), "Name every axis"),
+        (np.zeros((4, 4), complex), "real numbers"),
+        (np.broadcast_to(np.float32(0), (10**5, 10**5)), "16,384"),
+    ],
+)
+def test_unusable_arrays_are_refused(array, message):
+    with pytest.raises(xhos.InputError, match=message):
+        xhos.flat_maps(array, 1)

@@ -1,0 +1,41 @@
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from reference import assert_close
+
+import xhos
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (31, 44), (40, 27)])
+def test_autos_and_crosses_match_the_full_plane_definition(wrap, rng, shape):
+    images = (rng.standard_normal((3, *shape)) + rng.standard_normal(shape) + 5).astype(np.float32)
+    edges = [50.5, 200.5, 500.5, 1000.5, 2100.5]
+    spectra = wrap(images).hos.cl(edges)
+    assert list(spectra.pair) == ["1x1", "1x2", "1x3", "2x2", "2x3", "3x3"]
+    pairs = itertools.combinations_with_replacement(images, 2)
+    assert_close(spectra, [reference.cl(a, b, 7.5, edges) for a, b in pairs])
+    assert spectra.modes.sum() == images[0].size - 1
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_shape_noise_has_the_power_and_scatter_of_the_gaussian_formulas(wrap, masked):
+    noisy = wrap(np.zeros((400, 2, 48, 48), np.float32)).hos.add_noise(0.26, 10, seed=0)
+    noisy = noisy.hos.mask(np.indices((48, 48))[0] > 20) if masked else noisy
+    spectra = noisy.hos.cl([300, 700, 1400]).compute() / (0.26**2 / (10 * (10800 / np.pi) ** 2))
+    np.testing.assert_allclose(spectra.mean("sample"), [[1, 1], [0, 0], [1, 1]], atol=0.02)
+    if not masked:
+        np.testing.assert_allclose(
+            spectra.sel(pair="1x1").std("sample"), np.sqrt(2 / spectra.modes), rtol=0.12
+        )
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (9, 200), (80, 80), (257, 256)])
+def test_default_bins_all_hold_modes(rng, shape):
+    assert (xhos.flat_maps(rng.standard_normal(shape), 0.29).hos.cl() > 0).all()
+
+
+def test_an_empty_bin_is_refused(wrap, kappa):
+    with pytest.raises(xhos.InputError, match="No Fourier mode lies in ℓ = 10 to 20"):
+        wrap(kappa).hos.cl([10, 20, 500])

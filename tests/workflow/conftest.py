@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+RECIPE = """\
+settings:
+  n_gal: 10
+sources:
+  maps:
+    files: maps.npy
+    pixel_arcmin: 75e-1
+prepare:
+  - add_noise: {sigma_e: 0.26, n_gal: $n_gal, seed: 1}
+arms:
+  l1:
+    - starlet:
+        bands: 2
+    - l1: {edges: frozen}
+  cl: [cl]
+"""
+
+
+@pytest.fixture
+def recipe(tmp_path, kappa):
+    """Writes a small recipe beside its maps, with one piece of text replaced or some appended."""
+    np.save(tmp_path / "maps.npy", kappa[:, :2])
+
+    def write(old="", new="", append=""):
+        assert old in RECIPE
+        (tmp_path / "r.yaml").write_text((RECIPE.replace(old, new) if old else RECIPE) + append)
+        return tmp_path / "r.yaml"
+
+    return write
