@@ -31,4 +31,5 @@ inference:
   train: simulations
   parameters: [Om, s8, w0]
   derived: [S8]
+  draws: 5000
   seed: $seed

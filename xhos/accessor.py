@@ -49,7 +49,7 @@ class Steps(Generic[T]):
         return self._apply(redshifts.assign_nz, nz)
 
     def mask(self, mask: ArrayLike) -> T:
-        """Keep the pixels where ``mask``, over (y, x) or (channel, y, x), is true; the rest become NaN."""
+        """Set pixels to NaN where ``mask``, over (y, x) or (channel, y, x), is false."""
         return self._apply(masks.mask, mask)
 
     def demean(self) -> T:
@@ -123,7 +123,7 @@ class Steps(Generic[T]):
         return self._apply(spectra.cl, edges)
 
     def vector(self) -> T:
-        """Flatten a summary into labelled features. ``xarray.concat(…, "feature")`` joins vectors."""
+        """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
         return self._apply(vectors.vector)
 
     def cut(
@@ -142,12 +142,10 @@ class Steps(Generic[T]):
         return self._apply(vectors.cut, channel, band, snr, ell, statistic)
 
 
-@xr.register_dataset_accessor("hos")
 class DatasetAccessor(Steps[xr.Dataset]):
     """The steps, applied to each variable of a Dataset."""
 
 
-@xr.register_dataarray_accessor("hos")
 class Accessor(Steps[xr.DataArray]):
     """The steps, and everything else that maps, summaries and draws can do."""
 
@@ -202,7 +200,7 @@ class Accessor(Steps[xr.DataArray]):
         return fit(self._obj, parameters, prior, compressor, flow, seed, **training)
 
     def derive(self, *names: str, **formulas: Callable[[Mapping[str, Any]], Any]) -> xr.DataArray:
-        """Add derived parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
+        """Add parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
         from xhos.diagnostics.draws import derive
 
         return derive(self._obj, *names, **formulas)
@@ -214,13 +212,13 @@ class Accessor(Steps[xr.DataArray]):
         return marginals(self._obj)
 
     def fom(self, parameters: Names | None = None) -> xr.DataArray:
-        """The figure of merit 1/√det Cov of each posterior; by default over the fitted parameters."""
+        """Each posterior's figure of merit 1/√det Cov, by default of the fitted parameters."""
         from xhos.diagnostics.merit import fom
 
         return fom(self._obj, parameters)
 
     def tension(self, other: xr.DataArray, parameters: Names | None = None) -> xr.DataArray:
-        """The tension with other draws in σ, with ``Q`` and the ``shift`` in widths as coordinates."""
+        """The tension with other draws in σ. Its coordinates are ``Q`` and ``shift``."""
         from xhos.diagnostics.merit import tension
 
         return tension(self._obj, other, parameters)
@@ -247,3 +245,9 @@ class Accessor(Steps[xr.DataArray]):
         from xhos.plots.accessor import Plots
 
         return Plots(self._obj)
+
+
+# xarray's own registration caches the accessor on its array. That cycle would keep every
+# intermediate array of a chain in memory until the garbage collector next ran.
+xr.DataArray.hos = property(Accessor)  # type: ignore[attr-defined]
+xr.Dataset.hos = property(DatasetAccessor)  # type: ignore[attr-defined]

@@ -76,7 +76,7 @@ def torch_l1(maps):
     torch.set_num_threads(1)
     statistics = WLStatistics(n_scales=5, device=torch.device("cpu"), dtype=torch.float32)
     for image in torch.from_numpy(maps.reshape(-1, *maps.shape[-2:])):
-        statistics.compute_wavelet_transform(image, 1.0)
+        statistics.compute_wavelet_transform(image, torch.ones_like(image))
         statistics.compute_wavelet_l1_norms(n_bins=40, min_snr=-5, max_snr=5)
 
 
@@ -96,7 +96,8 @@ def main():
             calls = [partial(baseline, array), partial(accessor, eager), partial(accessor, lazy)]
             scipy, now, later = seconds(*(partial(call, statistic) for call in calls)) * per_band
             print(
-                f"  {statistic:9} SciPy {scipy:5.1f}  eager {now:.2f} ({scipy / now:.1f}×)  Dask {later:.2f} ({scipy / later:.1f}×)"
+                f"  {statistic:9} SciPy {scipy:5.1f}  eager {now:.2f} ({scipy / now:.1f}×)"
+                f"  Dask {later:.2f} ({scipy / later:.1f}×)"
             )
         if importlib.util.find_spec("wl_stats_torch"):
             calls = [
@@ -106,7 +107,8 @@ def main():
             ]
             torch, now, later = seconds(*calls, repeats=3) * per_band
             print(
-                f"  l1        wl-stats-torch {torch:.0f}  eager {torch / now:.0f}×  Dask {torch / later:.0f}×"
+                f"  l1        wl-stats-torch {torch:.0f}"
+                f"  eager {torch / now:.0f}×  Dask {torch / later:.0f}×"
             )
 
         def philox(array=array):

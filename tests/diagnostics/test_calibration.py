@@ -46,10 +46,12 @@ def test_faulty_posteriors_fail(fault, reason):
 
 
 def test_the_prior_passes_coverage_but_is_called_uninformative():
-    result = mocks(cosmologies=1000, each=2, noise=np.full(3, 1e3)).hos.calibration()
-    assert result.tarp_deviation < 0.05
-    assert result.verdict == "uninformative"
-    assert abs(result.information_gain) < 0.08
+    results = [mocks(seed, 1000, 2, noise=np.full(3, 1e3)).hos.calibration() for seed in range(10)]
+    results = xr.concat(results, "seed")
+    assert results.tarp_deviation.mean() < 0.05
+    assert (results.verdict == "uninformative").sum() >= 9
+    assert (results.verdict != "pass").all()
+    assert abs(results.information_gain.mean()) < 0.03
 
 
 @pytest.mark.parametrize(

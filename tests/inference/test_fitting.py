@@ -105,7 +105,7 @@ def test_without_a_prior_the_designs_outline_is_kept(cosmogrid):
     Om, _, w0 = design.prior.sample(5000).values.T
     assert design.is_prior
     assert (design.weights > 0).all()
-    assert np.mean(w0 < 1 / (Om - 1)) < 0.05
+    assert np.mean(w0 < 1 / (Om - 1)) < 0.002
 
 
 def test_a_prior_beyond_the_simulations_is_refused(cosmogrid):

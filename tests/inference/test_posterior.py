@@ -117,8 +117,9 @@ def test_the_same_summary_by_another_route_is_accepted(posterior, observed):
 
 
 def test_a_far_observation_is_flagged(posterior):
+    uncut = dataclasses.replace(posterior, prior=xhos.Prior(a=(1, 2), b=(1, 2)))
     with pytest.warns(xhos.OutlierWarning, match="1 of 2"):
-        draws = posterior.sample(summarise(simulate(np.array([[1.2, 1.2], [12, 1.2]]), 2)), 100)
+        draws = uncut.sample(summarise(simulate(np.array([[1.2, 1.2], [12, 1.2]]), 2)), 100)
     assert draws.outlier.values.tolist() == [False, True]
 
 

@@ -1,3 +1,5 @@
+import weakref
+
 import dask.array
 import numpy as np
 import pytest
@@ -46,7 +48,7 @@ def test_each_step_adds_one_task_per_chunk(kappa):
 
 def test_default_chunks_keep_space_whole():
     maps = xhos.flat_maps(np.zeros((100, 4, 80, 80), np.float32), 7.5).hos.chunk()
-    assert maps.chunks == ((40, 40, 20), (4,), (80,), (80,))
+    assert maps.chunks == ((20,) * 5, (4,), (80,), (80,))
 
 
 def test_a_dataset_treats_its_maps_alike_and_keeps_the_rest(wrap, kappa):
@@ -72,3 +74,14 @@ def test_every_array_survives_storage(kappa, tmp_path, engine):
             if "feature" not in array.dims
             else stored.steps.equals(array.steps)
         )
+
+
+def test_bands_are_freed_at_once_and_their_memory_is_reused_only_then(rng):
+    maps = xhos.flat_maps(rng.standard_normal((300, 300)), 1)
+    bands = maps.hos.starlet()
+    bands.hos.l1(sigma=1)
+    alive, view, copy = weakref.ref(bands), bands.values[1, ::2], bands.values[1, ::2].copy()
+    del bands
+    assert alive() is None
+    (-maps).hos.starlet()
+    np.testing.assert_array_equal(view, copy)

@@ -58,7 +58,7 @@ def test_long_stacks_are_read_in_chunks(tmp_path, rng):
     stack = rng.standard_normal((150, 128, 128), np.float32)
     fits.writeto(tmp_path / "stack.fits", stack)
     maps = xhos.open_maps(tmp_path / "stack.fits", 1, dims=("sample", "y", "x"))
-    assert maps.chunks[0] == (64, 64, 22)
+    assert maps.chunks[0] == (32, 32, 32, 32, 22)
     np.testing.assert_array_equal(maps, stack)
 
 

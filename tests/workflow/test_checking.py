@@ -62,7 +62,7 @@ def test_every_point_of_a_sweep_is_checked(recipe, sweep, message):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"inference.parameters": ["Om", "sigma8"]}, "no numeric coordinate 'sigma8'"),
+        ({"inference.parameters": ["Om", "s8", "H0"]}, "no numeric coordinate 'H0'"),
         (
             {"inference.prior": {"Om": [0.1, 0.9], "s8": [0.5, 1.2], "w0": [-1.6, -0.5]}},
             "no simulations",

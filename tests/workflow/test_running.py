@@ -113,3 +113,14 @@ def test_the_report_is_self_contained_and_users_text_stays_text(recipe, tmp_path
         "data:image/png;"
     ] * 4
     assert name in json.loads((tmp_path / "out/results.json").read_text())["points"][0]["arms"]
+
+
+def test_arms_share_one_pass_over_their_source(recipe, tmp_path, monkeypatch, no_figures):
+    from xhos.core import cpu
+
+    sizes, add_noise = [], cpu.add_noise
+    monkeypatch.setattr(
+        cpu, "add_noise", lambda m, *a, **k: sizes.append(len(m)) or add_noise(m, *a, **k)
+    )
+    xhos.run(recipe("{edges: frozen}", "{}"), tmp_path / "out")
+    assert sizes == [1, 3]  # the preview, then both arms

@@ -58,13 +58,12 @@ def test_infer_recovers_an_observation_from_a_suite_of_files(tmp_path, monkeypat
     truth = intake.cat.xhos.lognormal_fiducial(realisations=1, **grid).read()[0]
     np.save("sky.npy", truth.hos.add_noise(0.26, 10, seed=9))
 
-    settings = "maps=sim{id}.fits table=table.csv key=id observation=sky.npy pixel_arcmin=15 sigma_e=0.26 n_gal=10 bands=3"
-    settings += " inference.training={max_steps:\t400,flow_layers:\t2} inference.derived=[S8] sweep.seed=[3]"
-    command = [
-        "run",
-        "infer",
-        *(part for setting in settings.split(" ") for part in ("--set", setting)),
+    settings = [
+        *("maps=sim{id}.fits", "table=table.csv", "key=id", "observation=sky.npy"),
+        *("pixel_arcmin=15", "sigma_e=0.26", "n_gal=10", "bands=3", "sweep.seed=[3]"),
+        *("inference.training={max_steps: 400, flow_layers: 2}", "inference.derived=[S8]"),
     ]
+    command = ["run", "infer", *(part for setting in settings for part in ("--set", setting))]
     assert main(command) == 0
     results = xhos.open_results("results/infer")
     found = results.dataset.sel(source="observation", parameter="S8", seed=3)

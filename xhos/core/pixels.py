@@ -25,7 +25,7 @@ def as_pixels(array: Any) -> np.ndarray:
     return values
 
 
-def require_finite(finite: bool) -> None:
+def require_finite(finite: bool | np.bool_) -> None:
     """Raise if a kernel met an infinite pixel."""
     if not finite:
         raise InputError(

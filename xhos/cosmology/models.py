@@ -1,4 +1,4 @@
-"""Flat wCDM models from the Core Cosmology Library, with splines coarse enough to make thousands."""
+"""Flat wCDM models from the Core Cosmology Library, quick enough to make thousands."""
 
 import threading
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _SETTINGS_LOCK = threading.Lock()
 
 
 def model(parameters: Mapping[str, float]) -> Any:
-    """A ``pyccl.Cosmology`` with Eisenstein–Hu and halofit; the rest of its parameters are fiducial."""
+    """A ``pyccl.Cosmology`` with Eisenstein–Hu and halofit, fiducial where not told otherwise."""
     import pyccl
 
     p = FIDUCIAL | dict(parameters)

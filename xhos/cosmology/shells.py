@@ -23,7 +23,7 @@ class Shells:
 
 
 def shell_edges(z: np.ndarray, n: np.ndarray, count: int) -> np.ndarray:
-    """Redshifts that bound ``count`` shells: thin where the bins' lensing efficiency changes fast."""
+    """Redshifts that bound ``count`` shells, thin where the lensing efficiency changes fast."""
     cosmology = model(FIDUCIAL)
     lens_z = np.linspace(0, z[-1], 1001)[1:]
     q = np.abs(kernels(cosmology, z, n, lens_z))

@@ -130,7 +130,8 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
         if off > max(COVERAGE_TOLERANCE, limit)
     ]
     faults += [
-        f"{name} is {'over' if sd > UNIFORM_SD else 'under'}-confident: rank s.d. {sd:.3f}, not 0.289"
+        f"{name} is {'over' if sd > UNIFORM_SD else 'under'}-confident: "
+        f"rank s.d. {sd:.3f}, not {UNIFORM_SD:.3f}"
         for name, sd, error in zip(names, rank_sd[0], rank_sd[1:].std(axis=0), strict=True)
         if abs(sd - UNIFORM_SD) > max(RANK_SD_TOLERANCE, sigmas * error)
     ]

@@ -70,12 +70,14 @@ def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArra
             ) from None
         was_derived = draws["derived"].values if "derived" in draws.coords else [False] * len(known)
         joined = xr.Variable.concat([*columns.values(), values], "parameter").transpose(*draws.dims)
-        kept = {n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims}
+        kept: dict[Any, Any] = {
+            n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims
+        }
         kept |= {
             "parameter": labels.text([*known, name]),
             "derived": ("parameter", [*was_derived, True]),
-        }  # type: ignore[dict-item]
+        }
         if all(n in kept for n in known):
-            kept[name] = formula(kept)  # type: ignore[arg-type]
+            kept[name] = formula(kept)
         draws = xr.DataArray(joined, kept, name=draws.name)
     return draws

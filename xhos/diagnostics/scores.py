@@ -10,7 +10,7 @@ _MOST_DRAWS = 1000
 
 
 def _share(below: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A rank among the draws (axis 1), spread over its step so that a true posterior's is uniform."""
+    """A rank among the draws (axis 1), jittered so that a true posterior's is uniform."""
     count = below.sum(axis=1)
     return (count + rng.random(count.shape)) / (below.shape[1] + 1)
 

@@ -1,4 +1,4 @@
-"""TensorFlow and TensorFlow Probability. Importing this module takes seconds, so it is done late."""
+"""TensorFlow and TensorFlow Probability. Importing them takes seconds, so it is done late."""
 
 import os
 

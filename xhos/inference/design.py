@@ -51,7 +51,7 @@ def cosmology_groups(array: xr.DataArray, theta: np.ndarray, leading: Sequence[A
 
 
 def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
-    """Weights that sum to one, under which each distinct point counts once, however often it ran."""
+    """Weights that sum to one. Each distinct point counts once, however often it ran."""
     points, point, counts = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
     weights = prior_weights(prior, points) if reweight else prior.contains(points).astype(float)
     return (weights / counts)[point.ravel()] / max(weights.sum(), 1e-300)

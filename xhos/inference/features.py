@@ -1,6 +1,7 @@
 """What a posterior was trained on, and refusing vectors that were made another way."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ _REMEDY = "Summarise it with the same steps and settings as the training maps."
 
 @dataclass(frozen=True)
 class Features:
-    """A vector's length, its feature names, and its distinct records with each feature's among them."""
+    """A vector's length, feature names and distinct records; ``origins`` index the records."""
 
     size: int
     names: list[str] | None
@@ -26,7 +27,7 @@ class Features:
     def of(cls, x: xr.DataArray) -> "Features":
         names = [str(name) for name in x["feature"].values] if "feature" in x.indexes else None
         distinct: dict[str, int] = {}
-        texts = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
+        texts: Iterable[str] = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
         origins = [distinct.setdefault(text, len(distinct)) for text in texts]
         return cls(x.sizes["feature"], names, [json.loads(text) for text in distinct], origins)
 
@@ -47,7 +48,8 @@ class Features:
             lacking, extra = set(self.names) - set(found.names), set(found.names) - set(self.names)
             raise InputError(
                 "The observation has other features than the training set: it lacks "
-                f"{checks.listing(sorted(lacking), 2)}, and adds {checks.listing(sorted(extra), 2)}. "
+                f"{checks.listing(sorted(lacking), 2)}, "
+                f"and adds {checks.listing(sorted(extra), 2)}. "
                 "Use the same edges, statistics and cuts for both."
             )
         if found.size != self.size:

@@ -58,8 +58,10 @@ class Posterior:
     def __repr__(self) -> str:
         info = self.info
         return (
-            f"<xhos.Posterior over {', '.join(self.parameters)} from {self.features.size} features>\n"
-            f"  {info['compressor'] or 'no'} compressor, {info['flow']} flow, {info['steps']} steps\n"
+            f"<xhos.Posterior over {', '.join(self.parameters)} "
+            f"from {self.features.size} features>\n"
+            f"  {info['compressor'] or 'no'} compressor, {info['flow']} flow, "
+            f"{info['steps']} steps\n"
             f"  prior: {info['prior']}; {info['effective_cosmologies']:.0f} effective cosmologies\n"
             f"  split: {', '.join(f'{n} {name}' for name, n in info['cosmologies'].items())}"
         )
@@ -101,8 +103,8 @@ class Posterior:
         outside = rows.copy(data=self.envelope.outside(scaled).reshape(rows.shape))
         if count := int(outside.sum()):
             warnings.warn(
-                f"{count} of {outside.size} observations lie far outside the training set, so their "
-                "posteriors mean little. Check units, noise level, mask and the order of bins.",
+                f"{count} of {outside.size} observations lie far outside the training set, "
+                "so their posteriors mean little. Check units, noise, mask and the order of bins.",
                 OutlierWarning,
                 stacklevel=3,
             )
@@ -114,7 +116,7 @@ class Posterior:
         return np.array([point.tobytes() in known for point in theta]).reshape(rows.shape)
 
     def unseen(self, x: xr.DataArray) -> xr.DataArray:
-        """The samples of ``x`` inside the prior whose cosmologies neither training nor validation saw."""
+        """The samples of ``x`` inside the prior whose cosmologies were held out from training."""
         if "sample" not in x.dims or not has_truth(x, self.parameters, ["sample"]):
             raise InputError(
                 f"unseen needs {checks.listing(self.parameters)} as coordinates on sample."
@@ -192,11 +194,10 @@ class Posterior:
             theta = theta.drop_vars("parameter")
         if not isinstance(theta, xr.DataArray):
             values = np.atleast_1d(checks.finite("theta", theta))
-            extra = values.ndim - 1 - outside.ndim
+            shared = outside.dims[: values.ndim - 1] if outside.size > 1 else ()
+            extra = values.ndim - 1 - len(shared)
             free = ["draw"] if extra == 1 else [f"draw_{i}" for i in range(extra)]
-            theta = xr.DataArray(
-                values, dims=[*outside.dims, *free][: values.ndim - 1] + ["parameter"]
-            )
+            theta = xr.DataArray(values, dims=[*shared, *free, "parameter"])
         if "parameter" not in theta.dims:
             raise InputError("theta needs a 'parameter' dimension.")
         return labels.align("theta", theta, "parameter", self.parameters)
@@ -234,7 +235,7 @@ class Posterior:
         return rows.copy(data=density.reshape(rows.shape)).rename("log_prob")
 
     def save(self, path: PathLike) -> None:
-        """Write one file, a NumPy archive of arrays and JSON, that ``xhos.load_posterior`` reads."""
+        """Write one file of arrays and JSON, which ``xhos.load_posterior`` reads."""
         settings = {
             "prior": self.prior.to_dict(),
             "features": asdict(self.features),

@@ -12,8 +12,9 @@ from scipy import special, stats
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.inference import outlines
 
-_FORMS = "(low, high), {'mean': …, 'sd': …} with optional 'low' and 'high', or a scipy.stats distribution"
+_FORMS = "(low, high), {mean, sd} with optional low and high, or a scipy.stats distribution"
 
 
 def _described(name: str, given: Any) -> dict[str, Any]:
@@ -54,13 +55,6 @@ def _frozen(name: str, marginal: Mapping[str, Any]) -> Any:
     raise InputError(f"The prior of {name}, {marginal}, is no continuous scipy.stats distribution.")
 
 
-def _inside(x: np.ndarray, y: np.ndarray, xs: Sequence[float], ys: Sequence[float]) -> np.ndarray:
-    from matplotlib.path import Path
-
-    points = np.stack([x.ravel(), y.ravel()], axis=-1)
-    return Path(np.column_stack([xs, ys])).contains_points(points).reshape(x.shape)
-
-
 class Prior:
     """A prior over named parameters, apart from any set of simulations.
 
@@ -96,13 +90,13 @@ class Prior:
     def _checked_polygon(self, polygon: Any) -> dict[str, list[float]]:
         if isinstance(polygon, Mapping) and len(polygon) == 2:
             corners = checks.finite("a polygon", list(polygon.values()))
-            if corners.ndim == 2 and corners.shape[1] >= 3:
+            if corners.ndim == 2 and outlines.area(corners.T):
                 names = [
                     checks.choice("A polygon's parameter", name, self.names) for name in polygon
                 ]
                 return dict(zip(names, corners.tolist(), strict=True))
         raise InputError(
-            f"A polygon maps two parameters to three or more corners, not {polygon!r}."
+            f"A polygon maps two parameters to the corners of an area, not {polygon!r}."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,31 +132,27 @@ class Prior:
 
         ``design`` is anything with a column or coordinate per parameter, such as maps.
         """
-        from scipy.spatial import ConvexHull, QhullError
-
         polygons = list(self._polygons)
         for pair in itertools.combinations(self.names, 2):
             points = np.unique(np.column_stack([np.ravel(design[name]) for name in pair]), axis=0)
-            low, span, count = points.min(axis=0), np.ptp(points, axis=0), len(points)
-            try:
-                hull = ConvexHull((points - low) / span)
-            except (QhullError, ValueError):
+            unit = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+            if np.linalg.matrix_rank(unit - unit[0], tol=1e-6) < 2:
                 raise InputError(
-                    f"In this design {pair[0]} fixes {pair[1]}. Leave one out."
-                ) from None
-            # Random points in a box leave about 8/3·ln(n)/n of it outside their hull.
-            if 1 - hull.volume > 0.01 + 6 * math.log(count) / count:
-                centre = points.mean(axis=0)
-                corners = centre + (points[hull.vertices] - centre) * (1 + 1e-9)
-                polygons.append(dict(zip(pair, corners.T.tolist(), strict=True)))
+                    f"In this design {pair[0]} fixes {pair[1]}. Leave one of them out."
+                )
+            rows, count = outlines.outline(unit), len(points)
+            # Random points in a box leave some of it outside their outline too.
+            if 1 - outlines.area(unit[rows]) > 0.02 + 2 / math.sqrt(count) + 4 / count * math.log(
+                count
+            ):
+                polygons.append(dict(zip(pair, points[rows].T.tolist(), strict=True)))
         return Prior(correlation=self._correlation, polygons=polygons, **self._marginals)
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
         """Each parameter's lowest and highest value, infinite where it has none."""
-        return {
-            n: tuple(map(float, f.support())) for n, f in zip(self.names, self._frozen, strict=True)
-        }  # type: ignore[misc]
+        supports = (frozen.support() for frozen in self._frozen)
+        return {n: (float(a), float(b)) for n, (a, b) in zip(self.names, supports, strict=True)}
 
     @property
     def is_cut(self) -> bool:
@@ -177,7 +167,7 @@ class Prior:
         inside = (above(theta + slack, low) & below(theta - slack, high)).all(axis=-1)
         for polygon in self._polygons:
             (a, xs), (b, ys) = polygon.items()
-            inside &= _inside(
+            inside &= outlines.inside(
                 theta[..., self.names.index(a)], theta[..., self.names.index(b)], xs, ys
             )
         return inside

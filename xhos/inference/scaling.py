@@ -12,7 +12,7 @@ _ROWS = 4096
 
 @dataclass(frozen=True)
 class Scaling:
-    """The transform of the ``kept`` features. Those with a ``unit`` first become arcsinh(x/unit)."""
+    """The transform of the ``kept`` features. One with a ``unit`` starts as arcsinh(x/unit)."""
 
     kept: np.ndarray
     unit: np.ndarray
@@ -87,4 +87,4 @@ class Envelope:
 
     def outside(self, x: np.ndarray) -> np.ndarray:
         """Which rows lie a quarter farther out than any that training saw."""
-        return (self._distances(x) > self.reach).any(axis=1)
+        return (self._distances(x) / self.reach).max(axis=1) > 1

@@ -15,8 +15,8 @@ class Training:
     """Settings for ``fit``. The defaults suit a few hundred to a few thousand cosmologies.
 
     ``hidden`` and ``summaries`` size the compressor; ``flow_layers`` and ``flow_hidden`` the flow.
-    ``weight_decay`` shrinks the compressor's first layer, per thousand features. After ``patience``
-    steps without a better validation loss, training slows down twice and then stops.
+    ``weight_decay`` shrinks the compressor's first layer, in proportion to features per sample.
+    After ``patience`` steps with no better validation loss, training slows down twice, then stops.
     ``validation`` and ``test`` are the shares of cosmologies that choose the checkpoint, and that
     are kept for calibration.
     """
@@ -27,7 +27,7 @@ class Training:
     flow_hidden: Sequence[int] = (50, 50)
     batch: int = 256
     learning_rate: float = 2e-3
-    weight_decay: float = 3.0
+    weight_decay: float = 70.0
     max_steps: int = 20_000
     patience: int = 400
     validation: float = 0.1
@@ -41,7 +41,7 @@ class Training:
             "max_steps": checks.integer("max_steps", self.max_steps, 1),
             "patience": checks.integer("patience", self.patience, 1),
             "learning_rate": checks.number("learning_rate", self.learning_rate, 1e-8, 1),
-            "weight_decay": checks.number("weight_decay", self.weight_decay, 0, 100),
+            "weight_decay": checks.number("weight_decay", self.weight_decay, 0, 1e4),
             "validation": checks.number("validation", self.validation, 0.01, 0.45),
             "test": checks.number("test", self.test, 0, 0.5),
         }

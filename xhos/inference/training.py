@@ -125,8 +125,9 @@ def train(
 ) -> list[tuple[int, float, float]]:
     """Train on the first examples and validate on the second. Returns the flow's loss curve."""
     rng = np.random.default_rng(seed)
-    # Only the layer that reads the features decays: it holds most weights when they are many.
-    decay = settings.weight_decay * network.compressor.input_shape[1] / 1000
+    # Only the layer that reads the features decays: that is where a wide vector overfits.
+    rows, features = examples[0].x.shape
+    decay = min(settings.weight_decay * features / rows, 0.25 / settings.learning_rate)
     if compressor == "vmim":
 
         def joint(theta: Any, x: Any) -> Any:

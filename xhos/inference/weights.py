@@ -70,7 +70,7 @@ def prior_weights(prior: Prior, design: np.ndarray) -> np.ndarray:
 
 
 def uncovered_share(prior: Prior, design: np.ndarray) -> float:
-    """The share of the prior that lies well beyond the design's own spacing from any of its points."""
+    """The share of the prior that is farther from the design than the design's own spacing."""
     points = _shares(prior, design[prior.contains(design)])
     tree = KDTree(points)
     distance, nearest = tree.query(_shares(prior, prior.sample(2048).values))

@@ -3,7 +3,9 @@
 This is the only module that builds Dask graphs. Dask is imported when a lazy array needs it.
 """
 
+import hashlib
 import math
+import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,9 +15,10 @@ import xarray as xr
 
 from xhos import core
 from xhos.core.pixels import working_dtype
+from xhos.maps import labels
 
 #: Bytes of maps per chunk. Their bands, five times as large, then still fit in the CPU's cache.
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 2 * 2**20
 
 
 def is_lazy(array: xr.DataArray) -> bool:
@@ -29,13 +32,18 @@ def samples_per_chunk(sample_shape: Iterable[int], itemsize: int = 4) -> int:
 
 
 def chunk(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
-    """``maps`` as a Dask array of good chunks, never split along ``whole``; coordinates stay eager."""
+    """``maps`` in good chunks, never split along ``whole``. Coordinates stay eager."""
     chunks = {dim: -1 for dim in whole if dim in maps.dims}
     room = samples_per_chunk((maps.sizes[dim] for dim in chunks), maps.dtype.itemsize)
     for dim in reversed([str(dim) for dim in maps.dims if dim not in chunks]):
         chunks[dim] = max(1, min(room, maps.sizes[dim]))
         room //= chunks[dim]
     return maps.copy(deep=False, data=maps.variable.chunk(chunks).data)
+
+
+def _token(*parts: Any) -> str:
+    """Names a layer by its inputs, so that chains which start alike share their tasks."""
+    return hashlib.sha256(pickle.dumps(parts)).hexdigest()[:32]
 
 
 def generate(
@@ -48,9 +56,8 @@ def generate(
 ) -> Any:
     """A lazy array whose i-th chunk is ``make(jobs[i])``, holding ``lengths[i]`` samples."""
     import dask.array
-    from dask.base import tokenize
 
-    name = f"{name}-{tokenize(make, jobs)}"
+    name = f"{name}-{_token(make, jobs)}"
     zeros = (0,) * len(sample_shape)
     graph = {(name, i, *zeros): (partial(make, job),) for i, job in enumerate(jobs)}
     chunks = (tuple(lengths), *((size,) for size in sample_shape))
@@ -66,6 +73,8 @@ def _run(
     shapes: tuple[tuple[int, ...], tuple[int, ...]],
     settings: Mapping[str, Any],
 ) -> Any:
+    while isinstance(block, list):  # Dask nests the one block of each axis that is read whole
+        (block,) = block
     batch = block.shape[:leading]
     count = math.prod(batch)
     extra = () if keys is None else (keys.reshape(count, keys.shape[-1]),)
@@ -85,7 +94,8 @@ def _lazily(
     import dask.array
     from dask.layers import ArraySliceDep, ArrayValuesDep
 
-    data = data.rechunk(dict.fromkeys(range(leading, data.ndim), -1))
+    if any(count > 1 for count in data.numblocks[leading:]):
+        data = data.rechunk(dict.fromkeys(range(leading, data.ndim), -1))
     inputs = tuple(range(data.ndim))
     new_axes = {data.ndim + i: size for i, size in enumerate(shape)}
     arguments: list[Any] = [data, inputs]
@@ -100,9 +110,8 @@ def _lazily(
         run,
         (*inputs[:leading], *new_axes),
         *arguments,
-        token=name,
+        name=f"{name}-{_token(data.name, run, keys)}",
         new_axes=new_axes,
-        concatenate=True,
         align_arrays=False,
         meta=np.empty_like(data._meta, dtype, shape=(0,) * (leading + len(shape))),
     )
@@ -116,13 +125,15 @@ def apply(
     *,
     keys: np.ndarray | None = None,
     dtype: Any = None,
+    drop: Sequence[str] = (),
     **settings: Any,
 ) -> xr.DataArray:
     """Run a core kernel that turns (sample, *reads) blocks into (sample, *writes) blocks.
 
     All other dimensions are flattened into the kernel's ``sample``. A dimension of ``reads`` that
     the array lacks reaches the kernel with length 1. ``writes`` defaults to ``reads``, and a size
-    of None passes that dimension through with its coordinates. ``keys`` is (…, channel).
+    of None passes that dimension through with its coordinates. ``keys`` is (…, channel), and
+    ``drop`` names coordinates that no longer apply.
     """
     writes = dict.fromkeys(reads) if writes is None else writes
     leading = [dim for dim in array.dims if dim not in reads]
@@ -134,11 +145,13 @@ def apply(
     }
     shapes = tuple(array.sizes.get(dim, 1) for dim in reads), tuple(sizes.values())
     run = partial(_run, kernel=kernel, leading=len(leading), shapes=shapes, settings=settings)
-    data = array.variable.transpose(*leading, *reads, missing_dims="ignore").data
+    order = (*leading, *(dim for dim in reads if dim in array.dims))
+    data = array.data if order == array.dims else array.variable.transpose(*order).data
     if is_lazy(array):
         dtype = working_dtype(array.dtype) if dtype is None else np.dtype(dtype)
         data = _lazily(run, kernel, data, len(leading), keys, shapes[1], dtype)
     else:
         data = run(data, keys)
-    lost = [name for name, coord in array.coords.items() if not kept.issuperset(coord.dims)]
-    return xr.DataArray(data, array.drop_vars(lost).coords, (*leading, *sizes), array.name)
+    coords = array.coords.variables
+    names = [n for n, coord in coords.items() if kept.issuperset(coord.dims) and n not in drop]
+    return labels.rebuilt(xr.Variable((*leading, *sizes), data, fastpath=True), array, names, {})

@@ -98,5 +98,5 @@ def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
         averaged = Noise(noise.factor / factor, noise.sources, noise.pixel_arcmin * factor)
         rebinned = averaged.attach(rebinned)
     if (observed := masks.declared(maps)) is not None:
-        rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).all((2, 4)))
+        rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).min((2, 4)))
     return record.noted(rebinned, "rebin", factor=factor)

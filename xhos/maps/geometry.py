@@ -1,4 +1,4 @@
-"""Flat geometry: wrapping arrays as maps, and reading the pixel grid back from their coordinates."""
+"""Flat geometry: wrapping arrays as maps, and reading the grid back from their coordinates."""
 
 import math
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ class Flat:
 
 
 def _spacing(maps: xr.DataArray, dim: str) -> float:
-    axis = maps[dim]
+    axis = maps.coords.variables[dim] if dim in maps.coords else maps[dim].variable
     unit = arcmin_per(axis.attrs.get("units", "arcmin" if axis.dtype.kind == "f" else "pixel"))
     if dim not in maps.coords or unit is None:
         raise InputError(
@@ -126,6 +126,8 @@ def flat_maps(
     if pixel_arcmin is None:
         raise InputError("The maps have no pixel scale. Pass pixel_arcmin=, a pixel's side.")
     pixel_arcmin = checks.number("pixel_arcmin", pixel_arcmin, 1e-6, 1e4)
+    old: tuple[Any, ...]
+    coords: Any
     if not isinstance(array, xr.DataArray):
         array = array if hasattr(array, "dtype") else np.asarray(array)
         old, coords, name = (), {}, None

@@ -1,10 +1,11 @@
 """Reading and writing the coordinates that travel with maps."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from xhos import checks
 from xhos.checks import InputError
@@ -24,24 +25,56 @@ def numbered(count: int) -> np.ndarray:
     return text([str(i + 1) for i in range(count)])
 
 
+def rebuilt(
+    variable: xr.Variable, like: xr.DataArray, kept: Iterable[Hashable], added: Mapping[str, Any]
+) -> xr.DataArray:
+    """``variable`` with the ``kept`` coordinates of ``like``, and the ``added`` ones.
+
+    Each added value is a Variable, a (dims, values) pair, or bare values: a scalar or an index.
+    ``assign_coords`` would align first, which takes longer than summarising a dozen patches.
+    """
+    source, source_indexes = like.coords.variables, like.xindexes
+    coords = {name: source[name] for name in kept}
+    indexes = {name: source_indexes[name] for name in coords if name in source_indexes}
+    for name, value in added.items():
+        if not isinstance(value, xr.Variable):
+            dims, values = value if isinstance(value, tuple) else ([name] * np.ndim(value), value)
+            value = xr.Variable(dims, values, fastpath=isinstance(values, np.ndarray))
+        if value.dims == (name,):
+            indexes[name] = index = PandasIndex.from_variables({name: value}, options={})
+            value = index.create_variables({name: value})[name]
+        coords[name] = value
+    return xr.DataArray(variable, coords, name=like.name, indexes=indexes, fastpath=True)
+
+
+def assign(array: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
+    """``array`` with more coordinates, which are known to fit it."""
+    return rebuilt(array.variable, array, array.coords.variables, coords)
+
+
 def channels(array: xr.DataArray) -> list[str]:
     """The channel labels. A map without any is channel "1"."""
     if "channel" not in array.coords:
         return list(numbered(array.sizes.get("channel", 1)))
-    labels = [str(label) for label in array["channel"].values.ravel()]
+    labels = [str(label) for label in array.coords.variables["channel"].values.ravel()]
     if len(set(labels)) < len(labels):
         raise InputError(f"Channel labels must be distinct, not {checks.listing(labels)}.")
     return labels
 
 
-def along(array: xr.DataArray, dims: Sequence[str], values: Any) -> xr.Variable:
+def along(array: xr.DataArray, dims: Sequence[str], values: np.ndarray) -> xr.Variable:
     """``values`` on ``dims`` as a coordinate for ``array``, less the dimensions that it lacks."""
-    return xr.Variable(dims, values).isel({dim: 0 for dim in dims if dim not in array.dims})
+    present = [dim for dim in dims if dim in array.dims]
+    return xr.Variable(
+        present, values.reshape([array.sizes[dim] for dim in present]), fastpath=True
+    )
 
 
 def read(array: xr.DataArray, name: str, dims: Sequence[str] = ()) -> np.ndarray:
     """A coordinate's values on ``dims``. It must not vary along any other dimension."""
-    coord = array.coords[name].variable
+    coord = array.coords.variables[name]
+    if coord.dims == tuple(dims):
+        return coord.values
     others = [dim for dim in coord.dims if dim not in dims]
     first = coord.isel(dict.fromkeys(others, 0))
     if others and not first.broadcast_equals(coord):
@@ -53,7 +86,7 @@ def read(array: xr.DataArray, name: str, dims: Sequence[str] = ()) -> np.ndarray
 
 
 def align(name: str, value: xr.DataArray, dim: str, labels: Sequence[Any]) -> xr.DataArray:
-    """``value`` with ``dim`` in the order of ``labels``: by label if it has any, else by position."""
+    """``value`` with ``dim`` in the order of ``labels``: by label, or else by position."""
     wanted = [str(label) for label in labels]
     if dim in value.dims and dim in value.coords:
         given = [str(label) for label in value[dim].values]
@@ -84,15 +117,16 @@ def per_channel(name: str, value: Any, labels: Sequence[str]) -> np.ndarray:
 
 def sample_keys(array: xr.DataArray, leading: Sequence[Hashable], *salt: Any) -> np.ndarray:
     """A random key for each position on ``leading``, made from its labels and ``salt``."""
-    scalars = [name for name, coord in array.coords.items() if not coord.ndim]
-    selected = [name for name in scalars if name == "sample" or AXIS in array[name].attrs]
+    coords = array.coords.variables
+    selected = [n for n, c in coords.items() if not c.ndim and (n == "sample" or AXIS in c.attrs)]
     parts: list[Any] = []
     for name in sorted([*leading, *selected], key=str):
-        if name in array.indexes and not array.indexes[name].is_unique:
+        axis = coords[name] if name in coords else array[name].variable
+        if axis.ndim and not axis.to_index().is_unique:
             raise InputError(
                 f"{name!r} repeats a label, and maps with one label get the same random numbers. "
                 f"Give each its own: .assign_coords({name}=range({array.sizes[name]}))."
             )
         shape = [array.sizes[dim] if dim == name else 1 for dim in leading]
-        parts += [str(name), array[name].values.reshape(shape)]
+        parts += [str(name), axis.values.reshape(shape)]
     return keys(*salt, *parts)

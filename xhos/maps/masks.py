@@ -9,7 +9,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import blocks, labels, record
-from xhos.maps.geometry import Flat, geometry, plain_maps
+from xhos.maps.geometry import Flat, plain_maps
 
 PLANES = ("channel", *Flat.dims)
 
@@ -76,21 +76,28 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
     if blocks.is_lazy(maps):
         observed = declared(maps)
     else:
-        leading = [dim for dim in maps.dims if dim not in PLANES]
-        planes = maps.variable.transpose(*leading, *PLANES, missing_dims="ignore")
-        observed = np.zeros([maps.sizes.get(dim, 1) for dim in PLANES], bool)
-        for index in np.ndindex(planes.shape[: len(leading)]):
-            before, observed = observed, observed | (planes.data[index] > UNSEEN_BELOW)
+        order = [
+            *(dim for dim in maps.dims if dim not in PLANES),
+            *(d for d in PLANES if d in maps.dims),
+        ]
+        planes = maps.data.transpose(maps.get_axis_num(order))
+        if "band" in order:  # all bands have the holes of their map
+            planes = planes[(slice(None),) * order.index("band") + (0,)]
+        shape = [maps.sizes.get(dim, 1) for dim in PLANES]
+        observed = np.zeros(shape, bool)
+        for index in np.ndindex(planes.shape[: -2 - ("channel" in order)]):
+            if planes[index].min() > UNSEEN_BELOW:
+                return None
+            before, observed = observed, observed | (planes[index] > UNSEEN_BELOW)
             # A second sample that adds nothing shows the holes to be shared, not stray.
             if observed.all() or (any(index) and (observed == before).all()):
                 break
     return None if observed is None or observed.all() else observed
 
 
-def noted_footprint(maps: xr.DataArray) -> xr.DataArray:
+def noted_footprint(maps: xr.DataArray, grid: Flat) -> xr.DataArray:
     """``maps`` with their grid and a digest of their mask in the record."""
-    grid = geometry(maps)
-    observed = footprint(maps.isel(band=0, missing_dims="ignore"))
+    observed = footprint(maps)
     digest = None if observed is None else record.digest(np.packbits(observed))
     return record.noted(
         maps, "footprint", pixels=grid.shape, pixel_arcmin=grid.pixel_arcmin, mask=digest

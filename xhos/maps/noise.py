@@ -44,7 +44,7 @@ class Noise:
             for row in self.factor.tolist()
         ]
         texts = [json.dumps({"factor": row, "pixel_arcmin": self.pixel_arcmin}) for row in rows]
-        return maps.assign_coords(noise=labels.along(maps, ["channel"], labels.text(texts)))
+        return labels.assign(maps, {"noise": labels.along(maps, ["channel"], labels.text(texts))})
 
 
 def recorded_noise(maps: xr.DataArray) -> Noise | None:
@@ -118,7 +118,9 @@ def add_noise(
         checks.choice("shared", dim, leading)
 
     # Tiles cut from one large map start at different pixels, and so draw different noise.
-    corner = [round(float(maps[dim][0]) / noise.pixel_arcmin) for dim in Flat.dims]
+    corner = [
+        round(float(maps.coords.variables[dim].values[0]) / noise.pixel_arcmin) for dim in Flat.dims
+    ]
     own = [dim for dim in leading if dim not in shared]
     per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})

@@ -20,7 +20,8 @@ def steps(array: xr.DataArray) -> list[Step]:
 def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
     """``array`` with one more step in its record."""
     record = [*steps(array), {"step": step, **settings}]
-    return array.assign_coords(steps=labels.text(json.dumps(record, default=lambda a: a.tolist())))
+    text = json.dumps(record, default=lambda values: values.tolist())
+    return labels.assign(array, {"steps": labels.text(text)})
 
 
 def digest(values: np.ndarray) -> str:

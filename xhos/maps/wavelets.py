@@ -22,7 +22,7 @@ def noise_gains(bands: int) -> np.ndarray:
     variances = []
     for j in range(bands):
         taps = zip(range(-2, 3), (1, 4, 6, 4, 1), strict=True)
-        smooth = sum(weight / 16 * np.roll(fine, shift << j) for shift, weight in taps)
+        smooth = np.sum([weight / 16 * np.roll(fine, shift << j) for shift, weight in taps], axis=0)
         # The 2-D kernels are outer products, so their inner products are squares of 1-D ones.
         variances.append((fine @ fine) ** 2 - 2 * (fine @ smooth) ** 2 + (smooth @ smooth) ** 2)
         fine = smooth
@@ -31,7 +31,7 @@ def noise_gains(bands: int) -> np.ndarray:
 
 @cache
 def half_power_ranges(bands: int) -> np.ndarray:
-    """Per band, the (low, high) wavenumbers in radians per pixel with at least half its peak power."""
+    """Per band, the (low, high) radians per pixel that keep half its peak power or more."""
     k = np.geomspace(2.0**-bands / 20, np.sqrt(2) * np.pi, 2000)[:, None]
     angles = np.linspace(0, np.pi / 4, 17)
     kx, ky = k * np.cos(angles), k * np.sin(angles)
@@ -73,4 +73,4 @@ def starlet(maps: xr.DataArray, bands: int = 4, border: str = "reflect") -> xr.D
     if noise is not None:
         sigma = np.outer(noise.sigma, noise_gains(bands))
         coords["sigma"] = labels.along(out, ["channel", "band"], sigma)
-    return record.noted(out.assign_coords(coords), "starlet", bands=bands, border=border)
+    return record.noted(labels.assign(out, coords), "starlet", bands=bands, border=border)

@@ -61,7 +61,7 @@ def bands(array: xr.DataArray) -> Figure:
     if "coarse" not in array.coords:
         raise InputError("plot.bands draws wavelet bands. Call .hos.starlet() first.")
     planes, grid = _planes(array, ("channel", "band", *Flat.dims)), geometry(array)
-    figure, axes = style.grid(*planes.shape[:2], (2.0, 2.0 + 0.4 / len(planes)))
+    figure, axes = style.grid(len(planes), planes.shape[1], (2.0, 2.0 + 0.4 / len(planes)))
     described = (
         labels.read(array, name, ["band"]) for name in ("band", "coarse", "ell_low", "ell_high")
     )
@@ -75,7 +75,8 @@ def bands(array: xr.DataArray) -> Figure:
             image, ax=axes[:, j], location="bottom", shrink=0.8, aspect=12, pad=0.01
         )
         bar.ax.tick_params(labelsize=7)
-        bar.ax.locator_params(nbins=3)
+        limit = float(f"{0.7 * image.norm.vmax:.1g}")
+        bar.set_ticks([-limit, 0, limit], labels=[f"−{limit:g}", "0", f"{limit:g}"])
     for ax, name in zip(axes[:, 0], labels.channels(array), strict=False):
         ax.set_ylabel(_channel(array, name), fontsize=9)
     return figure

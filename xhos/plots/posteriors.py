@@ -24,7 +24,7 @@ def _draw_posterior(axes: np.ndarray, draws: xr.DataArray, colour: str) -> None:
     finally:
         getdist.chains.print_load_details = talkative
     # A fixed, wide kernel: the automatic one follows the shot noise of a few thousand draws.
-    smoothing = {"smooth_scale_1D": 0.3, "smooth_scale_2D": 0.3}
+    smoothing = {"smooth_scale_1D": 0.4, "smooth_scale_2D": 0.45}
     for (i, j), ax in np.ndenumerate(axes):
         if i == j:
             density = samples.get1DDensityGridData(i, **smoothing)

@@ -1,6 +1,6 @@
 """What the figures share: colours, labels, and picking one of many arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -46,7 +46,7 @@ def grid(
     return figure, axes
 
 
-def first(array: xr.DataArray, keep: Iterable[str]) -> xr.DataArray:
+def first(array: xr.DataArray, keep: Collection[str]) -> xr.DataArray:
     """``array`` at the first position of every dimension but ``keep``."""
     return array.isel({dim: 0 for dim in array.dims if dim not in keep})
 

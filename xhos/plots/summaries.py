@@ -18,7 +18,7 @@ _AXIS = {"l1": "ℓ1-norm", "peaks": "peaks", "cl": r"$\ell(\ell+1)\,C_\ell/2\pi
 
 
 def _curves(x: xr.DataArray, hue: str | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """(curve, feature) values: the means of cosmologies spread over ``hue``, or the first samples."""
+    """(curve, feature) values: cosmologies' means spread over ``hue``, or the first samples."""
     if x.ndim == 1:
         return x.values[None], None
     if x.ndim > 2:

@@ -151,7 +151,8 @@ def lognormal_patches(
     simulator = Simulator(patch, z.tobytes(), n.tobytes(), tuple(edges), strength * baryons)
 
     shape = (len(n), ny, nx)
-    step = PER_BOX * max(1, blocks.samples_per_chunk(shape) // PER_BOX)
+    # Each chunk pays for its cosmology's spectra, so these are larger than the default.
+    step = PER_BOX * blocks.samples_per_chunk(shape)
     names = seed * STRIDE + np.arange(count) + (not fiducial)
     rows = zip(*(values.tolist() for values in table.values()), strict=True)
     jobs = [
@@ -168,9 +169,9 @@ def lognormal_patches(
     )
 
     per_cosmology = table | {"cosmology": names}
-    maps = flat_maps(data, patch.pixel_arcmin).assign_coords(
-        sample=(names[:, None] * STRIDE + np.arange(realisations)).ravel(),
-        channel=labels.text(labels.channels(nz)),
+    coords: dict[str, Any] = {
+        "sample": (names[:, None] * STRIDE + np.arange(realisations)).ravel(),
+        "channel": labels.text(labels.channels(nz)),
         **{name: ("sample", values.repeat(realisations)) for name, values in per_cosmology.items()},
-    )
-    return assign_nz(maps, nz)
+    }
+    return assign_nz(flat_maps(data, patch.pixel_arcmin).assign_coords(coords), nz)

@@ -1,4 +1,4 @@
-"""A user's own simulations: map files matched to the rows of a parameter table by an explicit key."""
+"""A user's own simulations: map files matched to a parameter table by an explicit key."""
 
 import os
 import re

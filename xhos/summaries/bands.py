@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels
+from xhos.maps import blocks, labels, masks
 from xhos.maps.geometry import Flat, geometry
 from xhos.maps.noise import required_noise
 
@@ -25,7 +25,7 @@ class Bands:
 
     @classmethod
     def of(cls, array: xr.DataArray, step: str, sigma: Any, coarse: bool) -> "Bands":
-        geometry(array)
+        array = masks.noted_footprint(array, geometry(array))
         if "coarse" not in array.coords:
             raise InputError(f"{step} reads wavelet bands. Call .hos.starlet() first.")
         is_coarse = labels.read(array, "coarse", ["band"])
@@ -71,14 +71,14 @@ class Bands:
         except ValueError:
             raise InputError(
                 f"{name} has shape {np.shape(value)}, for {len(channels)} channels and "
-                f"{len(self.use)} bands. Give one for all, one per band, or one per channel and band."
+                f"{len(self.use)} bands. Give one for all, one per band, or a (channel, band) array."
             ) from None
 
     def run(
         self, kernel: str, edges: np.ndarray, clamp: bool, writes: dict[str, int | None]
     ) -> xr.DataArray:
         """Run a histogram kernel, and give its result the coordinates of the bands it read."""
-        array = self.array.drop_vars(["noise", "nz", "sigma"], errors="ignore")
+        array = self.array
         if "band" not in array.dims:
             writes = writes | {"band": None}
         result = blocks.apply(
@@ -87,10 +87,11 @@ class Bands:
             READS,
             writes,
             dtype=np.int32 if kernel in ("peaks", "counts") else None,
+            drop=("noise", "nz", "sigma"),
             use=self.use,
             edges=edges,
             sigma=self.sigma,
             clamp=clamp,
         )
-        on_band = {name: c.variable for name, c in array.coords.items() if c.dims == ("band",)}
-        return result.assign_coords({name: c[self.use] for name, c in on_band.items()})
+        on_band = {n: c.values for n, c in array.coords.variables.items() if c.dims == ("band",)}
+        return labels.assign(result, {str(n): ("band", v[self.use]) for n, v in on_band.items()})

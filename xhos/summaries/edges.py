@@ -88,7 +88,9 @@ def freeze_edges(
     counts = bands.run("peaks" if statistic == "peaks" else "counts", fine, True, sizes)
     total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
     ends = np.array([_percentiles(row, span) for row in total.values.reshape(-1, len(_FINE) - 1)])
-    edges = np.linspace(*ends.T, bins + 1, axis=-1).reshape(*bands.sigma.shape, bins + 1)
+    edges = np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=-1).reshape(
+        *bands.sigma.shape, bins + 1
+    )
     coords = {"channel": labels.text(labels.channels(array)), "band": bands.numbers}
     frozen = xr.DataArray(edges, coords, ("channel", "band", "edge"), name="edges")
     return frozen.assign_coords(frame=labels.text(frames.frame(array)))

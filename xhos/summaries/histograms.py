@@ -7,23 +7,21 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import labels, masks, record
+from xhos.maps import labels, record
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import resolve
 from xhos.summaries.pairs import pair_coords
 
 
-def _bin_coords(
-    summary: xr.DataArray, dim: str, over: str, edges: np.ndarray
-) -> dict[str, xr.Variable]:
+def _bin_coords(summary: xr.DataArray, dim: str, over: str, edges: np.ndarray) -> dict[str, Any]:
     """The bins' edges, and their centres as an index where all channels and bands share them."""
     dims = [over, "band", dim]
-    coords = {
+    coords: dict[str, Any] = {
         f"{dim}_low": labels.along(summary, dims, edges[..., :-1]),
         f"{dim}_high": labels.along(summary, dims, edges[..., 1:]),
     }
     if (edges == edges[0, 0]).all():
-        coords[dim] = xr.Variable(dim, (edges[0, 0, 1:] + edges[0, 0, :-1]) / 2)
+        coords[dim] = (edges[0, 0, 1:] + edges[0, 0, :-1]) / 2
     return coords
 
 
@@ -37,7 +35,7 @@ def histogram(
 ) -> xr.DataArray:
     """One of "l1", "peaks" and "joint_l1"."""
     clamp = checks.choice("outside", outside, ("clamp", "drop")) == "clamp"
-    bands = Bands.of(masks.noted_footprint(array), statistic, sigma, coarse)
+    bands = Bands.of(array, statistic, sigma, coarse)
     edges = resolve(edges, bands, statistic)
     count, bins = len(bands.use), edges.shape[-1] - 1
 
@@ -57,8 +55,7 @@ def histogram(
         coords = _bin_coords(summary, "snr", "channel", edges)
         coords["sigma"] = labels.along(summary, ["channel", "band"], bands.sigma)
 
-    summary = summary.assign_coords(coords | {"statistic": labels.text(statistic)}).rename(
-        statistic
-    )
+    summary = labels.assign(summary, coords | {"statistic": labels.text(statistic)})
+    summary.name = statistic
     given = None if sigma is None else bands.sigma
     return record.noted(summary, statistic, outside=outside, sigma=given)

@@ -16,7 +16,7 @@ DEFAULT_BINS = 16
 
 
 def default_edges(grid: Flat) -> np.ndarray:
-    """Logarithmic bins from the longest mode to the Nyquist frequency, none narrower than a mode."""
+    """Logarithmic bins from the longest mode to the Nyquist frequency, none of them empty."""
     side = max(grid.shape)
     multiples = np.unique(np.round(np.geomspace(1, side // 2 + 1, DEFAULT_BINS + 1))) - 0.5
     return multiples * 2 * np.pi / (side * grid.pixel_radians)
@@ -42,8 +42,8 @@ def cl(maps: xr.DataArray, edges: Any = None) -> xr.DataArray:
     if not modes.all():
         empty = int(np.argmin(modes))
         raise InputError(
-            f"No Fourier mode lies in ℓ = {edges[empty]:g} to {edges[empty + 1]:g}. These maps have "
-            f"modes from {ell[ell > 0].min():.0f} to {ell.max():.0f}, about that first step apart. "
+            f"No Fourier mode lies in ℓ = {edges[empty]:g} to {edges[empty + 1]:g}. "
+            f"These maps have modes from {ell[ell > 0].min():.0f} to {ell.max():.0f}. "
             "Widen or move the edges."
         )
 
@@ -51,9 +51,10 @@ def cl(maps: xr.DataArray, edges: Any = None) -> xr.DataArray:
     i, j = np.triu_indices(len(channels))
     summary = blocks.apply(
         "spectra",
-        masks.noted_footprint(maps).drop_vars(["channel", "noise", "nz"], errors="ignore"),
+        masks.noted_footprint(maps, grid),
         masks.PLANES,
         {"pair": len(i), "ell": len(modes)},
+        drop=("channel", "noise", "nz"),
         positions=positions,
         weights=copies / modes[bins] * grid.pixel_radians**2,
         starts=np.searchsorted(bins, np.arange(len(edges))),

@@ -120,7 +120,7 @@ def _among(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -
             f"The cut matches nothing with {name}={unknown[0]!r}. "
             f"The vector has {name}: {checks.listing(known)}."
         )
-    return np.isin(values, wanted).any(axis=0)
+    return np.any(np.isin(values, wanted), axis=0)
 
 
 def cut(

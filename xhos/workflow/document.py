@@ -129,7 +129,7 @@ class _Builder:
 
     def build_mapping(self, node: Any, key: Key, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged = []
+        merged: list[Any] = []
         for name, value in node.value:
             if not isinstance(name, nodes.ScalarNode):
                 raise self.fail(
@@ -165,8 +165,8 @@ def parse(text: str, name: str, folder: Path, numbered: bool = True) -> Document
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark and numbered else ""
         raise RecipeError(
-            f"{name}{line}: this is not valid YAML: {getattr(error, 'problem', error)}. Indent with "
-            "spaces, and put text that starts with * or { in quotes."
+            f"{name}{line}: this is not valid YAML: {getattr(error, 'problem', error)}. "
+            "Indent with spaces, and put text that starts with * or { in quotes."
         ) from None
     builder.document.origins.setdefault((), Origin(name, folder))
     return builder.document

@@ -29,7 +29,7 @@ from xhos.workflow.recipe import Recipe
 
 #: Results call the held-out cosmologies of the training source by this name.
 TEST = "test"
-INFERENCE = {
+INFERENCE: dict[str, Any] = {
     "train": None,
     "parameters": None,
     "prior": None,

@@ -1,4 +1,4 @@
-"""Finding a recipe, and resolving its settings, overrides and sweeps into one document per point."""
+"""Finding a recipe, and resolving its settings, overrides and sweep into plain documents."""
 
 import copy
 import itertools

@@ -47,7 +47,7 @@ def _merits(draws: xr.DataArray) -> xr.Dataset:
     marginals = merit.marginals(draws).median(leading) if leading else merit.marginals(draws)
     counts = {"observations": draws["outlier"].size, "outliers": int(draws["outlier"].sum())}
     return marginals.reset_coords(drop=True).assign(
-        fom=median, fom_low=low, fom_high=high, **counts
+        {"fom": median, "fom_low": low, "fom_high": high} | counts
     )
 
 
@@ -158,7 +158,8 @@ class Results:
                     check = arm["calibration"]
                     why = "" if check["verdict"] == "pass" else f" ({check['reason']})"
                     lines.append(
-                        f"{where}{name:{width}}  FoM {merits['fom']:7.4g} on {source}  calibration: {check['verdict']}{why}"
+                        f"{where}{name:{width}}  FoM {merits['fom']:7.4g} on {source}  "
+                        f"calibration: {check['verdict']}{why}"
                     )
                     outlying = [
                         (s, m) for s, m in arm["sources"].items() if m["outliers"] and s != "test"
@@ -203,7 +204,7 @@ class Results:
         return read_netcdf(self._file("summaries", arm, source, point))
 
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
-        """An arm's draws for a source: by default the first observation, or "test" for the mocks."""
+        """An arm's draws for a source, by default the first. "test" is the held-out mocks."""
         return read_netcdf(self._file("draws", arm, source, point))
 
     def posterior(self, arm: str, **point: Any) -> Posterior:

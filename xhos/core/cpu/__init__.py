@@ -1,6 +1,7 @@
 """The CPU back end. Every function takes C-contiguous float32 or float64 arrays."""
 
-from xhos.core.cpu.histograms import counts, joint_l1, l1, peaks
+from xhos.core.cpu.histograms import counts, l1, peaks
+from xhos.core.cpu.joint import joint_l1
 from xhos.core.cpu.linear import demean, mask, mix, rebin
 from xhos.core.cpu.noise import add_noise, normals
 from xhos.core.cpu.spectra import spectra

@@ -62,11 +62,10 @@ def slot(value: float, table: np.ndarray, edges: np.ndarray) -> np.uint64:
     return found
 
 
-def fold(slots: np.ndarray, clamp: bool, axis: int = -1) -> np.ndarray:
+def fold(slots: np.ndarray, clamp: bool) -> np.ndarray:
     """Sums per slot as sums per bin, with outside values added to the outer bins or dropped."""
-    slots = np.moveaxis(slots, axis, 0)
-    bins = slots[1:-2].copy(order="K")
+    bins = slots[..., 1:-2].copy()
     if clamp:
-        bins[0] += slots[0]
-        bins[-1] += slots[-2]
-    return np.moveaxis(bins, 0, axis)
+        bins[..., 0] += slots[..., 0]
+        bins[..., -1] += slots[..., -2]
+    return bins

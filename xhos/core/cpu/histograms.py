@@ -1,4 +1,4 @@
-"""The ℓ1-norm, peak counts and the joint ℓ1-norm of wavelet bands.
+"""The ℓ1-norm, peak counts and pixel counts of wavelet bands.
 
 Each takes (sample, channel, band, y, x) ``bands``, the positions ``use`` of the bands to read, and
 for those bands (channel, band, edge) ``edges`` in ν and a (channel, band) ``sigma``.
@@ -13,7 +13,6 @@ from xhos.core.pixels import UNSEEN_BELOW, require_finite
 #: Neighbouring pixels often share a bin. Taking turns over copies of the histogram lets their
 #: additions overlap.
 COPIES = 8
-JOINT_COPIES = 4
 #: Pixels per pass, so that scratch arrays stay in the first-level cache.
 RUN = 1024
 
@@ -34,12 +33,12 @@ def _sum_plane(plane: np.ndarray, table: np.ndarray, edges: np.ndarray, sums: np
 
 
 @kernel()
-def _collect(sums: np.ndarray, copies: int, out: np.ndarray) -> None:
+def _collect(sums: np.ndarray, out: np.ndarray) -> None:
     """Add up the copies of each slot into ``out``, and clear them."""
     for k in range(U(len(out))):
         total = 0.0
-        for copy in range(U(copies)):
-            total += sums[k * U(copies) + copy]
+        for copy in range(U(COPIES)):
+            total += sums[k * U(COPIES) + copy]
         out[k] = total
     sums[:] = 0.0
 
@@ -53,7 +52,7 @@ def _l1(
         for c in range(planes.shape[1]):
             for b in range(len(use)):
                 _sum_plane(planes[n, c, use[b]], table[c, b], edges[c, b], sums)
-                _collect(sums, COPIES, out[n, c, b])
+                _collect(sums, out[n, c, b])
 
 
 def l1(
@@ -94,7 +93,7 @@ def _peaks_plane(
         for i in range(size):  # without a branch, which would be mispredicted at every peak
             found[count] = plane[here + i]
             count += U(is_peak[i])
-    return -1 if infinite else np.int64(count)
+    return -1 if infinite else int(np.int64(count))
 
 
 @kernel()
@@ -149,93 +148,3 @@ def counts(
     require_finite(not np.isinf(bands).any())
     _counts(_planes(bands), use, *levels, slots)
     return fold(slots, clamp)
-
-
-@kernel()
-def _locate(
-    values: np.ndarray,
-    table: np.ndarray,
-    edges: np.ndarray,
-    scale: float,
-    slots: np.ndarray,
-    weights: np.ndarray,
-) -> bool:
-    infinite = False
-    for i in range(U(len(values))):
-        weights[i] = abs(values[i]) * scale
-        infinite |= abs(values[i]) == np.inf
-    for i in range(U(len(values))):
-        slots[i] = slot(values[i], table, edges)
-    return not infinite
-
-
-@kernel()
-def _pair_up(
-    first: np.ndarray,
-    second: np.ndarray,
-    first_weights: np.ndarray,
-    second_weights: np.ndarray,
-    side: np.uint32,
-    cells: np.ndarray,
-    amounts: np.ndarray,
-) -> None:
-    for i in range(U(len(first))):
-        cell = np.uint32(first[i] * side + second[i])
-        cells[i] = np.uint32(cell * U(JOINT_COPIES) + i % U(JOINT_COPIES))
-        amounts[i] = first_weights[i] + second_weights[i]
-
-
-@kernel()
-def _scatter(cells: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
-    for i in range(U(len(cells))):
-        sums[cells[i]] += amounts[i]
-
-
-@kernel()
-def _joint(
-    planes: np.ndarray,
-    use: np.ndarray,
-    table: np.ndarray,
-    edges: np.ndarray,
-    scale: np.ndarray,
-    out: np.ndarray,
-) -> bool:
-    channels, size = planes.shape[1], planes.shape[3]
-    side = np.uint32(edges.shape[2] + 1)
-    slots, weights = np.empty((channels, RUN), np.uint32), np.empty((channels, RUN), planes.dtype)
-    cells, amounts = np.empty(RUN, np.uint32), np.empty(RUN)
-    sums = np.zeros((out.shape[1], out.shape[3] * JOINT_COPIES))
-    finite = True
-    for n in range(len(planes)):
-        for b in range(len(use)):
-            for start in range(0, size, RUN):
-                run = min(RUN, size - start)
-                for c in range(channels):
-                    values = planes[n, c, use[b], start : start + run]
-                    finite &= _locate(
-                        values, table[c, b], edges[c, b], scale[c, b], slots[c], weights[c]
-                    )
-                pair = 0
-                for c in range(channels):
-                    for d in range(c + 1, channels):
-                        _pair_up(
-                            slots[c, :run], slots[d], weights[c], weights[d], side, cells, amounts
-                        )
-                        _scatter(cells[:run], amounts, sums[pair])
-                        pair += 1
-            for pair in range(len(sums)):
-                _collect(sums[pair], JOINT_COPIES, out[n, pair, b])
-    return finite
-
-
-def joint_l1(
-    bands: np.ndarray, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
-) -> np.ndarray:
-    """Σ ½(|ν_i| + |ν_j|) per (sample, pair i < j, band, bin of i, bin of j)."""
-    channels, side = len(sigma), edges.shape[-1] + 2
-    shape = (len(bands), channels * (channels - 1) // 2, len(use))
-    levels = lookup(edges * sigma[..., None])
-    slots = np.empty((*shape, side * side))
-    scale = np.ascontiguousarray(0.5 / sigma, bands.dtype)
-    require_finite(_joint(_planes(bands), use, *levels, scale, slots))
-    return fold(fold(slots.reshape(*shape, side, side), clamp, -2), clamp).astype(bands.dtype)

@@ -1,6 +1,5 @@
 """How the CPU kernels are compiled, and the low-level pieces they share."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,11 +40,3 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 float_bits = _bitcast(numba.float32, numba.uint32)
 bits_float = _bitcast(numba.uint32, numba.float32)
-
-
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that starts on a cache line, so that vector loads do not straddle two."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)

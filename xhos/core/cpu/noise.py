@@ -1,12 +1,13 @@
 """Gaussian noise from Philox4x32-10 (Salmon et al. 2011) and the Box–Muller transform.
 
 A 64-bit key names a stream. Its numbers come in blocks of 256: counter ``64·block + i`` gives the
-numbers at ``i``, ``64 + i``, ``128 + i`` and ``192 + i`` of that block, so every loop is contiguous.
+numbers at ``i``, ``64 + i``, ``128 + i`` and ``192 + i`` of that block, so loops are contiguous.
 """
 
 import numpy as np
 
 from xhos.core.cpu.jit import U, bits_float, float_bits, kernel
+from xhos.core.cpu.memory import aligned
 
 F = np.float32
 W = np.uint32
@@ -76,7 +77,7 @@ def _add(planes: np.ndarray, keys: np.ndarray, sigma: np.ndarray, out: np.ndarra
 def add_noise(maps: np.ndarray, keys: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     """(sample, channel, y, x) maps plus white noise, with a key per map and a σ per channel."""
     planes = maps.reshape(-1, maps.shape[2] * maps.shape[3])
-    out = np.empty_like(planes)
+    out = aligned(planes.shape, planes.dtype)
     _add(planes, keys.flatten(), np.tile(sigma, len(maps)).astype(maps.dtype), out)
     return out.reshape(maps.shape)
 

@@ -1,11 +1,13 @@
 """The first-generation starlet transform of flat maps."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from xhos.core.cpu.jit import U, aligned, kernel
+from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
+from xhos.core.cpu.memory import aligned
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
 
 
@@ -86,14 +88,19 @@ def _starlet(
     return True
 
 
+@lru_cache(maxsize=32)
+def _padded(size: int, margin: int, border: Any) -> np.ndarray:
+    return np.pad(np.arange(size, dtype=U), margin, border)
+
+
 def starlet(maps: np.ndarray, bands: int, border: Any) -> np.ndarray:
     """(…, y, x) maps as (…, band, y, x): ``bands`` details, then the coarse map with the mean.
 
     ``border`` is a mode of ``numpy.pad``. Each side must be longer than ``2**bands`` pixels.
     """
     *leading, ny, nx = maps.shape
-    margin = max(2**bands, 16)
-    rows, columns = (np.pad(np.arange(n, dtype=U), margin, border) for n in (ny, nx))
+    margin = max(2**bands, 16)  # a multiple of the vector width
+    rows, columns = _padded(ny, margin, border), _padded(nx, margin, border)
     planes = maps.reshape(-1, ny * nx)
     lines = aligned((8 * len(columns),), maps.dtype)
     out = aligned((len(planes), bands + 1, ny * nx), maps.dtype)
