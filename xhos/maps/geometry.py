@@ -104,7 +104,7 @@ def plain_maps(maps: xr.DataArray, step: str) -> Flat:
     return geometry(maps)
 
 
-def name_axes(ndim: int, dims: Sequence[str] | None) -> tuple[str, ...]:
+def name_axes(ndim: int, dims: Sequence[Any] | None) -> tuple[str, ...]:
     """Checked names for an array's axes; by default the last of (sample, channel, y, x)."""
     named = DIMS[-ndim:] if dims is None else tuple(checks.names("dims", dims))
     if len(named) != ndim or not set(Flat.dims) <= set(named):

@@ -29,7 +29,8 @@ def _text(path: Path) -> Bins:
     kept = [
         i
         for i in columns
-        if table.is_numeric(i) and (len(names) == 2 or not _NOT_A_BIN.fullmatch(names[i]))
+        if (table.is_numeric(i) or not any(table.cells(i)))
+        and (len(names) == 2 or not _NOT_A_BIN.fullmatch(names[i]))
     ]
     z_columns = centres[:1] or edges or kept[:1]
     bins = [i for i in kept if i not in (*z_columns, *edges)]

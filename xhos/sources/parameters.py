@@ -64,7 +64,11 @@ def numeric_columns(
 ) -> dict[str, np.ndarray]:
     """The named columns of numbers, in the given rows."""
     wanted = [(i, name) for i, name in enumerate(_names(table)) if name and i != skip]
-    return {name: table.numbers(i, rows) for i, name in wanted if table.is_numeric(i)}
+    return {
+        name: table.numbers(i, rows)
+        for i, name in wanted
+        if name in _SPELLINGS or table.is_numeric(i)
+    }
 
 
 def read_parameters(path: PathLike) -> pd.DataFrame:

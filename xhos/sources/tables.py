@@ -17,8 +17,10 @@ MAX_BYTES = 64 * 2**20
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+|\.)?|[.,]\d+)([eEdD][-+−]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_OPENS_QUOTE = re.compile(r'(^|[,;|\t])"[^"]*$')
 _PLAIN = str.maketrans("−,dD", "-.ee")
-_COMMENT = ("#", "%", "//")
+#: A comment's start, which a spreadsheet's error such as #DIV/0! is not.
+_COMMENT = re.compile(r'[ \t"]*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)')
 
 
 def is_number(cell: str) -> bool:
@@ -86,25 +88,18 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _separator(lines: list[str]) -> str:
     """The separator under which the last lines look most like a table of numbers."""
-    shares = {}
-    for separator in ";|\t, ":
-        rows = [_split(line, separator) for line in lines[-50:]]
-        rows = [row for row in rows if len(row) > 1 and not any("\t" in cell for cell in row)]
-        if separator == "\t" and any(
-            is_number(c.partition(" ")[0]) and " " in c for r in rows[-1:] for c in r
-        ):
-            continue  # tabs and spaces mixed
-        numbers = [sum(map(is_number, row)) / len(row) for row in rows]
-        shares[separator] = sum(numbers)
-        # Commas and spaces also turn up inside cells; the others do not.
-        if (
-            separator in ";|\t"
-            and 2 * sum(map(bool, numbers))
-            >= sum(bool(re.search(r"\d", line)) for line in lines[-50:])
-            > 0
-        ):
+    lines = [line for line in lines if re.search(r"\d", line)][-50:]
+
+    def shares(separator: str) -> list[float]:
+        rows = [_split(line, separator) for line in lines]
+        return [sum(map(is_number, row)) / len(row) for row in rows if len(row) > 1]
+
+    # Commas and spaces also turn up inside cells, so the others come first.
+    tabs = "\t" * (sum(shares("\t")) >= sum(shares(" ")))
+    for separator in ";|" + tabs:
+        if 2 * sum(map(bool, shares(separator))) >= len(lines) > 0:
             return separator
-    return max(shares, key=shares.__getitem__)
+    return max(", ", key=lambda separator: sum(shares(separator)))
 
 
 def _first_row(rows: list[list[str]], width: int) -> int:
@@ -123,13 +118,25 @@ def _first_row(rows: list[list[str]], width: int) -> int:
     return len(rows)
 
 
+def _records(text: str) -> list[tuple[int, str]]:
+    """The lines that are not blank, by number. A quoted cell that spans a few lines is rejoined."""
+    lines, records, start = text.split("\n"), [], 0
+    while start < len(lines):
+        end = start
+        if lines[start].count('"') % 2 and _OPENS_QUOTE.search(lines[start]):
+            later = range(start + 1, min(start + 20, len(lines)))
+            end = next((i for i in later if lines[i].count('"') % 2), start)
+        if (line := " ".join(lines[start : end + 1])).strip():
+            records.append((start + 1, line))
+        start = end + 1
+    return records
+
+
 def read_table(path: PathLike) -> Table:
     """Read a delimited text table."""
     path = existing(path)
-    numbered = [
-        (n, s) for n, s in enumerate(read_text(path, MAX_BYTES).split("\n"), 1) if s.strip()
-    ]
-    body = [(n, line) for n, line in numbered if not line.lstrip(' \t"').startswith(_COMMENT)]
+    numbered = _records(read_text(path, MAX_BYTES))
+    body = [(n, line) for n, line in numbered if not _COMMENT.match(line)]
     with reading(path):
         separator = _separator([line for _, line in body])
         split = [
@@ -154,7 +161,7 @@ def read_table(path: PathLike) -> Table:
                 "Complete the row, or start it with #."
             )
     rows = [row + [""] * (width - len(row)) for _, row in data if row != names]
-    used = [i for i in range(width) if any(row[i] for row in rows)]
+    used = [i for i in range(width) if (names and names[i]) or any(row[i] for row in rows)]
     return Table(
         path,
         names and [names[i] for i in used],

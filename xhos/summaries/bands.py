@@ -71,7 +71,7 @@ class Bands:
         except ValueError:
             raise InputError(
                 f"{name} has shape {np.shape(value)}, for {len(channels)} channels and "
-                f"{len(self.use)} bands. Give one for all, one per band, or a (channel, band) array."
+                f"{len(self.use)} bands. Give one for all, one per band, or one for each of both."
             ) from None
 
     def run(

@@ -1,0 +1,50 @@
+"""The examples in the docs run, and the references are complete."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+import xhos
+from xhos.accessor import Accessor
+from xhos.plots.accessor import Plots
+from xhos.workflow.plan import INFERENCE
+from xhos.workflow.recipe import SECTIONS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {})
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+def test_recipe_examples_pass_their_checks(text, tmp_path):
+    (tmp_path / "example.yaml").write_text(text)
+    assert "stages to do" in xhos.dry_run(tmp_path / "example.yaml")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"]\(([^)#]+)", PAGES[page].read_text()):
+        assert (PAGES[page].parent / target).exists()
+
+
+def test_the_references_name_everything_public():
+    methods = [name for cls in (Accessor, Plots) for name in dir(cls) if not name.startswith("_")]
+    settings = [field.name for field in dataclasses.fields(xhos.Training)]
+    for page, names in {
+        "api.md": [*xhos.__all__, *methods, *settings],
+        "recipes.md": [*SECTIONS, *INFERENCE],
+    }.items():
+        assert [n for n in names if not re.search(rf"[`.]{n}\b", PAGES[page].read_text())] == []
