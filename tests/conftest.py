@@ -1,14 +1,20 @@
 import os
+import shutil
+import sys
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import dask
+import emulator
 import hypothesis
 import matplotlib
 import numpy as np
 import pytest
 
 import xhos
+from xhos import core
+from xhos.core.cuda import device
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
@@ -18,22 +24,76 @@ hypothesis.settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def data():
+def data(needs):
     """The folder of public files and other packages' outputs, which is not part of the project."""
-    folder = os.environ.get("XHOS_TEST_DATA")
-    if not folder:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("XHOS_TEST_DATA is not set")
-    return Path(folder).resolve()
+    return Path(needs(os.environ.get("XHOS_TEST_DATA"), "XHOS_TEST_DATA")).resolve()
 
 
-@pytest.fixture(params=["numpy", "dask"])
-def wrap(request):
-    """``flat_maps`` on each kind of array; the Dask one is split along every axis."""
+@cache
+def has_gpu():
+    try:
+        return bool(device.library())
+    except xhos.InputError:
+        return False
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run only the CUDA tests, on a real GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        try:
+            device.library()
+        except xhos.InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        items[:] = [item for item in items if item.get_closest_marker("cuda")]
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips a test for want of something, except in CI, where nothing may be missing."""
+    return lambda found, what: (
+        found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    )
+
+
+@pytest.fixture(scope="session")
+def emulate(tmp_path_factory, needs):
+    """Makes a stand-in for CuPy that runs kernels on the CPU, under a sanitizer if one is named."""
+    needs(sys.platform == "linux" and shutil.which("g++"), "g++ on Linux")
+    return cache(partial(emulator.Cupy, tmp_path_factory.mktemp("kernels")))
+
+
+@pytest.fixture
+def cupy(request, monkeypatch):
+    """CuPy if there is a GPU, and its stand-in otherwise."""
+    if not has_gpu():
+        stand_in = request.getfixturevalue("emulate")()
+        monkeypatch.setattr(device, "library", lambda: stand_in)
+    return device.library()
+
+
+@pytest.fixture(params=["numpy", "dask", pytest.param("cuda", marks=pytest.mark.cuda)])
+def wrap(request, monkeypatch):
+    """``flat_maps`` for each back end.
+
+    The Dask array is split along every axis. For CUDA, each kernel's input is sent to the device
+    and its output fetched, so that one test body can look at every array.
+    """
+    if request.param == "cuda":
+        send, run = request.getfixturevalue("cupy").asarray, core.run
+
+        def via_device(kernel, block, *args, **kwargs):
+            block = send(block.astype(block.dtype.newbyteorder("=")))
+            return core.to_host(run(kernel, block, *args, **kwargs))
+
+        monkeypatch.setattr(core, "run", via_device)
 
     def flat_maps(array, pixel_arcmin=7.5, dims=None):
         maps = xhos.flat_maps(array, pixel_arcmin, dims)
         halves = {dim: -(-size // 2) for dim, size in maps.sizes.items()}
-        return maps if request.param == "numpy" else maps.chunk(halves)
+        return maps.chunk(halves) if request.param == "dask" else maps
 
     return flat_maps
 

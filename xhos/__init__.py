@@ -1,7 +1,6 @@
 """Weak-lensing higher-order statistics on xarray, from maps to calibrated posteriors."""
 
 from importlib import import_module
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from xhos import accessor as accessor
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from xhos.workflow.results import Results, open_results
     from xhos.workflow.runner import dry_run, run
 
-__version__ = version("xhos")
+__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "OutlierWarning",

@@ -1,9 +1,8 @@
 import numpy as np
-import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xhos.core import cpu
+from xhos.core import cpu, reference
 
 numbers = st.floats(-1e6, 1e6, width=32) | st.sampled_from([0.0, -0.0, 1.0, 1.0001, 1e-40])
 

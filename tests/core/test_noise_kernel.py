@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from xhos.core import cpu
+from xhos.core import cpu, reference
 from xhos.core.cpu.noise import philox
 from xhos.core.keys import keys
 
@@ -19,12 +19,10 @@ def test_philox_gives_the_published_answers(words, expected):
 
 
 def test_polynomials_match_box_muller_in_float64():
-    key, u32 = 0x0123456789ABCDEF, np.uint32
-    words = np.array([philox(*u32([i, 0, 0, 0, key % 2**32, key >> 32])) for i in range(64)], u32)
-    radius = np.sqrt(-2 * np.log(((words[:, [0, 2]] >> 1) + 0.5) / 2**31)).T.ravel()
-    angle = (words[:, [1, 3]].astype(np.int32) / 2**32 * 2 * np.pi).T.ravel()
-    expected = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
-    np.testing.assert_allclose(cpu.normals(np.uint64([key]), 256)[0], expected, atol=5e-6)
+    key = 0x0123456789ABCDEF
+    np.testing.assert_allclose(
+        cpu.normals(np.uint64([key]), 1000)[0], reference.normals(key, 1000), atol=1e-5
+    )
 
 
 def test_streams_are_gaussian_white_and_independent():

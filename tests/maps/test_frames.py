@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reference import assert_close
+from compare import assert_close
 
 import xhos
 from xhos.cosmology.distributions import stage_iii_nz

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from reference import assert_close
+from compare import assert_close
 
 import xhos
 from xhos.maps.geometry import geometry

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-import reference
 import xarray as xr
-from reference import assert_close
+from compare import assert_close
 
 import xhos
+from xhos.core import reference
 
 UNSEEN = -1.6375e30
 

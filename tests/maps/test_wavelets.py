@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-import reference
+from compare import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_close
 
 import xhos
+from xhos.core import reference
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

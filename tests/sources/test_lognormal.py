@@ -4,11 +4,11 @@ import intake
 import numpy as np
 import pyccl
 import pytest
-import reference
 import xarray as xr
 from scipy import stats
 
 import xhos
+from xhos.core import reference
 
 catalog = intake.cat.xhos
 EDGES = [100.5, 200.5, 300.5, 450.5, 600.5, 800.5, 1000.5]

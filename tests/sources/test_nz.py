@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import sacc
 from astropy.io import fits
-from reference import assert_close
+from compare import assert_close
 
 import xhos
 

@@ -2,12 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
 import xarray as xr
-from reference import assert_close
+from compare import assert_close
 from scipy import stats
 
 import xhos
+from xhos.core import reference
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
-from reference import assert_close
+from compare import assert_close
 
 import xhos
+from xhos.core import reference
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (31, 44), (40, 27)])

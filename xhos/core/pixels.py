@@ -25,6 +25,13 @@ def as_pixels(array: Any) -> np.ndarray:
     return values
 
 
+def rounded_up(edges: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Float64 edges in ``dtype``, rounded up so that ``value >= edge`` means what it did."""
+    with np.errstate(over="ignore"):
+        rounded = edges.astype(dtype)
+    return np.where(rounded < edges, np.nextafter(rounded, dtype.type(np.inf)), rounded)
+
+
 def require_finite(finite: bool | np.bool_) -> None:
     """Raise if a kernel met an infinite pixel."""
     if not finite:

@@ -19,6 +19,8 @@ from xhos.maps import labels
 
 #: Bytes of maps per chunk. Their bands, five times as large, then still fit in the CPU's cache.
 CHUNK_BYTES = 2 * 2**20
+#: A GPU needs far larger batches to be kept busy.
+GPU_CHUNK_BYTES = 512 * 2**20
 
 
 def is_lazy(array: xr.DataArray) -> bool:
@@ -26,19 +28,49 @@ def is_lazy(array: xr.DataArray) -> bool:
     return array.chunks is not None
 
 
-def samples_per_chunk(sample_shape: Iterable[int], itemsize: int = 4) -> int:
+def on_gpu(array: xr.DataArray) -> bool:
+    """Whether the values are, or will be, in a GPU's memory."""
+    return core.on_gpu(array.data._meta if is_lazy(array) else array.data)
+
+
+def to_gpu(maps: xr.DataArray) -> xr.DataArray:
+    """Lazy ``maps`` as one chunk, which moves to the GPU when it is computed."""
+    data = maps.data.rechunk(-1)
+    return maps.copy(deep=False, data=data.map_blocks(core.to_gpu, meta=core.to_gpu(data._meta)))
+
+
+def to_host(array: xr.DataArray) -> np.ndarray:
+    """The values in main memory, from wherever they are."""
+    return core.to_host(array.compute().data)
+
+
+def samples_per_chunk(
+    sample_shape: Iterable[int], itemsize: int = 4, budget: int = CHUNK_BYTES
+) -> int:
     """How many samples of this shape make a good chunk."""
-    return max(1, CHUNK_BYTES // (math.prod(sample_shape) * itemsize))
+    return max(1, budget // (math.prod(sample_shape) * itemsize))
 
 
 def chunk(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
     """``maps`` in good chunks, never split along ``whole``. Coordinates stay eager."""
     chunks = {dim: -1 for dim in whole if dim in maps.dims}
-    room = samples_per_chunk((maps.sizes[dim] for dim in chunks), maps.dtype.itemsize)
+    sizes = [maps.sizes[dim] for dim in chunks]
+    room = samples_per_chunk(
+        sizes, maps.dtype.itemsize, GPU_CHUNK_BYTES if on_gpu(maps) else CHUNK_BYTES
+    )
     for dim in reversed([str(dim) for dim in maps.dims if dim not in chunks]):
         chunks[dim] = max(1, min(room, maps.sizes[dim]))
         room //= chunks[dim]
     return maps.copy(deep=False, data=maps.variable.chunk(chunks).data)
+
+
+def split_large(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
+    """``maps``, in good chunks if its own are so large that their bands would crowd the memory."""
+    if is_lazy(maps):
+        most = 2 * GPU_CHUNK_BYTES if on_gpu(maps) else 16 * CHUNK_BYTES
+        if math.prod(maps.data.chunksize) * maps.dtype.itemsize > most:
+            return chunk(maps, whole)
+    return maps
 
 
 def _token(*parts: Any) -> str:
@@ -96,6 +128,7 @@ def _lazily(
 
     if any(count > 1 for count in data.numblocks[leading:]):
         data = data.rechunk(dict.fromkeys(range(leading, data.ndim), -1))
+    like = np.empty(0) if name in core.SUMMARIES else data._meta
     inputs = tuple(range(data.ndim))
     new_axes = {data.ndim + i: size for i, size in enumerate(shape)}
     arguments: list[Any] = [data, inputs]
@@ -113,7 +146,7 @@ def _lazily(
         name=f"{name}-{_token(data.name, run, keys)}",
         new_axes=new_axes,
         align_arrays=False,
-        meta=np.empty_like(data._meta, dtype, shape=(0,) * (leading + len(shape))),
+        meta=np.empty_like(like, dtype, shape=(0,) * (leading + len(shape))),
     )
 
 

@@ -7,6 +7,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import blocks, labels, record
 from xhos.maps.geometry import Flat, plain_maps
@@ -33,7 +34,7 @@ def _as_observed(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
         for dim in set(Flat.dims) & set(mask.indexes):
             if mask.indexes[dim][::-1].equals(maps.indexes[dim]):
                 mask = mask.isel({dim: slice(None, None, -1)})
-    values = np.asarray(mask)
+    values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else to_host(mask)
     if values.dtype.kind not in "biuf":
         raise InputError(
             f"The mask must be an array, not {mask!r}. Read a file with xhos.open_mask(path)."
@@ -88,7 +89,7 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
         for index in np.ndindex(planes.shape[: -2 - ("channel" in order)]):
             if planes[index].min() > UNSEEN_BELOW:
                 return None
-            before, observed = observed, observed | (planes[index] > UNSEEN_BELOW)
+            before, observed = observed, observed | to_host(planes[index] > UNSEEN_BELOW)
             # A second sample that adds nothing shows the holes to be shared, not stray.
             if observed.all() or (any(index) and (observed == before).all()):
                 break

@@ -57,7 +57,10 @@ def starlet(maps: xr.DataArray, bands: int = 4, border: str = "reflect") -> xr.D
         )
     noise = recorded_noise(maps)
     sizes = {"channel": None, "band": bands + 1, "y": None, "x": None}
-    out = blocks.apply("starlet", maps, ("channel", *Flat.dims), sizes, bands=bands, border=border)
+    reads = ("channel", *Flat.dims)
+    out = blocks.apply(
+        "starlet", blocks.split_large(maps, reads), reads, sizes, bands=bands, border=border
+    )
 
     numbers = np.arange(1, bands + 2)
     low, high = half_power_ranges(bands).T / grid.pixel_radians

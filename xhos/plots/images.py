@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xhos.checks import InputError
-from xhos.maps import frames, labels
+from xhos.maps import blocks, frames, labels
 from xhos.maps.geometry import Flat, geometry
 from xhos.plots import style
 
@@ -21,7 +21,8 @@ def _planes(array: xr.DataArray, dims: tuple[str, ...]) -> np.ndarray:
     array = style.first(array, dims).isel(
         channel=slice(style.MOST_PANELS), y=stride, x=stride, missing_dims="ignore"
     )
-    return array.variable.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
+    planes = xr.Variable(array.dims, blocks.to_host(array))
+    return planes.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
 
 
 def _show(ax: Any, plane: np.ndarray, grid: Flat, limit: float) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.memory import aligned
-from xhos.core.pixels import UNSEEN_BELOW, require_finite
+from xhos.core.pixels import UNSEEN_BELOW, require_finite, rounded_up
 
 W = np.uint32
 #: Copies of each grid, taken in turn, so that additions to one cell overlap.
@@ -111,14 +111,12 @@ def _joint(
 
 
 def _limits(levels: np.ndarray, clamp: bool, dtype: np.dtype) -> np.ndarray:
-    """The ends and inner edges, rounded up to ``dtype`` so that ``value >= edge`` is exact."""
+    """The two ends, then the inner edges in whole groups."""
     inner = levels.shape[-1] - 2
     limits = np.full((*levels.shape[:-1], 2 + GROUP * max(1, -(-inner // GROUP))), np.nan)
     limits[..., :2] = (UNSEEN_BELOW, np.inf) if clamp else levels[..., [0, -1]]
     limits[..., 2 : 2 + inner] = levels[..., 1:-1]
-    with np.errstate(over="ignore"):
-        rounded = limits.astype(dtype)
-    return np.where(rounded < limits, np.nextafter(rounded, dtype.type(np.inf)), rounded)
+    return rounded_up(limits, dtype)
 
 
 def joint_l1(

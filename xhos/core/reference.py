@@ -1,11 +1,12 @@
-"""The definitions in plain float64 NumPy, sharing no code with xhos."""
+"""The definitions in plain float64 NumPy, sharing no code with the kernels that they check."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
 
-def starlet(image, bands=4, border="reflect"):
+def starlet(image: np.ndarray, bands: int = 4, border: Any = "reflect") -> np.ndarray:
     fine, out = np.asarray(image, float), []
     ny, nx = fine.shape
     taps = np.array([1, 4, 6, 4, 1]) / 16
@@ -22,7 +23,7 @@ def starlet(image, bands=4, border="reflect"):
     return np.array([*out, fine])
 
 
-def bin_of(nu, edges, clamp):
+def bin_of(nu: np.ndarray, edges: Any, clamp: bool) -> np.ndarray:
     """Each value's bin, or −1 where it counts in none."""
     index = np.searchsorted(edges, nu, side="right") - 1
     if clamp:
@@ -30,19 +31,21 @@ def bin_of(nu, edges, clamp):
     return np.where(np.isnan(nu) | (index > len(edges) - 2), -1, index)
 
 
-def l1(nu, edges, clamp=True):
+def l1(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
     index = bin_of(nu, edges, clamp)
     return np.array([np.abs(nu[index == k]).sum() for k in range(len(edges) - 1)])
 
 
-def peaks(nu, edges, clamp=True):
+def peaks(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
     windows = np.lib.stride_tricks.sliding_window_view(nu, (3, 3)).reshape(-1, 9)
     centres = windows[:, 4]
     index = bin_of(centres[centres > np.delete(windows, 4, axis=1).max(axis=1)], edges, clamp)
     return np.bincount(index[index >= 0], minlength=len(edges) - 1)
 
 
-def joint_l1(first, second, edges_i, edges_j, clamp=True):
+def joint_l1(
+    first: np.ndarray, second: np.ndarray, edges_i: Any, edges_j: Any, clamp: bool = True
+) -> np.ndarray:
     i, j = bin_of(first, edges_i, clamp), bin_of(second, edges_j, clamp)
     out = np.zeros((len(edges_i) - 1, len(edges_j) - 1))
     for a, b in itertools.product(*map(range, out.shape)):
@@ -50,12 +53,12 @@ def joint_l1(first, second, edges_i, edges_j, clamp=True):
     return out
 
 
-def multipoles(shape, pixel_arcmin):
+def multipoles(shape: tuple[int, ...], pixel_arcmin: float) -> np.ndarray:
     ly, lx = (2 * np.pi * np.fft.fftfreq(n, np.radians(pixel_arcmin / 60)) for n in shape)
     return np.hypot(ly[:, None], lx)
 
 
-def cl(first, second, pixel_arcmin, edges):
+def cl(first: np.ndarray, second: np.ndarray, pixel_arcmin: float, edges: Any) -> np.ndarray:
     a, b = (np.fft.fft2(np.asarray(image, float)) for image in (first, second))
     power = (a * b.conj()).real * np.radians(pixel_arcmin / 60) ** 2 / first.size
     ell = multipoles(first.shape, pixel_arcmin)
@@ -64,10 +67,15 @@ def cl(first, second, pixel_arcmin, edges):
     )
 
 
-def assert_close(actual, expected, tolerance=1e-5):
-    """Equal to within ``tolerance`` of the largest value."""
-    expected = np.asarray(expected)
-    assert np.shape(actual) == expected.shape
-    np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=tolerance * np.nanmax(np.abs(expected))
-    )
+def normals(key: int, size: int) -> np.ndarray:
+    """The first numbers of a noise stream, as ``core/cpu/noise.py`` lays them out."""
+    low = np.uint64(2**32 - 1)
+    c0, c1, c2, c3 = np.outer([1, 0, 0, 0], np.arange(-(-size // 256) * 64)).astype(np.uint64)
+    for i in range(10):
+        k0, k1 = (key + i * 0x9E3779B9) % 2**32, ((key >> 32) + i * 0xBB67AE85) % 2**32
+        first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57
+        c0, c1, c2, c3 = second >> 32 ^ c1 ^ k0, second & low, first >> 32 ^ c3 ^ k1, first & low
+    radius = np.sqrt(-2 * np.log(((np.array([c0, c2]) >> 1) + 0.5) / 2**31))
+    angle = 2 * np.pi * np.array([c1, c3]) / 2**32
+    quarters = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+    return quarters.reshape(4, -1, 64).swapaxes(0, 1).ravel()[:size]

@@ -1,0 +1,153 @@
+"""The CUDA back end beyond the tests that it shares with the CPU's."""
+
+import importlib.util
+import re
+
+import numpy as np
+import pytest
+import xarray as xr
+from compare import assert_close
+from emulator import KernelError
+
+import xhos
+from xhos import core
+from xhos.core import cpu, cuda, reference, selftest
+from xhos.core.cuda import device
+from xhos.maps import blocks
+
+KERNELS = {
+    source: re.findall(r"^KERNEL (\w+)", device.program(source, "f4")[0], re.M)
+    for source in device.SOURCES
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("source", device.SOURCES)
+def test_nvrtc_compiles_every_kernel(needs, source, dtype):
+    needs(importlib.util.find_spec("cupy"), "the nvrtc extra")
+    from cupy.cuda import nvrtc
+
+    code, options = device.program(source, dtype)
+    for architecture in ("sm_75", "sm_90"):
+        program = nvrtc.createProgram(code, f"{source}.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, [*options, f"-arch={architecture}"])
+        finally:
+            assert not nvrtc.getProgramLog(program)
+        assert all(name.encode() in nvrtc.getCUBIN(program) for name in KERNELS[source])
+
+
+def test_both_back_ends_have_every_kernel_and_the_self_test_covers_them():
+    errors = selftest.errors(np.asarray)
+    assert set(errors) == set(cpu.__all__) - {"normals"} <= set(dir(cuda))
+    assert max(errors.values()) < selftest.TOLERANCE
+
+
+@pytest.mark.cuda
+def test_every_kernel_matches_its_reference(cupy):
+    assert max(selftest.errors(cupy.asarray).values()) < selftest.TOLERANCE
+
+
+@pytest.mark.parametrize("sanitizer", ["thread", "address"])
+def test_every_kernel_is_clean_under_the_sanitizers(emulate, monkeypatch, sanitizer):
+    stand_in = emulate(sanitizer)
+    monkeypatch.setattr(device, "library", lambda: stand_in)
+    errors = selftest.errors(stand_in.asarray, [np.float32], [(1, 2, 38, 42), (1, 2, 10, 1030)])
+    monkeypatch.setattr(device, "shared_bytes", lambda: 0)
+    monkeypatch.setattr(cuda, "_STRIP", 3)
+    image = np.random.default_rng(0).standard_normal((9, 10), np.float32)
+    assert_close(
+        cuda.starlet(stand_in.asarray(image), 3, "edge").get(), reference.starlet(image, 3, "edge")
+    )
+    assert max(errors.values()) < selftest.TOLERANCE
+    assert stand_in.launched == {name for names in KERNELS.values() for name in names}
+
+
+@pytest.mark.parametrize(
+    ("sanitizer", "old", "new", "report"),
+    [
+        ("thread", "y++;\n        }\n        __syncthreads();", "y++;\n        }", "data race"),
+        ("address", "across = fine + size", "across = fine + size + 1", "use-after-poison"),
+        (None, "int margin, int bands, real*", "int margin, int64 bands, real*", "wrong type"),
+        (
+            None,
+            "    real mean = sum",
+            "    if (threadIdx.x) __syncthreads();\n    real mean = sum",
+            "skipped a barrier",
+        ),
+    ],
+)
+def test_the_emulator_catches_planted_faults(emulate, monkeypatch, sanitizer, old, new, report):
+    stand_in = emulate(sanitizer)
+    code, options = device.program("starlet", "f4")
+    assert old in code
+    monkeypatch.setattr(device, "library", lambda: stand_in)
+    monkeypatch.setattr(
+        device, "_module", lambda *_: stand_in.RawModule(code.replace(old, new), options)
+    )
+    with pytest.raises(KernelError, match=report):
+        cuda.starlet(stand_in.asarray(np.ones((24, 24), np.float32)), 2, "reflect")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("border", ["reflect", "edge", "symmetric"])
+@pytest.mark.parametrize("strip", [7, 1024])
+def test_strips_give_the_bands_of_a_whole_patch(cupy, monkeypatch, kappa, border, strip):
+    kappa[0, 0, 4, 5] = np.nan
+    monkeypatch.setattr(device, "shared_bytes", lambda: 0)
+    monkeypatch.setattr(cuda, "_STRIP", strip)
+    assert_close(
+        cuda.starlet(cupy.asarray(kappa[0, :2]), 5, border).get(),
+        cpu.starlet(kappa[0, :2], 5, border),
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("lazy", [False, True])
+def test_maps_stay_on_the_device_and_summaries_come_back(cupy, kappa, lazy, no_compute):
+    def chain(maps):
+        maps = (
+            maps.hos.add_noise(0.26, 10, seed=1).hos.mask(np.indices((36, 44))[0] > 3).hos.demean()
+        )
+        maps = maps.hos.bnt(matrix=np.tri(4)).hos.whiten().hos.scale(2).hos.rebin(2)
+        bands = maps.hos.starlet(2).transpose("band", ...)
+        edges = [-100, 0, 100]
+        return (
+            maps,
+            bands,
+            maps.hos.cl(),
+            bands.hos.l1(edges),
+            bands.hos.joint_l1(edges).hos.vector(),
+        )
+
+    host = xhos.flat_maps(kappa, 7.5)
+    maps = xhos.flat_maps(cupy.asarray(kappa), 7.5)
+    with no_compute():
+        found = chain(blocks.to_gpu(host.chunk()).chunk(sample=2) if lazy else maps)
+    assert [blocks.on_gpu(array) for array in found] == [True, True, False, False, False]
+    for ours, theirs in zip(found, chain(host), strict=True):
+        assert core.on_gpu(ours.compute().data) == blocks.on_gpu(ours)
+        assert_close(blocks.to_host(ours), theirs)
+        assert ours.coords.identical(theirs.coords)
+
+
+@pytest.mark.cuda
+def test_a_seed_gives_the_same_noise_on_both_devices(cupy):
+    zeros = np.zeros((2, 2, 97, 131), np.float32)
+    host, gpu = (
+        xhos.flat_maps(a, 1).hos.add_noise(1, 1, seed=7) for a in (zeros, cupy.asarray(zeros))
+    )
+    np.testing.assert_allclose(blocks.to_host(gpu), host, atol=1e-5)
+
+
+@pytest.mark.cuda
+def test_cupy_xarray_is_enough(cupy, kappa):
+    if not hasattr(cupy, "__version__"):
+        pytest.skip("needs a real GPU")
+    pytest.importorskip("cupy_xarray")
+    maps = xhos.flat_maps(kappa, 7.5)
+    for moved in (maps.cupy.as_cupy(), maps.chunk(sample=1).cupy.as_cupy()):
+        bands = moved.hos.add_noise(0.26, 10, 1).hos.starlet()
+        assert bands.cupy.is_cupy
+        expected = maps.hos.add_noise(0.26, 10, 1).hos.starlet().hos.l1([-9, 0, 9])
+        xr.testing.assert_allclose(bands.hos.l1([-9, 0, 9]).compute(), expected, rtol=1e-4)

@@ -1,0 +1,132 @@
+// Runs one launch of a CUDA kernel on the CPU. It reads the launch from standard input, and writes
+// the arrays back to standard output.
+//
+// Blocks run one after another. A block's threads are real threads under ThreadSanitizer, which
+// then sees any missing barrier, and under AddressSanitizer. Otherwise they are coroutines, which
+// are much quicker.
+
+#include <sanitizer/asan_interface.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <atomic>
+#include <barrier>
+#include <bit>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __shared__
+#define __launch_bounds__(threads)
+
+using std::fabs, std::fmax, std::isinf, std::min;
+
+struct Index { unsigned x; };
+thread_local Index threadIdx, blockIdx;
+alignas(16) double shared[32 * 1024];
+
+template <class T> T atomicAdd(T* at, T v) { return std::atomic_ref(*at).fetch_add(v, std::memory_order_relaxed); }
+inline int atomicOr(int* at, int v) { return std::atomic_ref(*at).fetch_or(v, std::memory_order_relaxed); }
+inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline void sincospif(float x, float* s, float* c) { *s = std::sin(M_PI * x), *c = std::cos(M_PI * x); }
+
+[[noreturn]] inline void fail(const char* why) {
+    std::fprintf(stderr, "%s\n", why);
+    std::_Exit(3);
+}
+
+std::function<void()> body;
+size_t shared_bytes;
+
+// A GPU does not clear shared memory between blocks. These bytes are NaN, which shows in results.
+inline void soil_shared() { std::memset(shared, 0xff, shared_bytes); }
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+std::barrier<> meeting(THREADS);
+
+inline void __syncthreads() { meeting.arrive_and_wait(); }
+
+inline void run_blocks(unsigned blocks) {
+    std::vector<std::jthread> threads;
+    std::barrier between(THREADS, []() noexcept { soil_shared(); });
+    for (unsigned t = 0; t < THREADS; t++)
+        threads.emplace_back([&, t] {
+            threadIdx.x = t;
+            for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+                between.arrive_and_wait();
+                body();
+            }
+        });
+    threads.clear();
+}
+#else
+ucontext_t scheduler, contexts[THREADS];
+unsigned finished;
+
+inline void __syncthreads() { swapcontext(&contexts[threadIdx.x], &scheduler); }
+
+inline void run_blocks(unsigned blocks) {
+    static char stacks[THREADS][1 << 14];
+    for (unsigned t = 0; t < THREADS; t++) {
+        getcontext(&contexts[t]);
+        contexts[t].uc_stack = {stacks[t], 0, sizeof stacks[t]};
+        makecontext(&contexts[t], [] { for (;;) body(), finished++, __syncthreads(); }, 0);
+    }
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        soil_shared();
+        for (finished = 0; finished < THREADS;) {
+            for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++)
+                swapcontext(&scheduler, &contexts[threadIdx.x]);
+            if (finished % THREADS) fail("some threads skipped a barrier");
+        }
+    }
+}
+#endif
+
+inline long long read_number() {
+    long long number;
+    if (std::fread(&number, sizeof number, 1, stdin) != 1) fail("too few arguments");
+    return number;
+}
+
+std::vector<std::pair<void*, size_t>> outputs;
+
+// An argument arrives as: whether it is an array, NumPy's kind, item size, byte count, bytes.
+// A GPU would take any bytes for any parameter; here they must be of its type.
+template <class Parameter> Parameter read_argument() {
+    using Pointed = std::remove_pointer_t<Parameter>;
+    using Item = std::remove_cv_t<Pointed>;
+    char kind = std::is_same_v<Item, bool> ? 'b' : std::is_floating_point_v<Item> ? 'f' : std::is_signed_v<Item> ? 'i' : 'u';
+    if (read_number() != std::is_pointer_v<Parameter> || read_number() != kind || read_number() != sizeof(Item))
+        fail("an argument has the wrong type");
+    size_t bytes = read_number();
+    void* data = std::malloc(bytes);
+    if (std::fread(data, 1, bytes, stdin) != bytes) fail("too few bytes");
+    if constexpr (std::is_pointer_v<Parameter>) {
+        outputs.emplace_back(data, bytes);
+        return static_cast<Parameter>(data);
+    } else {
+        return *static_cast<Item*>(data);
+    }
+}
+
+template <class... Parameters> void serve(void (*kernel)(Parameters...)) {
+    unsigned blocks = read_number();
+    if (read_number() != THREADS) fail("the block size is not the one compiled for");
+    shared_bytes = read_number();
+    std::tuple<Parameters...> arguments{read_argument<Parameters>()...};
+    if (std::getchar() != EOF) fail("too many arguments");
+    ASAN_POISON_MEMORY_REGION((char*)shared + shared_bytes, sizeof shared - shared_bytes);
+    body = [&] { std::apply(kernel, arguments); };
+    run_blocks(blocks);
+    for (auto [data, bytes] : outputs) std::fwrite(data, 1, bytes, stdout);
+    std::fflush(stdout);
+}

@@ -1,0 +1,95 @@
+// Histograms of bands. A block takes one tile, and sums it into private copies of its histogram in
+// shared memory. Threads use the copies in turn, so a warp's additions rarely collide. With no
+// copies, because one would not fit, they go straight to the totals.
+//
+// Each (channel, band) has `bins + 1` edges; open-ended bins have infinite ones.
+
+struct Histogram {
+    double* totals;
+    int cells, copies;
+
+    __device__ void clear() const {
+        FOR_THREADS(i, 0, cells * copies) shared[i] = 0;
+        __syncthreads();
+    }
+
+    __device__ void add(int cell, double amount) const {
+        if (copies) atomicAdd(shared + cell * copies + (threadIdx.x & (copies - 1)), amount);
+        else atomicAdd(totals + cell, amount);
+    }
+
+    __device__ void flush() const {
+        __syncthreads();
+        FOR_THREADS(cell, 0, cells) {
+            double total = 0;  // neighbouring threads start at different copies, so different banks
+            for (int k = 0; k < copies; k++) total += shared[cell * copies + ((k + cell) & (copies - 1))];
+            if (total != 0) atomicAdd(totals + cell, total);
+        }
+    }
+};
+
+// The bin of `value`, or -1 if it is masked or outside the edges.
+__device__ inline int bin_of(real value, const real* __restrict__ edges, int bins) {
+    int low = 0;
+    for (int span = bins; span > 1; span -= span / 2)
+        if (value >= edges[low + span / 2]) low += span / 2;
+    return observed(value) && value >= edges[0] && value < edges[bins] ? low : -1;
+}
+
+__device__ inline bool is_peak(const real* plane, int i, int size, int nx) {
+    int x = i % nx;
+    if (i < nx || i >= size - nx || x == 0 || x == nx - 1) return false;
+    bool peak = true;  // no comparison with a masked (NaN) pixel holds
+    for (int row = i - nx; row <= i + nx; row += nx)
+        for (int other = row - 1; other <= row + 1; other++) peak &= other == i || plane[i] > plane[other];
+    return peak;
+}
+
+enum { L1, PEAKS, COUNTS };
+
+// Items are (sample, channel, used band). `stored` is the number of bands in the array.
+KERNEL single(const real* __restrict__ bands, int size, int nx, int channels, int stored,
+              const int* use, int used, const real* __restrict__ edges, int bins, const real* sigma,
+              int kind, int copies, double* totals, int* infinite) {
+    Tile tile = tile_of(size);
+    int own = tile.item % (channels * used);
+    const real* plane = bands + (tile.item / used * stored + use[own % used]) * size;
+    real scale = 1 / sigma[own];
+    Histogram histogram = {totals + tile.item * bins, bins, copies};
+    histogram.clear();
+    FOR_THREADS(i, tile.first, tile.last) {
+        real value = plane[i];
+        flag_infinity(value, infinite);
+        if (kind == PEAKS && !is_peak(plane, i, size, nx)) continue;
+        int bin = bin_of(value, edges + own * (bins + 1), bins);
+        if (bin >= 0) histogram.add(bin, kind == L1 ? fabs(value) * scale : 1);
+    }
+    histogram.flush();
+}
+
+// Items are (sample, pair, used band), and `pairs` lists each pair's two channels.
+KERNEL joint(const real* __restrict__ bands, int size, int channels, int stored, const int* use,
+             int used, const int* pairs, const real* __restrict__ edges, int bins, const real* sigma,
+             int copies, double* totals, int* infinite) {
+    Tile tile = tile_of(size);
+    int count = channels * (channels - 1) / 2, band = tile.item % used, pair = tile.item / used % count;
+    const real *plane[2], *limits[2];
+    real scale[2];
+    for (int k = 0; k < 2; k++) {
+        int channel = pairs[2 * pair + k];
+        plane[k] = bands + ((tile.item / used / count * channels + channel) * stored + use[band]) * size;
+        limits[k] = edges + (channel * used + band) * (bins + 1);
+        scale[k] = (real)0.5 / sigma[channel * used + band];
+    }
+    Histogram histogram = {totals + tile.item * bins * bins, bins * bins, copies};
+    histogram.clear();
+    FOR_THREADS(i, tile.first, tile.last) {
+        real a = plane[0][i], b = plane[1][i];
+        flag_infinity(a, infinite);
+        flag_infinity(b, infinite);
+        int row = bin_of(a, limits[0], bins), column = bin_of(b, limits[1], bins);
+        if (row >= 0 && column >= 0)
+            histogram.add(row * bins + column, fabs(a) * scale[0] + fabs(b) * scale[1]);
+    }
+    histogram.flush();
+}

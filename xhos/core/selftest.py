@@ -1,0 +1,94 @@
+"""Each kernel against its reference, on whatever hardware is at hand."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from xhos import core
+from xhos.core import reference
+
+#: The largest error allowed, as a share of the largest value.
+TOLERANCE = 2e-5
+#: A patch that fits a GPU's shared memory, and a map that takes several tiles and strips.
+SHAPES = ((2, 3, 80, 80), (1, 2, 30, 1100))
+_EDGES = np.array([-2.0, -0.5, 0.3, 1.0, 3.0])
+
+Case = tuple[str, np.ndarray, dict[str, Any], Any]
+
+
+def _map_cases(maps: np.ndarray) -> Iterator[Case]:
+    samples, channels, ny, nx = maps.shape
+    exact = maps.astype(float)
+    mean = np.nanmean(exact, axis=(-2, -1), keepdims=True)
+    centred = np.nan_to_num(exact - mean)
+    yield "demean", maps, {}, exact - mean
+    yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
+    matrix = np.eye(channels) + 0.5
+    yield "mix", maps, {"matrix": matrix}, np.einsum("ij,sjyx->siyx", matrix, exact)
+    blocks = exact.reshape(samples, channels, ny // 2, 2, nx // 2, 2)
+    yield "rebin", maps, {"factor": 2}, blocks.mean(axis=(3, 5))
+
+    keys = np.arange(1, samples * channels + 1, dtype=np.uint64) * np.uint64(0x123456789ABCDEF)
+    noise = np.reshape([reference.normals(key, ny * nx) for key in keys.tolist()], maps.shape)
+    sigma = 1.0 + np.arange(channels)
+    settings = {"keys": keys.reshape(samples, channels), "sigma": sigma}
+    yield "add_noise", maps, settings, exact + sigma[:, None, None] * noise
+
+    bands = np.array([[reference.starlet(plane, 3) for plane in sample] for sample in centred])
+    bands[:, :, -1] += mean
+    yield "starlet", maps, {"bands": 3, "border": "reflect"}, bands + 0 * exact[:, :, None]
+
+    modes = np.fft.rfft2(centred).reshape(samples, channels, -1)
+    i, j = np.triu_indices(channels)
+    power = (modes[:, i] * modes[:, j].conj()).real[..., 1:701].reshape(samples, len(i), 2, 350)
+    shared = np.isfinite(exact[:, i] + exact[:, j]).sum(axis=(-2, -1))
+    settings = {
+        "positions": np.arange(1, 701),
+        "weights": np.ones(700),
+        "starts": np.array([0, 350, 700]),
+    }
+    yield "spectra", maps, settings, power.sum(axis=-1) / shared[..., None]
+
+
+def _histogram_cases(maps: np.ndarray) -> Iterator[Case]:
+    """The maps stand in for band 2 of two, with σ = 1."""
+    bands, nu, channels = np.stack([0 * maps, maps], axis=2), maps.astype(float), maps.shape[1]
+    edges = np.broadcast_to(_EDGES, (channels, 1, len(_EDGES)))
+    settings = {
+        "use": np.array([1]),
+        "edges": edges,
+        "sigma": np.ones((channels, 1)),
+        "clamp": True,
+    }
+
+    def counts(plane: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        return np.bincount(reference.bin_of(plane, edges, True).ravel() + 1)[1:]
+
+    single: dict[str, Any] = {"l1": reference.l1, "peaks": reference.peaks, "counts": counts}
+    for name, function in single.items():
+        yield name, bands, settings, [[[function(p, _EDGES)] for p in sample] for sample in nu]
+    pairs = [itertools.combinations(sample, 2) for sample in nu]
+    yield (
+        "joint_l1",
+        bands,
+        settings,
+        [[[reference.joint_l1(a, b, _EDGES, _EDGES)] for a, b in s] for s in pairs],
+    )
+
+
+def errors(
+    send: Callable[[np.ndarray], Any], dtypes: Any = (np.float32, np.float64), shapes: Any = SHAPES
+) -> dict[str, float]:
+    """Each kernel's largest relative error. ``send`` puts an array on the device to test."""
+    worst: dict[str, float] = {}
+    for dtype, shape in itertools.product(dtypes, shapes):
+        maps = np.random.default_rng(0).normal(0.5, 1, shape).astype(dtype)
+        maps[0, 1, 3:6, 7] = np.nan
+        for name, array, settings, expected in (*_map_cases(maps), *_histogram_cases(maps)):
+            found = core.to_host(core.run(name, send(array), **settings))
+            error = np.nanmax(np.abs(found - expected)) / np.nanmax(np.abs(expected))
+            same_holes = np.array_equal(np.isnan(found), np.isnan(expected))
+            worst[name] = max(worst.get(name, 0.0), float(error) if same_holes else np.inf)
+    return worst
