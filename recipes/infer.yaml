@@ -5,6 +5,7 @@ settings:
   table: ???          # one row per cosmology
   key: ???            # the table's column that names each cosmology
   observation: ???    # a map file
+  along: sample       # or channel, if the observation is one file per redshift bin
   observed: true      # false if it is a noiseless simulation, which then gets noise
   pixel_arcmin: null  # needed unless the files state it
   variable: null      # needed if a file holds several maps
@@ -30,6 +31,7 @@ sources:
     files: $observation
     pixel_arcmin: $pixel_arcmin
     variable: $variable
+    along: $along
     observed: $observed
 
 prepare:

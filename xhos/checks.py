@@ -32,7 +32,8 @@ def suggestion(word: Any, known: Iterable[Any]) -> str:
 def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     """``value``, which must be one of ``options``."""
     if not any(isinstance(value, type(option)) and value == option for option in options):
-        raise InputError(f"{name} cannot be {value!r}. {suggestion(value, options)}")
+        spelt = ["null (None in Python)" if option is None else option for option in options]
+        raise InputError(f"{name} cannot be {value!r}. {suggestion(value, spelt)}")
     return value
 
 
@@ -54,8 +55,15 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
 
 def finite(name: str, value: Any) -> np.ndarray:
     """``value`` as an array of finite float64 numbers."""
+    if hasattr(type(value), "unit"):
+        raise InputError(
+            f"{name} must be plain numbers in its documented unit, not {value}. "
+            "Convert it, as in quantity.to_value('arcmin')."
+        )
     try:
         array = np.asarray(value)
+    except TypeError:
+        raise InputError(f"{name} must be one array, not a {type(value).__name__}.") from None
     except ValueError:
         raise InputError(f"The rows of {name} must all have the same length.") from None
     if array.dtype.kind not in "iuf" or not array.size or not np.isfinite(array).all():

@@ -1,9 +1,9 @@
 """The ``xhos`` command."""
 
 import argparse
+import importlib.metadata
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from xhos.checks import InputError
 from xhos.workflow.recipe import list_recipes, parse_override, recipe_text
@@ -13,7 +13,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="xhos", description="From convergence maps to calibrated posteriors."
     )
-    parser.add_argument("--version", action="version", version=f"xhos {version('xhos')}")
+    parser.add_argument(
+        "--version", action="version", version=f"xhos {importlib.metadata.version('xhos')}"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="run a recipe and write its report")
     run.add_argument("recipe", help="a name from 'xhos list', or the path of a YAML file")
@@ -30,6 +32,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--dry-run", action="store_true", help="check the recipe, and list its stages and sizes"
     )
+    run.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="the number of workers (default: one per core or GPU)",
+    )
+    run.add_argument("--gpu", action="store_true", help="summarise maps on GPUs")
+    doctor = commands.add_parser("doctor", help="check this installation and its kernels")
+    for command in (run, doctor):
+        command.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
     listing = commands.add_parser("list", help="list the recipes that ship with xhos")
     listing.add_argument("recipe", nargs="?", help="print this recipe, to read or to copy")
     return parser
@@ -43,13 +55,29 @@ def _output(options: argparse.Namespace) -> str:
     from xhos.workflow.runner import dry_run, run
 
     overrides = dict(map(parse_override, options.set))
-    return str((dry_run if options.dry_run else run)(options.recipe, options.out, overrides))
+    overrides |= {"cluster.gpu": True} if options.gpu else {}
+    overrides |= {} if options.workers is None else {"cluster.workers": options.workers}
+    if options.dry_run:
+        return dry_run(options.recipe, options.out, overrides)
+    return str(
+        run(
+            options.recipe,
+            options.out,
+            overrides,
+            scheduler=options.scheduler,
+            default_cluster="local",
+        )
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     options = _parser().parse_args(arguments)
     try:
+        if options.command == "doctor":
+            from xhos.workflow.doctor import examine
+
+            return 0 if examine(options.scheduler) else 1
         print(_output(options))
     except (InputError, OSError) as error:
         print(f"xhos: {error}", file=sys.stderr)

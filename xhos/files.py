@@ -15,7 +15,11 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name without the content
         temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror or error}; cannot write", str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
 

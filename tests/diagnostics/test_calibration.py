@@ -94,3 +94,8 @@ def test_mocks_from_a_wider_design_are_weighted_to_the_prior():
 def test_truths_are_required():
     with pytest.raises(xhos.InputError, match="needs the true a, b, c"):
         mocks(cosmologies=5).drop_vars("b").hos.calibration()
+
+
+def test_arms_are_never_pooled():
+    arms = xr.concat([mocks(width=width) for width in (1, 0.5, 1.6)], "arm")
+    assert arms.hos.calibration().verdict.values.tolist() == ["pass", "fail", "fail"]

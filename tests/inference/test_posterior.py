@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -93,8 +94,8 @@ def test_damaged_and_future_files_are_refused(posterior, tmp_path):
     ("make", "message"),
     [
         (lambda m: summarise(m, n_gal=11), "noise has sigma"),
-        (lambda m: summarise(m, mask=FOOTPRINT.T), "mask="),
-        (lambda m: summarise(m.where(m.x > 0)), "mask="),
+        (lambda m: summarise(m, mask=FOOTPRINT.T), "has mask"),
+        (lambda m: summarise(m.where(m.x > 0)), "has mask"),
         (lambda m: summarise(m, sigma=0.01), "l1 has sigma"),
         (lambda m: summarise(m, edges=np.linspace(-5, 5, 41)), "other features"),
         (lambda m: summarise(m).hos.cut(band=1), "other features"),
@@ -125,5 +126,27 @@ def test_a_far_observation_is_flagged(posterior):
 
 def test_sampling_gives_up_rather_than_stalls(posterior, observed):
     corner = xhos.Prior(a=(1, 2), b=(1, 2), polygons=[{"a": [2, 2, 1.9], "b": [2, 1.9, 2]}])
-    with pytest.raises(xhos.InputError, match="outside the prior"):
-        dataclasses.replace(posterior, prior=corner).sample(summarise(observed)[1], 100)
+    with pytest.warns(xhos.OutlierWarning, match="outside the prior"):
+        draws = dataclasses.replace(posterior, prior=corner).sample(summarise(observed)[1], 100)
+    assert draws.outlier
+    np.testing.assert_array_equal(draws, corner.sample(100))
+
+
+def test_stray_holes_and_demeaning_change_no_record_but_a_hole_anywhere_does(posterior, observed):
+    observed[1, 0, 8, 8] = np.nan
+    assert not posterior.sample(summarise(observed.hos.demean()), 100).outlier.any()
+    observed[2, :, 8:12] = np.nan
+    with pytest.raises(xhos.InputError, match="masked_pixels=112 instead of 48"):
+        posterior.sample(summarise(observed))
+
+
+def test_log_prob_reads_pandas_by_label(posterior, observed):
+    x, expected = summarise(observed)[0], posterior.log_prob([1.2, 1.6], summarise(observed)[0])
+    table = pd.DataFrame({"b": [1.6], "a": [1.2]})
+    assert posterior.log_prob(table, x).item() == posterior.log_prob(table.iloc[0], x) == expected
+
+
+def test_training_maps_that_shared_their_noise_are_refused(observed):
+    x = summarise(observed)
+    with pytest.raises(xhos.InputError, match="same noise"):
+        xr.concat([x, x.assign_coords(a=x.a + 0.01)], "sample").hos.fit(["a", "b"])

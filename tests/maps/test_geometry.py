@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from astropy import units
 from compare import assert_close
 
 import xhos
@@ -77,3 +78,13 @@ def test_a_data_array_keeps_its_coordinates(kappa):
 def test_unusable_arrays_are_refused(array, message):
     with pytest.raises(xhos.InputError, match=message):
         xhos.flat_maps(array, 1)
+
+
+def test_units_are_not_dropped(kappa):
+    with pytest.raises(xhos.InputError, match="to_value"):
+        xhos.flat_maps(kappa, 30 * units.arcsec)
+
+
+def test_named_dimensions_keep_their_meaning(kappa):
+    array = xr.DataArray(kappa[0].transpose(1, 2, 0), dims=("row", "column", "channel"))
+    xr.testing.assert_equal(xhos.flat_maps(array, 1), xhos.flat_maps(kappa[0], 1))

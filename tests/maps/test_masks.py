@@ -104,3 +104,10 @@ def test_masks_by_channel_and_by_label(wrap, kappa, footprint):
 def test_bad_masks_are_refused(wrap, kappa, mask, message):
     with pytest.raises(xhos.InputError, match=message):
         wrap(kappa).hos.mask(mask)
+
+
+def test_a_mask_outlives_methods_that_fill_its_holes(wrap, kappa, footprint):
+    masked = wrap(kappa.astype(float) + 1).hos.mask(footprint)
+    for filled in (masked.fillna(5), masked.hos.starlet().sum("band")):
+        assert_close(filled.hos.cl(), masked.hos.cl())
+        assert filled.hos.cl().hos.steps()[-2] == masked.hos.cl().hos.steps()[-2]

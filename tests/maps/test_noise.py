@@ -88,3 +88,9 @@ def test_a_record_from_another_pixel_scale_is_refused(kappa):
 def test_bad_settings_are_named(kappa, bad):
     with pytest.raises(xhos.InputError, match=next(iter(bad))):
         xhos.flat_maps(kappa, 7.5).hos.add_noise(**{"sigma_e": 0.26, "n_gal": 10, "seed": 0} | bad)
+
+
+def test_bins_that_got_their_noise_before_being_joined_are_refused(kappa):
+    bins = [noise(xhos.flat_maps(image, 7.5)) for image in kappa[0]]
+    with pytest.raises(xhos.InputError, match="Join the bins first"):
+        xr.concat(bins, "channel", coords="all").assign_coords(steps=bins[0].steps).hos.starlet()

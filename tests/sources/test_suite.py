@@ -29,6 +29,7 @@ def read(folder, pattern, key="id"):
     ("written", "asked"),
     [
         ("cosmo_{id:04d}/run{run}.npy", "cosmo_{id}/run*.npy"),
+        ("c_{id}_real_{run}.npy", "c_{id}_*.npy"),
         ("r{run}/k_{id}.npy", "r{run}/k_{ID}.npy"),
         ("a/b/{id}_{run}.npy", "**/{id}_?.npy"),
     ],

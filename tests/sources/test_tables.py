@@ -15,6 +15,7 @@ SAVED = {
     "other spellings": "name,OMEGA_M,Sigma 8\na,3e-1,8.0D-01\nb,.25,+1.\n",
     "quoted": '"name","Om","s8"\n"a","0,3","0,8"\n"b","0,25","1"\n',
     "a line break in a cell": 'name,Om,s8\n"a\n",0.3,0.8\nb,0.25,1\n',
+    "comments below the header": CLEAN.replace("\na", "\n#name,s8,Om\n#z,0.2,0.7\na"),
     "index and trailing commas": ",name,Om,s8,\n0,a,0.3,0.8,\n1,b,0.25,1,\n",
 }
 
@@ -37,6 +38,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("name,Om,omega_m\na,0.3,0.8\n", "several columns"),
         ("0.3,0.8\n0.2,0.9\n", "no header"),
         ("", "no table"),
+        ("omega_m,h\n0.14,0.7\n", "Ω or Ω·h²"),
         ("Om,s8\n#DIV/0!,0.8\n0.2,0.9\n0.3,0.7\n", "line 2"),
         ("Om,w0\n0.3,(1.2)\n", "column 'w0'"),
         (CLEAN.encode("utf-16"), "UTF-8"),

@@ -85,3 +85,9 @@ def test_no_cut_by_channel_after_whitening(noisy):
     assert 1 not in white.hos.cut(band=1).band
     with pytest.raises(xhos.InputError, match="Whitening"):
         white.hos.cut(channel="1")
+
+
+def test_only_the_outermost_bins_are_open_ended(noisy):
+    inner = noisy.hos.starlet(3).hos.l1(EDGES).isel(snr=slice(1, 3))
+    assert set(inner.hos.vector().snr_high.values) == {0, 1}
+    assert inner.sum("channel").hos.vector().sizes["feature"] == 6

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.workflow import report
+from xhos.workflow import report, store
 from xhos.workflow.store import Store
 
 
@@ -46,17 +46,17 @@ def test_a_rerun_redoes_only_what_changed(recipe, tmp_path, kappa, no_figures, n
 
 
 def test_an_interrupted_run_keeps_its_finished_stages(recipe, tmp_path, monkeypatch, no_figures):
-    out, calls, to_netcdf = tmp_path / "out", [], xr.DataArray.to_netcdf
+    out, calls, write = tmp_path / "out", [], store.write_netcdf
 
-    def interrupted(self, path, **options):
+    def interrupted(value, path):
         calls.append(path)
         if len(calls) == 4:
             path.write_bytes(b"half a file")
             raise KeyboardInterrupt
-        to_netcdf(self, path, **options)
+        write(value, path)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(xr.DataArray, "to_netcdf", interrupted)
+        patch.setattr(store, "write_netcdf", interrupted)
         xhos.run(recipe(), out)
     before = written(out)
     assert len(before) == 3
@@ -123,4 +123,4 @@ def test_arms_share_one_pass_over_their_source(recipe, tmp_path, monkeypatch, no
         cpu, "add_noise", lambda m, *a, **k: sizes.append(len(m)) or add_noise(m, *a, **k)
     )
     xhos.run(recipe("{edges: frozen}", "{}"), tmp_path / "out")
-    assert sizes == [1, 3]  # the preview, then both arms
+    assert sorted(sizes) == [1, 3]  # the preview, then both arms

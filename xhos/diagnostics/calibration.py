@@ -88,7 +88,7 @@ class _Bootstrap:
 def _verdict(
     faults: list[str], effective: float, noise: float, gain: float, error: float
 ) -> tuple[str, str]:
-    few = f"{effective:.0f} effective cosmologies"
+    few = f"{int(effective + 1e-6)} effective cosmologies"
     if effective < BOOTSTRAP_COSMOLOGIES:
         return "inconclusive", f"{few} are too few to judge; use {MIN_COSMOLOGIES} or more"
     if faults:
@@ -102,9 +102,17 @@ def _verdict(
 
 
 def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
-    """Test draws for many mocks against their true parameters."""
+    """Test draws for many mocks against their true parameters.
+
+    Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
+    """
     draws = select(draws)
     names = parameter_names(draws)
+    over_mocks = {"sample", *(dim for n in names if n in draws.coords for dim in draws[n].dims)}
+    for dim in draws.dims[:-2]:
+        if dim == "arm" or ("sample" in draws.dims and dim not in over_mocks):
+            results = [calibration(draws.isel({dim: i}), seed) for i in range(draws.sizes[dim])]
+            return xr.concat(results, dim, data_vars="all").assign_coords({dim: draws[dim].values})
     values, theta, groups, weights = _mocks(draws)
     rng = np.random.default_rng(checks.integer("seed", seed))
     resampled = _Bootstrap(groups, weights, rng)

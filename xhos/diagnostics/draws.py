@@ -19,10 +19,11 @@ DERIVED: dict[str, Formula] = {"S8": lambda p: p["s8"] * np.sqrt(p["Om"] / 0.3)}
 
 def parameter_names(draws: xr.DataArray) -> list[str]:
     """The parameters of (…, draw, parameter) draws."""
-    if not {"draw", "parameter"} <= set(draws.dims):
+    dims = draws.dims if isinstance(draws, xr.DataArray) else ["an unlabelled array"]
+    if not {"draw", "parameter"} <= set(dims):
         raise InputError(
             f"This needs draws over (…, draw, parameter), as Posterior.sample returns, "
-            f"not ({checks.listing(draws.dims)})."
+            f"not ({checks.listing(dims)})."
         )
     return [str(name) for name in draws["parameter"].values]
 
@@ -63,7 +64,7 @@ def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArra
             raise InputError(f"{name} must be a new name, for a function of the parameters.")
         columns = {n: draws.variable.isel(parameter=i) for i, n in enumerate(known)}
         try:
-            values = formula(columns)
+            values = columns[known[0]].copy(data=np.asarray(formula(columns)))
         except KeyError as error:
             raise InputError(
                 f"{name} needs {error}, but the draws are of {checks.listing(known)}."
@@ -78,6 +79,7 @@ def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArra
             "derived": ("parameter", [*was_derived, True]),
         }
         if all(n in kept for n in known):
-            kept[name] = formula(kept)
+            truths = dict(zip(known, xr.broadcast(*(draws[n] for n in known)), strict=True))
+            kept[name] = truths[known[0]].variable.copy(data=np.asarray(formula(truths)))
         draws = xr.DataArray(joined, kept, name=draws.name)
     return draws

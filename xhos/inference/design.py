@@ -16,6 +16,7 @@ from xhos.checks import InputError
 from xhos.inference.priors import Prior, as_prior
 from xhos.inference.settings import Training
 from xhos.inference.weights import effective_size, prior_weights, uncovered_share
+from xhos.sources.parameters import usual_name
 
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64
@@ -78,7 +79,7 @@ class Design:
             if name not in known:
                 raise InputError(
                     f"The vector has no numeric coordinate {name!r} on its samples. "
-                    f"{checks.suggestion(name, known)}"
+                    f"{checks.suggestion(usual_name(name), known)}"
                 )
         theta = truth(x, names, leading)
         for name, column in zip(names, theta.T, strict=True):
@@ -102,7 +103,8 @@ class Design:
                 raise InputError(
                     f"About {share:.0%} of the prior lies where there are no simulations, so the "
                     "posterior would be cut off there and look tighter than it is. Narrow the "
-                    "prior, or cut it to the design with xhos.Prior(...).within(maps)."
+                    "prior, or cut it to the design: xhos.Prior(...).within(maps), or "
+                    "within_design: true in a recipe."
                 )
         return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior)
 

@@ -11,6 +11,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels, record
 
+_MASK_REMEDY = " NaN pixels count as masked: give both the same .hos.mask(mask)."
 _REMEDY = "Summarise it with the same steps and settings as the training maps."
 
 
@@ -39,7 +40,7 @@ class Features:
         pairs = zip(self.origins, found.origins, strict=False)
         for ours, theirs in dict.fromkeys(pairs if self.names == found.names else list(pairs)[:1]):
             if difference := record.difference(self.records[ours], found.records[theirs]):
-                hint = " Declare any mask with .hos.mask(mask) on both." * ("mask=" in difference)
+                hint = _MASK_REMEDY if "has mask" in difference else ""
                 raise InputError(
                     f"The observation was made another way than the training set: {difference}. "
                     f"{_REMEDY}{hint}"

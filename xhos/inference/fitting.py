@@ -40,6 +40,12 @@ def fit(
     settings, seed = checked_settings(compressor, flow, seed, training), int(seed)
     x = vector(x)
     design, features = Design.of(x, parameters, prior), Features.of(x)
+    noisy = any(step["step"] == "noise" for record in features.records for step in record)
+    if noisy and "sample" in x.indexes and not x.indexes["sample"].is_unique:
+        raise InputError(
+            "Several training maps have one sample label, and so had the same noise. Give each "
+            "map its own label, or join them all, before add_noise."
+        )
     values = finite_rows(x)
     train, validation, test = design.split(settings, seed)
 

@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -134,23 +133,20 @@ class Posterior:
         return theta.reshape(len(summaries), count, size)
 
     def _draw(self, summaries: np.ndarray, streams: np.ndarray, draws: int) -> np.ndarray:
+        """(row, draw, parameter) draws inside the prior; NaN for a row that has too few there."""
         out = np.empty((len(summaries), draws, len(self.parameters)))
         filled = np.zeros(len(summaries), int)
         for attempt in range(_ROUNDS):
-            rows = np.flatnonzero(filled < draws)
+            if not (rows := np.flatnonzero(filled < draws)).size:
+                break
             theta = self._propose(summaries[rows], keys(streams[rows], attempt), max(draws, 64))
-            for row, points, inside in zip(
-                rows, theta, self.prior.contains(theta, True), strict=True
-            ):
+            accepted = self.prior.contains(theta, strictly=True)
+            for row, points, inside in zip(rows, theta, accepted, strict=True):
                 points = points[inside][: draws - filled[row]]
                 out[row, filled[row] : filled[row] + len(points)] = points
                 filled[row] += len(points)
-            if filled.min() == draws:
-                return out
-        raise InputError(
-            "Nearly all of an observation's posterior lies outside the prior, so the simulations "
-            "cannot have made it. Check its units, noise level and mask, or widen the prior."
-        )
+        out[filled < draws] = np.nan
+        return out
 
     def sample(self, x: Any, draws: int = 2000, seed: int = 0) -> xr.DataArray:
         """Draw (…, draw, parameter) for one observation or for many at once.
@@ -168,6 +164,16 @@ class Posterior:
             [self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts]
         )
 
+        if (lost := np.isnan(theta[:, 0, 0])).any():
+            warnings.warn(
+                f"The posteriors of observations {checks.listing(np.flatnonzero(lost), 5)} lie "
+                "outside the prior, far from the training set. Their draws are the prior's own.",
+                OutlierWarning,
+                stacklevel=2,
+            )
+            theta[lost] = self.prior.sample(draws, seed)
+            outside = outside | lost.reshape(outside.shape)
+
         prior = {"from": self.info["prior"], "prior": self.prior.to_dict()}
         coords: dict[str, Any] = {
             "parameter": labels.text(self.parameters),
@@ -181,13 +187,12 @@ class Posterior:
         return xr.DataArray(theta, outside.coords, dims, "draws").assign_coords(coords)
 
     def _labelled_points(self, theta: Any, outside: xr.DataArray) -> xr.DataArray:
-        if isinstance(theta, Mapping):
-            missing = [name for name in self.parameters if name not in theta]
-            if missing:
-                raise InputError(f"theta lacks {checks.listing(missing)}.")
-            columns = [theta[name] for name in self.parameters]
+        if hasattr(theta, "keys"):
+            columns = self.prior.columns(theta)
             if not any(isinstance(column, xr.DataArray) for column in columns):
                 return self._labelled_points(np.stack(np.broadcast_arrays(*columns), -1), outside)
+            if any(np.ndim(c) and not isinstance(c, xr.DataArray) for c in columns):
+                raise InputError("theta mixes labelled and unlabelled arrays. Use one kind.")
             theta = xr.Dataset({f"_{i}": c for i, c in enumerate(columns)}).to_dataarray(
                 "parameter"
             )

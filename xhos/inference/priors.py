@@ -213,8 +213,16 @@ class Prior:
             theta, {"parameter": np.array(self.names, object)}, ("draw", "parameter")
         )
 
+    def columns(self, table: Any) -> list[Any]:
+        """Each parameter's values in a mapping, a DataFrame or a Series."""
+        if missing := [name for name in self.names if name not in table]:
+            raise InputError(f"theta lacks {checks.listing(missing)}.")
+        return [table[name] for name in self.names]
+
     def log_prob(self, theta: Any) -> np.ndarray:
-        """The normalised log density at (…, parameter) points."""
+        """The normalised log density at (…, parameter) points, or at a mapping of values."""
+        if hasattr(theta, "keys"):
+            theta = np.stack(np.broadcast_arrays(*self.columns(theta)), axis=-1)
         theta = np.asarray(theta, float)
         latent = self.to_latent(theta).reshape(-1, len(self.names))
         copula = (

@@ -103,6 +103,7 @@ def _run(
     kernel: str,
     leading: int,
     shapes: tuple[tuple[int, ...], tuple[int, ...]],
+    footprint: np.ndarray | None,
     settings: Mapping[str, Any],
 ) -> Any:
     while isinstance(block, list):  # Dask nests the one block of each axis that is read whole
@@ -110,7 +111,10 @@ def _run(
     batch = block.shape[:leading]
     count = math.prod(batch)
     extra = () if keys is None else (keys.reshape(count, keys.shape[-1]),)
-    result = core.run(kernel, block.reshape(count, *shapes[0]), *extra, **settings)
+    block = block.reshape(count, *shapes[0])
+    if footprint is not None:
+        block = core.run("mask", block, footprint)
+    result = core.run(kernel, block, *extra, **settings)
     return result.reshape(*batch, *shapes[1])
 
 
@@ -177,7 +181,17 @@ def apply(
         if size is not None or dim in array.dims
     }
     shapes = tuple(array.sizes.get(dim, 1) for dim in reads), tuple(sizes.values())
-    run = partial(_run, kernel=kernel, leading=len(leading), shapes=shapes, settings=settings)
+    # xarray's own methods, such as sum and fillna, turn NaN into numbers but keep the mask.
+    remask = "mask" in array.coords and "band" not in reads and kernel not in ("mask", "add_noise")
+    observed = labels.read(array, "mask", reads).astype(bool) if remask else None
+    run = partial(
+        _run,
+        kernel=kernel,
+        leading=len(leading),
+        shapes=shapes,
+        footprint=observed,
+        settings=settings,
+    )
     order = (*leading, *(dim for dim in reads if dim in array.dims))
     data = array.data if order == array.dims else array.variable.transpose(*order).data
     if is_lazy(array):

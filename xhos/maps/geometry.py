@@ -115,6 +115,17 @@ def name_axes(ndim: int, dims: Sequence[Any] | None) -> tuple[str, ...]:
     return named
 
 
+def _own_axes(dims: Sequence[Any]) -> Sequence[Any] | None:
+    """A DataArray's dimensions, if it names any as xhos does. The last two others are y and x."""
+    if set(Flat.dims) <= set(dims):
+        return dims
+    if not {"sample", "channel"} & set(dims):
+        return None
+    others = [dim for dim in dims if dim not in ("sample", "channel")]
+    spatial = dict(zip(others[-2:], Flat.dims, strict=False))
+    return [spatial.get(dim, dim) for dim in dims]
+
+
 def flat_maps(
     array: Any, pixel_arcmin: float | None = None, dims: Sequence[str] | None = None
 ) -> xr.DataArray:
@@ -133,7 +144,7 @@ def flat_maps(
         old, coords, name = (), {}, None
     else:
         old, coords, name, array = array.dims, array.coords.variables, array.name, array.data
-    named = name_axes(array.ndim, old if dims is None and set(Flat.dims) <= set(old) else dims)
+    named = name_axes(array.ndim, _own_axes(old) if dims is None else dims)
     sizes = dict(zip(named, array.shape, strict=True))
     grid = Flat(sizes["y"], sizes["x"], pixel_arcmin)
 

@@ -96,9 +96,7 @@ def align(name: str, value: xr.DataArray, dim: str, labels: Sequence[Any]) -> xr
             )
         return value.isel({dim: [given.index(label) for label in wanted]})
     if value.sizes.get(dim, len(wanted)) != len(wanted):
-        raise InputError(
-            f"{name} has {value.sizes[dim]} along {dim}, for {len(wanted)} in the maps."
-        )
+        raise InputError(f"{name} has {value.sizes[dim]} along {dim}, and needs {len(wanted)}.")
     return value
 
 

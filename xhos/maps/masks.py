@@ -1,5 +1,6 @@
 """Masks and footprints. Masked pixels are NaN; the ``mask`` coordinate says where, even lazily."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def _as_observed(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
         for dim in set(Flat.dims) & set(mask.indexes):
             if mask.indexes[dim][::-1].equals(maps.indexes[dim]):
                 mask = mask.isel({dim: slice(None, None, -1)})
-    values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else to_host(mask)
+    values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else mask
+    values = to_host(np.ma.filled(values, 0) if np.ma.isMaskedArray(values) else values)
     if values.dtype.kind not in "biuf":
         raise InputError(
             f"The mask must be an array, not {mask!r}. Read a file with xhos.open_mask(path)."
@@ -69,37 +71,44 @@ def demean(maps: xr.DataArray) -> xr.DataArray:
     return record.noted(blocks.apply("demean", maps, PLANES), "demean")
 
 
-def footprint(maps: xr.DataArray) -> np.ndarray | None:
-    """The (channel, y, x) pixels that any sample observes, or None if that is all of them.
+def stray_pixels(grid_size: int) -> int:
+    """How many holes a map may have beyond its mask: a tenth of the scatter in a count of pixels."""
+    return max(1, math.isqrt(grid_size) // 10)
 
-    Maps in memory are looked at. For lazy maps, only the ``mask`` coordinate can tell.
+
+def footprint(maps: xr.DataArray) -> np.ndarray | None:
+    """The (channel, y, x) pixels that every sample observes, or None if that is all of them.
+
+    A few stray holes do not count. For lazy maps, only the ``mask`` coordinate can tell.
     """
-    if blocks.is_lazy(maps):
-        observed = declared(maps)
-    else:
-        order = [
-            *(dim for dim in maps.dims if dim not in PLANES),
-            *(d for d in PLANES if d in maps.dims),
-        ]
+    observed = declared(maps)
+    if not blocks.is_lazy(maps) and maps.size:
+        order = [*(d for d in maps.dims if d not in PLANES), *(d for d in PLANES if d in maps.dims)]
         planes = maps.data.transpose(maps.get_axis_num(order))
         if "band" in order:  # all bands have the holes of their map
             planes = planes[(slice(None),) * order.index("band") + (0,)]
-        shape = [maps.sizes.get(dim, 1) for dim in PLANES]
-        observed = np.zeros(shape, bool)
-        for index in np.ndindex(planes.shape[: -2 - ("channel" in order)]):
-            if planes[index].min() > UNSEEN_BELOW:
-                return None
-            before, observed = observed, observed | to_host(planes[index] > UNSEEN_BELOW)
-            # A second sample that adds nothing shows the holes to be shared, not stray.
-            if observed.all() or (any(index) and (observed == before).all()):
-                break
+        if not planes.min() > UNSEEN_BELOW:
+            shape = [maps.sizes.get(dim, 1) for dim in PLANES]
+            seen = (planes > UNSEEN_BELOW).reshape(-1, *shape)
+            observed = np.ones(shape, bool) if observed is None else observed
+            lacking = observed.sum(axis=(1, 2)) - to_host(np.count_nonzero(seen, axis=(2, 3)))
+            for row in np.flatnonzero((lacking > stray_pixels(shape[1] * shape[2])).any(axis=1)):
+                observed = observed & to_host(seen[int(row)])
     return None if observed is None or observed.all() else observed
 
 
 def noted_footprint(maps: xr.DataArray, grid: Flat) -> xr.DataArray:
-    """``maps`` with their grid and a digest of their mask in the record."""
+    """``maps`` with their channels, their grid and a digest of their mask in the record."""
     observed = footprint(maps)
-    digest = None if observed is None else record.digest(np.packbits(observed))
+    masked, digest = 0, None
+    if observed is not None:
+        masked, digest = (~observed).any(axis=0).sum(), record.digest(np.packbits(observed))
     return record.noted(
-        maps, "footprint", pixels=grid.shape, pixel_arcmin=grid.pixel_arcmin, mask=digest
+        maps,
+        "footprint",
+        channels=maps.sizes.get("channel", 1),
+        pixels=grid.shape,
+        pixel_arcmin=grid.pixel_arcmin,
+        masked_pixels=masked,
+        mask=digest,
     )

@@ -62,6 +62,11 @@ def recorded_noise(maps: xr.DataArray) -> Noise | None:
             )
     sources = sorted({source for row in rows for source in row["factor"]})
     factor = np.array([[row["factor"].get(source, 0.0) for source in sources] for row in rows])
+    if "frame" not in maps.coords and len(sources) < len(rows):
+        raise InputError(
+            "Several channels record one and the same noise, as when bins get their noise before "
+            "they are joined. Join the bins first, then call add_noise or assign_noise once."
+        )
     return Noise(factor, sources, pixel)
 
 

@@ -39,15 +39,17 @@ def _same(a: Any, b: Any) -> bool:
     return a == b
 
 
-def _in_order(record: list[Step]) -> list[Step]:
-    """``record`` with demeaning last, since its place in a chain changes no summary."""
-    demean = {"step": "demean"}
-    return [step for step in record if step != demean] + [demean] * (demean in record)
+def _essential(record: list[Step]) -> list[Step]:
+    """``record`` with the footprint first, and demeaning only where it matters, in any place."""
+    steps = [step for step in record if step["step"] != "demean"]
+    steps.sort(key=lambda step: step["step"] != "footprint")
+    demeaned = len(steps) < len(record) and any(step.get("coarse") for step in steps)
+    return steps + [{"step": "demean"}] * demeaned
 
 
 def difference(expected: list[Step], found: list[Step]) -> str | None:
     """The first difference between two records in words, or None if they agree."""
-    expected, found = _in_order(expected), _in_order(found)
+    expected, found = _essential(expected), _essential(found)
     wanted, given = ([step["step"] for step in record] for record in (expected, found))
     if wanted != given:
         return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"

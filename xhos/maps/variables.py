@@ -11,11 +11,15 @@ T = TypeVar("T", xr.DataArray, xr.Dataset)
 
 
 def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
-    """Apply ``step``. In a Dataset, variables without its pixels or bins pass through unchanged."""
+    """Apply ``step``. In a Dataset, masks and variables without pixels or bins pass through."""
     if isinstance(obj, xr.DataArray):
         return step(obj, *args)
     marks = {"x", "snr", "snr_i", "ell", "feature"}
-    names = [name for name, array in obj.data_vars.items() if marks & set(array.dims)]
+    names = [
+        name
+        for name, array in obj.data_vars.items()
+        if marks & set(array.dims) and array.dtype != bool
+    ]
     if not names:
         raise InputError("The Dataset holds no maps. Wrap each variable with xhos.flat_maps.")
     others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}

@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xhos.diagnostics.calibration import calibration
-from xhos.plots import coverage, images, posteriors, style, summaries
+from xhos.plots import coverage, images, posteriors, summaries
 
 
 class Plots:
@@ -44,7 +44,4 @@ class Plots:
 
     def coverage(self, seed: int = 0) -> Figure:
         """TARP and SBC for the draws of many mocks, with each arm's verdict."""
-        results = [calibration(draws, seed) for draws in style.arms(self._array).values()]
-        if "arm" not in self._array.dims:
-            return coverage.coverage(results[0])
-        return coverage.coverage(xr.concat(results, self._array["arm"]))
+        return coverage.coverage(calibration(self._array, seed))

@@ -1,5 +1,7 @@
 """Coverage plots with their verdicts."""
 
+import itertools
+
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -10,9 +12,9 @@ _VERDICT_COLOURS = {"pass": "#1a7f37", "fail": "#cf222e"}
 
 def coverage(calibration: xr.Dataset) -> Figure:
     """TARP and SBC curves less the diagonal, in the band that chance fills 95% of the time."""
-    rows = [calibration.isel(arm=i) for i in range(calibration.sizes.get("arm", 0))] or [
-        calibration
-    ]
+    sizes = calibration["verdict"].sizes
+    positions = itertools.product(*map(range, sizes.values()))
+    rows = [calibration.isel(dict(zip(sizes, at, strict=True))) for at in positions]
     names = [str(name) for name in calibration["parameter"].values]
     figure, axes = style.grid(len(rows), 1 + len(names), (2.3, 1.9), sharex=True, sharey=True)
     for index, (row, panels) in enumerate(zip(rows, axes, strict=True)):
@@ -25,7 +27,7 @@ def coverage(calibration: xr.Dataset) -> Figure:
             ax.plot(levels, curve - levels, color=style.colour(index))
             ax.set_xlim(0, 1)
         verdict = str(row["verdict"].item())
-        arm = f"{style.plain(row['arm'].item())}: " if "arm" in row.coords else ""
+        arm = "".join(f"{style.plain(row[dim].item())}: " for dim in sizes)
         panels[0].set_ylabel(
             arm + verdict, color=_VERDICT_COLOURS.get(verdict, "#9a6700"), weight="bold"
         )

@@ -11,27 +11,33 @@ from matplotlib.figure import Figure
 from xhos import checks
 from xhos.checks import InputError
 from xhos.plots import style
-from xhos.summaries.vectors import NUMBERS, TEXTS, vector
+from xhos.summaries.vectors import NUMBERS, SUMMARY_DIMS, TEXTS, vector
 
 _MOST_CURVES = 48
 _AXIS = {"l1": "ℓ1-norm", "peaks": "peaks", "cl": r"$\ell(\ell+1)\,C_\ell/2\pi$"}
 
 
-def _curves(x: xr.DataArray, hue: str | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """(curve, feature) values: cosmologies' means spread over ``hue``, or the first samples."""
-    if x.ndim == 1:
-        return x.values[None], None
-    if x.ndim > 2:
-        x = x.stack(_row=x.dims[:-1], create_index=False).transpose("_row", "feature")
-    if hue not in x.coords or x[hue].dims != x.dims[:1] or np.ptp(x[hue].values) == 0:
-        return x[:_MOST_CURVES].values, None
-    distinct = np.unique(x[hue].values)
+def _curves(array: xr.DataArray, hue: str | None) -> tuple[xr.DataArray, np.ndarray, Any]:
+    """A vector's features, (curve, feature) values and their ``hue``. Only those rows are read.
+
+    The curves are the means of cosmologies spread over ``hue``, or else the first samples.
+    """
+    leading = [dim for dim in array.dims if dim not in (*SUMMARY_DIMS, "feature")]
+    coloured = hue in array.coords and array[hue].ndim == 1 and np.ptp(array[hue].values) > 0
+    along = array[hue].dims[0] if coloured else next(iter(leading), None)
+    array = array.isel({dim: 0 for dim in leading if dim != along})
+    if not coloured:
+        x = vector(array.isel({along: slice(_MOST_CURVES)}, missing_dims="ignore"))
+        return x, np.atleast_2d(x.transpose(..., "feature").values), None
+    hues = array[hue].values
+    distinct = np.unique(hues)
     chosen = distinct[
         np.unique(np.linspace(0, len(distinct) - 1, _MOST_CURVES).round().astype(int))
     ]
-    rows = np.flatnonzero(np.isin(x[hue].values, chosen))
-    values, hues = x[rows].values, x[hue].values[rows]
-    return np.array([values[hues == value].mean(axis=0) for value in chosen]), chosen
+    rows = np.concatenate([np.flatnonzero(hues == value)[:_MOST_CURVES] for value in chosen])
+    x = vector(array.isel({along: np.sort(rows)})).transpose(..., "feature")
+    values = x.values
+    return x, np.array([values[x[hue].values == value].mean(axis=0) for value in chosen]), chosen
 
 
 def _centres(low: pd.Series, high: pd.Series) -> np.ndarray:
@@ -48,6 +54,7 @@ def _lines(ax: Any, part: pd.DataFrame, curves: np.ndarray, colours: Any) -> Non
         ax.set(
             xscale="log", xlabel="ℓ", yscale="log" if (values.mean(axis=0) > 0).all() else "linear"
         )
+        ax.xaxis.set_minor_formatter("")
     else:
         at = _centres(part["snr_low"], part["snr_high"])
         filled = np.flatnonzero(values.any(axis=0))
@@ -83,7 +90,7 @@ def _cells(ax: Any, part: pd.DataFrame, curves: np.ndarray, hues: np.ndarray | N
 
 def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None = None) -> Figure:
     """One statistic of a summary or vector, with a panel per channel or pair, and band."""
-    x = vector(array).transpose(..., "feature")
+    x, curves, hues = _curves(array, hue)
     if "statistic" not in x.coords:
         raise InputError("plot.summary needs the feature labels that .hos.vector() writes.")
     features = pd.DataFrame({name: x[name].values for name in TEXTS | NUMBERS})
@@ -94,7 +101,6 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
     features["channels"] = (features["channel_i"] + " × " + features["channel_j"]).str.removesuffix(
         " × "
     )
-    curves, hues = _curves(x, hue)
 
     by_row, by_column = ("channel_j", "channel_i") if statistic == "cl" else ("band", "channels")
     rows, columns = (

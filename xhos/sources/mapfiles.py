@@ -200,7 +200,8 @@ def assemble(
 
     # Holes that the first and the last map share are the footprint, which lazy steps cannot see.
     ends = [(jobs[0][0][0], slice(0, 1)), (jobs[-1][-1][0], slice(groups[-1][0].count - 1, None))]
-    observed = masks.footprint(xr.DataArray(read(ends[: len(data)]), dims=("_end", *sizes)))
+    either = np.fmax.reduce(read(ends[: len(data)]))
+    observed = masks.footprint(xr.DataArray(either, dims=tuple(sizes)))
     return maps if observed is None else masks.declare(maps, observed)
 
 

@@ -26,11 +26,25 @@ _RESERVED = {
 }
 
 
+def usual_name(name: str) -> str:
+    """What xhos calls the column ``name``."""
+    known = (usual for usual, spellings in _SPELLINGS.items() if simplified(name) in spellings)
+    return next(known, re.sub(r"\W+", "_", name))
+
+
 def _names(table: Table) -> list[str]:
     if table.names is None:
         raise InputError(f"{table.path} has no header. Add a line that names every column.")
-    known = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-    names = [known.get(simplified(name), re.sub(r"\W+", "_", name)) for name in table.names]
+    names = [usual_name(name) for name in table.names]
+    hubble = {"h", "h0", "hubble"} & {simplified(name) for name in table.names}
+    for i, given in enumerate(table.names):
+        if given.startswith("ω"):  # ω = Ω·h²
+            names[i] = given
+        elif hubble and given.startswith("omega") and names[i] in _SPELLINGS:
+            raise InputError(
+                f"{table.path} has a column {given}, which may mean Ω or Ω·h². "
+                f"Name it {names[i]} if it is Ω, and {given}_h2 if not."
+            )
     # S8 = σ8·√(Ωm/0.3) is another parameter than s8 = σ8, so letter case alone must not decide.
     capitals = [i for i, name in enumerate(table.names) if name.replace("_", "") == "S8"]
     if names.count("s8") > len(capitals):

@@ -27,7 +27,7 @@ def suite_files(template: PathLike) -> list[Path]:
     return paths.expand(_FIELD.sub("*", os.fspath(template)))
 
 
-def _matcher(template: str, key: str) -> re.Pattern[str]:
+def _matcher(template: str, key: str, field: str) -> re.Pattern[str]:
     """A pattern for the template's paths, with groups ``key`` and ``channel`` where it has them."""
     groups = {simplified(key): "key", "channel": "channel"}
     wildcards = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
@@ -36,7 +36,7 @@ def _matcher(template: str, key: str) -> re.Pattern[str]:
         r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", Path(template).expanduser().as_posix()
     ):
         if _FIELD.fullmatch(piece) and (group := groups.get(simplified(piece))):
-            pattern += f"(?P={group})" if f"<{group}>" in pattern else f"(?P<{group}>[^/]+)"
+            pattern += f"(?P={group})" if f"<{group}>" in pattern else f"(?P<{group}>{field})"
         elif _FIELD.fullmatch(piece):
             pattern += "[^/]*?"
         else:
@@ -59,6 +59,19 @@ def _rows_by_key(table: Table, column: int) -> dict[str, int]:
                 f"{table.lines[row]}. Give each cosmology one row."
             )
     return rows
+
+
+def _best_match(
+    file: Path, matchers: list[re.Pattern[str]], rows: dict[str, int]
+) -> re.Match[str] | None:
+    """A key beside a wildcard can be read short or long. The table says which is meant."""
+    matches = [match for matcher in matchers if (match := matcher.fullmatch(file.as_posix()))]
+    known = {k: m for m in matches if (k := _plain(m.groupdict().get("key", ""))) in rows}
+    if len(known) > 1:
+        raise InputError(
+            f"{file} fits the keys {checks.listing(known)}. Spell out more of the path."
+        )
+    return next(iter([*known.values(), *matches]), None)
 
 
 def _row_of(
@@ -99,11 +112,12 @@ def suite(
         raise InputError("maps must be one path pattern, and key the name of one column.")
     text = read_table(table)
     column = parameters.column(text, key)
-    rows, matcher = _rows_by_key(text, column), _matcher(os.fspath(maps), key)
+    rows = _rows_by_key(text, column)
+    matchers = [_matcher(os.fspath(maps), key, field) for field in ("[^/]+?", "[^/]+")]
 
     samples: dict[Path, tuple[int, dict[str, Path]]] = {}
     for file in suite_files(maps):
-        match = matcher.fullmatch(file.as_posix())
+        match = _best_match(file, matchers, rows)
         if match is None:
             raise InputError(
                 f"{file} does not fit {maps}: a repeated field differs. Move the file."

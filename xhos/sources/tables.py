@@ -147,12 +147,16 @@ def read_table(path: PathLike) -> Table:
         data = split[_first_row([row for _, row in split], width) :]
         if width < 2 or not data:
             raise InputError(f"{path} holds no table of two or more columns with numbers in it.")
-        above = [_split(s.lstrip("#%/ "), separator) for n, s in numbered if n < data[0][0]]
+        above = [row for n, row in split if n < data[0][0]]
+        comments = [s for n, s in numbered if n < data[0][0] and _COMMENT.match(s)]
+        commented = [_split(line.lstrip("#%/ "), separator) for line in comments]
 
     if separator != " ":  # trailing cells may be empty
         width = max(len(row) for _, row in data)
         width = max([width, *(len(row) for row in above[-1:] if len(row) > width and all(row))])
-    headers = [row for row in above if len(row) == width]
+    # A comment is the header only where there is no other, and if it is not a row of data.
+    commented = [r for r in commented if not any(is_number(c) and not c.isdecimal() for c in r)]
+    headers = [r for r in above if len(r) == width] or [r for r in commented if len(r) == width]
     names = max(reversed(headers), key=lambda row: len(set(map(simplified, row))), default=None)
     for line, row in data:
         if separator == " " and len(row) != width:

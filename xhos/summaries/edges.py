@@ -79,15 +79,21 @@ def freeze_edges(
     percentiles: Sequence[float] = PERCENTILES,
     sigma: Any = None,
     coarse: bool = False,
+    **compute: Any,
 ) -> xr.DataArray:
-    """Even bins between two percentiles of ν, for each channel and band."""
+    """Even bins between two percentiles of ν, per channel and band. ``compute`` goes to Dask."""
     bins, span = freeze_settings(statistic, bins, percentiles)
     bands = Bands.of(array, "freeze_edges", sigma, coarse)
     sizes = {"channel": None, "band": len(bands.use), "snr": len(_FINE) - 1}
     fine = np.broadcast_to(_FINE, (*bands.sigma.shape, len(_FINE)))
     counts = bands.run("peaks" if statistic == "peaks" else "counts", fine, True, sizes)
     total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
-    ends = np.array([_percentiles(row, span) for row in total.values.reshape(-1, len(_FINE) - 1)])
+    ends = np.array(
+        [
+            _percentiles(row, span)
+            for row in total.compute(**compute).values.reshape(-1, len(_FINE) - 1)
+        ]
+    )
     edges = np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=-1).reshape(
         *bands.sigma.shape, bins + 1
     )

@@ -55,7 +55,11 @@ def histogram(
         coords = _bin_coords(summary, "snr", "channel", edges)
         coords["sigma"] = labels.along(summary, ["channel", "band"], bands.sigma)
 
+    ends = np.zeros((2, bins), bool)
+    ends[0, 0] = ends[1, -1] = clamp
+    for dim in {"snr", "snr_i", "snr_j"}.intersection(summary.dims):
+        coords |= {f"{dim}_low_open": (dim, ends[0]), f"{dim}_high_open": (dim, ends[1])}
     summary = labels.assign(summary, coords | {"statistic": labels.text(statistic)})
     summary.name = statistic
     given = None if sigma is None else bands.sigma
-    return record.noted(summary, statistic, outside=outside, sigma=given)
+    return record.noted(summary, statistic, outside=outside, sigma=given, coarse=bool(coarse))

@@ -7,7 +7,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import frames, labels, record
+from xhos.maps import frames, labels
 
 #: The dimensions that a vector flattens, in order.
 SUMMARY_DIMS = ("channel", "pair", "band", "snr", "snr_i", "snr_j", "ell")
@@ -34,15 +34,13 @@ _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", *SUMMARY_DIMS
 
 
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
-    """``summary`` with infinite outer edges, if its outer bins took in the values beyond them."""
-    if not any(step.get("outside") == "clamp" for step in record.steps(summary)):
-        return summary
-    for dim in {"snr", "snr_i", "snr_j"} & set(summary.dims):
-        for end, position, limit in ((f"{dim}_low", 0, -np.inf), (f"{dim}_high", -1, np.inf)):
-            edge = summary[end].variable.copy()
-            edge[{dim: position}] = limit
-            summary = summary.assign_coords({end: edge})
-    return summary
+    """``summary`` with infinite edges for the bins that took in the values beyond them."""
+    for dim in ("snr", "snr_i", "snr_j"):
+        for end, limit in ((f"{dim}_low", -np.inf), (f"{dim}_high", np.inf)):
+            if end in summary.coords and f"{end}_open" in summary.coords:
+                edge = summary[end].variable.where(~summary[f"{end}_open"].variable, limit)
+                summary = labels.assign(summary, {end: edge})
+    return summary.drop_vars([name for name in summary.coords if str(name).endswith("_open")])
 
 
 def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
@@ -66,7 +64,8 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     if "statistic" not in summary.coords:
         raise InputError(
             "This is neither a summary nor a vector with a 'feature' dimension. "
-            "Summarise maps first, with .hos.cl() or .hos.starlet().hos.l1()."
+            "Summarise maps with .hos.cl() or .hos.starlet().hos.l1(), or rename the dimension "
+            "of your own summary to 'feature'."
         )
     dims = [dim for dim in SUMMARY_DIMS if dim in summary.dims]
     summary = _open_ended(summary).transpose(..., *dims)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.accessor import Accessor, Steps
-from xhos.summaries.edges import DEFAULT, freeze_settings
+from xhos.summaries.edges import DEFAULT, freeze_edges, freeze_settings
 from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
 
@@ -37,10 +37,10 @@ class Step:
             return getattr(Accessor(array), name)(**arguments)
 
     def frozen_edges(self, bands: xr.DataArray) -> xr.DataArray:
-        """Compute this step's edges from training ``bands``."""
+        """Compute this step's edges from training ``bands``, in this thread."""
         shared = {name: self.arguments[name] for name in ("sigma", "coarse")}
         with self.document.at(self.key):
-            return Accessor(bands).freeze_edges(self.name, **(self.freeze or {}), **shared)
+            return freeze_edges(bands, self.name, **(self.freeze or {}), **shared, scheduler="sync")
 
 
 def _signature(name: str) -> inspect.Signature:

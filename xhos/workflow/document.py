@@ -45,7 +45,10 @@ class Document:
         )
 
     def error(self, key: Key, message: str) -> RecipeError:
-        return RecipeError(f"{self.origin(key).where}: {message}")
+        inside = [origin.where for k, origin in self.origins.items() if k[: len(key)] == key]
+        where = self.origin(key).where
+        flags = dict.fromkeys(w for w in inside if key and w.startswith("--set") and w != where)
+        return RecipeError(f"{where}{' with ' * bool(flags)}{' '.join(flags)}: {message}")
 
     @contextmanager
     def at(self, key: Key) -> Iterator[None]:

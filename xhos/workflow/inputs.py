@@ -82,7 +82,7 @@ class Inputs:
         else:
             return value, value
 
-        folder = document.origin(key).folder
+        folder = document.origin(key).folder.absolute()  # workers may start elsewhere
         texts = [
             os.fspath(folder / Path(text).expanduser())
             for text in ([value] if isinstance(value, str) else value)

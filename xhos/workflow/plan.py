@@ -57,10 +57,11 @@ _RESULT_NAMES = (
 
 
 @functools.cache
-def _code_digest() -> str:
+def code_digest() -> str:
     """Changes with xhos's own source, so that an upgrade never reuses an older stage."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    files = sorted(f for f in Path(__file__).parents[1].rglob("*.*") if f.suffix in (".py", ".cu"))
+    code = (f.read_bytes() for f in files if f.parent.name not in ("catalogs", "recipes"))
+    return hashlib.sha256(b"".join(code)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Stage:
 
     @classmethod
     def of(cls, kind: str, name: str, size: str, *inputs: Any) -> "Stage":
-        return cls(kind, fingerprint(_code_digest(), kind, inputs), name, size)
+        return cls(kind, fingerprint(code_digest(), kind, inputs), name, size)
 
     @property
     def file(self) -> str:

@@ -18,7 +18,16 @@ from xhos.sources.paths import MissingFileError, existing, read_text
 from xhos.workflow import document as yaml
 from xhos.workflow.document import Document, Key, Origin
 
-SECTIONS = ("description", "settings", "sources", "prepare", "arms", "inference", "sweep")
+SECTIONS = (
+    "description",
+    "settings",
+    "sources",
+    "prepare",
+    "arms",
+    "inference",
+    "cluster",
+    "sweep",
+)
 MAX_SWEEP = 1000
 #: The value of a setting that the user has to give.
 REQUIRED = "???"
@@ -107,7 +116,7 @@ def _substitute(document: Document) -> None:
         flags = " ".join(f"--set {name}=…" for name in missing)
         raise document.error(("settings", missing[0]), f"this recipe needs {flags}")
     values = {name: document.part(("settings", name)) for name in settings}
-    waiting: list[tuple[Key, Any]] = [((s,), document.get((s,))) for s in SECTIONS[2:6]]
+    waiting: list[tuple[Key, Any]] = [((s,), document.get((s,))) for s in SECTIONS[2:-1]]
     count = 0
     while waiting:
         key, value = waiting.pop()

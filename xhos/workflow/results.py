@@ -19,7 +19,7 @@ from xhos.inference.posterior import Posterior, load_posterior
 from xhos.maps import labels
 from xhos.sources.paths import existing, reading
 from xhos.workflow.plan import Arm, Point
-from xhos.workflow.recipe import Recipe
+from xhos.workflow.recipe import Recipe, label
 from xhos.workflow.store import FORMAT, Store, read_netcdf
 
 _PACKAGES = (
@@ -181,6 +181,8 @@ class Results:
 
     def _file(self, kind: str, arm: str, source: str | None, labels: dict[str, Any]) -> Path:
         sweep = self.record["sweep"]
+        labels = {name: label(value) for name, value in labels.items()}
+        labels = {n: v if v in sweep.get(n, [v]) else str(v) for n, v in labels.items()}
         for name, value in labels.items():
             if value not in sweep[checks.choice("The swept setting", name, list(sweep))]:
                 raise InputError(
@@ -200,8 +202,8 @@ class Results:
         return existing(self.folder / found[0])
 
     def summary(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
-        """An arm's summary of a source, by default the first."""
-        return read_netcdf(self._file("summaries", arm, source, point))
+        """An arm's summary of a source, by default the first. Values load when used."""
+        return read_netcdf(self._file("summaries", arm, source, point), lazily=True)
 
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
         """An arm's draws for a source, by default the first. "test" is the held-out mocks."""

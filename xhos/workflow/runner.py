@@ -7,6 +7,7 @@ from typing import Any
 
 from xhos.files import PathLike
 from xhos.workflow import report
+from xhos.workflow.cluster import Cluster, pool
 from xhos.workflow.plan import Point, plan, size_of
 from xhos.workflow.recipe import Recipe, load
 from xhos.workflow.results import Results, collect
@@ -16,18 +17,18 @@ from xhos.workflow.store import Store, write_netcdf
 
 def _prepare(
     recipe: PathLike, out: PathLike | None, overrides: Mapping[str, Any] | None
-) -> tuple[Recipe, list[Point], Store]:
+) -> tuple[Recipe, list[Point], Cluster, Store]:
     loaded = load(recipe, overrides)
     store = Store(Path("results", loaded.name) if out is None else Path(out).expanduser())
     store.check()
-    return loaded, plan(loaded), store
+    return loaded, plan(loaded), Cluster.of(loaded.points[0][1]), store
 
 
 def dry_run(
     recipe: PathLike, out: PathLike | None = None, overrides: Mapping[str, Any] | None = None
 ) -> str:
     """Check a recipe, and list its sources and stages with their sizes. Nothing is written."""
-    _, points, store = _prepare(recipe, out, overrides)
+    _, points, _, store = _prepare(recipe, out, overrides)
     sources = {(n, s.key): size_of(s.maps) for point in points for n, s in point.sources.items()}
     rows = [("source", name, "", size) for (name, _), size in sources.items()]
     stages = list(dict.fromkeys(stage for point in points for stage in point.stages))
@@ -43,15 +44,24 @@ def run(
     out: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
+    scheduler: str | None = None,
+    *,
+    default_cluster: str = "threads",
 ) -> Results:
     """Run a shipped recipe by name, or your own by path, as ``xhos run`` does.
 
     ``out`` defaults to ``results/<recipe>``; stages already stored there are reused. ``overrides``
     maps settings, or dotted paths such as ``"inference.seed"``, to values.
+
+    The work goes to ``scheduler``, or else the current Dask client, or else the recipe's
+    ``cluster``, whose kind defaults to ``default_cluster``.
     """
-    loaded, points, store = _prepare(recipe, out, overrides)
+    loaded, points, cluster, store = _prepare(recipe, out, overrides)
     with store.locked():
-        Work(store, progress).run(points)
+        work = Work(points, store, cluster.gpu, progress)
+        if (size := work.size()) or scheduler or cluster.gpu:
+            with pool(cluster, scheduler, default_cluster, size) as workers:
+                work.run(workers)
         record, dataset = collect(loaded, points, store)
         page = report.render(record, points, store)
         text = json.dumps(record, indent=1, ensure_ascii=False)

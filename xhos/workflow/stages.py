@@ -1,148 +1,144 @@
-"""Computing the stages of a plan that the store does not hold yet."""
+"""Turning the stages that a store lacks into jobs, and running them in order."""
 
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import dask
-import numpy as np
-import pandas as pd
 import xarray as xr
 from tqdm.auto import tqdm
-from tqdm.dask import TqdmCallback
 
-from xhos.diagnostics.calibration import calibration
-from xhos.diagnostics.draws import derive
-from xhos.inference.fitting import fit
-from xhos.inference.posterior import OutlierWarning, load_posterior
 from xhos.maps.masks import PLANES
-from xhos.workflow import chains
-from xhos.workflow.plan import TEST, Arm, Point, Stage
+from xhos.workflow import chains, graphs, jobs
+from xhos.workflow.cluster import Pool
+from xhos.workflow.inputs import Source
+from xhos.workflow.plan import TEST, Point, Stage, code_digest
 from xhos.workflow.store import Store
 
 #: Edges are frozen from about this many pixels per channel, out of this many cosmologies.
 FREEZE_PIXELS = 2**23
 FREEZE_COSMOLOGIES = 32
-#: Calibration draws this often for each of at most this many held-out mocks.
-TEST_DRAWS = 500
-TEST_MOCKS = 3000
-#: Summaries that share one pass over their source, and so sit in memory together.
-BATCH_BYTES = 2**30
+#: Bytes of maps per job. This much work is what an interruption can lose on each worker.
+BLOCK_BYTES = 64 * 2**20
+GPU_BLOCK_BYTES = 512 * 2**20
 
 
-def _spread(maps: xr.DataArray, cosmologies: int, most: int) -> xr.DataArray:
-    """At most ``most`` samples, shared evenly among at most so many evenly spaced cosmologies."""
-    if "sample" not in maps.dims:
-        return maps
-    labels = maps["cosmology" if "cosmology" in maps["sample"].coords else "sample"]
-    group = pd.factorize(np.broadcast_to(labels.values, maps.sizes["sample"]))[0]
-    count = min(group.max() + 1, most, cosmologies if labels.name == "cosmology" else most)
-    chosen = np.linspace(0, group.max(), count).round()
-    turn = pd.Series(group).groupby(group).cumcount().to_numpy()
-    return maps.isel(sample=np.flatnonzero(np.isin(group, chosen) & (turn < most // count)))
+def _first_map(maps: xr.DataArray) -> xr.DataArray:
+    return maps.isel({dim: 0 for dim in maps.dims if dim not in PLANES})
+
+
+def _freezing_maps(maps: xr.DataArray) -> xr.DataArray:
+    most = max(FREEZE_PIXELS // (maps.sizes["y"] * maps.sizes["x"]), 4)
+    return jobs.spread(maps, FREEZE_COSMOLOGIES, most)
 
 
 class Work:
-    """Runs stages in order, storing each as soon as it is done."""
+    """What is left to do of a plan."""
 
-    def __init__(self, store: Store, progress: bool) -> None:
-        self.store, self.progress = store, progress
+    def __init__(self, points: Sequence[Point], store: Store, gpu: bool, progress: bool) -> None:
+        self.points, self.store, self.gpu, self.progress = points, store, gpu, progress
+        self._sources = {s.key: (name, s) for p in points for name, s in p.sources.items()}
+        self._block_bytes = GPU_BLOCK_BYTES if gpu else BLOCK_BYTES
 
-    @contextmanager
-    def _doing(self, stages: Sequence[Stage]) -> Iterator[None]:
-        if self.progress:
-            for stage in stages:
-                tqdm.write(f"{stage.kind:12}{stage.name} ({stage.size})", file=sys.stderr)
-        with TqdmCallback(
-            desc=stages[0].kind, leave=False, disable=None if self.progress else True
-        ):
-            yield
+    def size(self) -> int:
+        """About how many jobs could run side by side; zero if nothing is left."""
+        missing = {s for point in self.points for s in point.stages if not self.store.has(s)}
+        maps = sum(source.maps.nbytes for _, source in self._sources.values())
+        return len(missing) + any(s.kind == "summary" for s in missing) * maps // self._block_bytes
 
-    def run(self, points: Sequence[Point]) -> None:
-        for point in points:
-            self._previews(point)
+    def run(self, pool: Pool) -> None:
+        self._run(pool, "edges", list(self._preparations()))
+        self._summaries(pool)
+        self._run(pool, "posteriors", self._inferences(), alone=True)
+
+    def _say(self, stages: Iterable[Stage]) -> None:
+        for stage in stages if self.progress else ():
+            tqdm.write(f"{stage.kind:12}{stage.name} ({stage.size})", file=sys.stderr)
+
+    def _run(
+        self, pool: Pool, label: str, todo: Any, total: int | None = None, alone: bool = False
+    ) -> None:
+        total = len(todo) if total is None else total
+        hidden = None if self.progress and total else True
+        for _ in tqdm(pool.run(todo, alone), label, total, leave=False, disable=hidden):
+            pass
+
+    def _job(self, name: str) -> tuple[Store, str, str]:
+        return self.store, code_digest(), name
+
+    def _preparations(self) -> Iterator[jobs.Prepare]:
+        wanted: dict[tuple[str, Any], dict[Stage, list[chains.Step]]] = {}
+        for point in self.points:
             for arm in point.arms:
-                self._edges(point, arm)
-        self._summaries(points)
-        for point in points:
-            for arm in point.arms:
-                if point.inference:
-                    with point.document.at(("arms", arm.name)):
-                        self._inference(point, arm, point.inference)
-
-    def _previews(self, point: Point) -> None:
-        for name, stage in point.previews.items():
-            if not self.store.has(stage):
-                source = point.sources[name]
-                first = source.maps.isel({dim: 0 for dim in source.maps.dims if dim not in PLANES})
-                self.store.write(
-                    stage, chains.apply(point.prepare, first, bool(source.observed)).compute()
+                for position, stage in arm.edges.items():
+                    key = point.sources[str(point.train)].key, _freezing_maps
+                    wanted.setdefault(key, {})[stage] = arm.chain[: position + 1]
+            for name, stage in point.previews.items():
+                wanted.setdefault((point.sources[name].key, _first_map), {})[stage] = point.prepare
+        for (digest, select), stages in wanted.items():
+            if stages := {s: chain for s, chain in stages.items() if not self.store.has(s)}:
+                name, source = self._sources[digest]
+                self._say(stage for stage in stages if stage.kind == "edges")
+                maps = graphs.culled(select(source.maps))
+                yield jobs.Prepare(
+                    *self._job(f"the first maps of {name}"), maps, bool(source.observed), stages
                 )
 
-    def _edges(self, point: Point, arm: Arm) -> None:
-        for position, stage in arm.edges.items():
-            if not self.store.has(stage):
-                source = point.sources[str(point.train)]
-                most = max(FREEZE_PIXELS // (source.maps.sizes["y"] * source.maps.sizes["x"]), 4)
-                maps = _spread(source.maps, FREEZE_COSMOLOGIES, most)
-                with self._doing([stage]):
-                    bands = chains.apply(arm.chain[:position], maps, bool(source.observed))
-                    self.store.write(stage, arm.chain[position].frozen_edges(bands))
-
-    def _summaries(self, points: Sequence[Point]) -> None:
-        """Summaries of one source are computed together, so that it is read or simulated once."""
-        waiting: dict[str, dict[Stage, xr.DataArray]] = {}
-        for point in points:
+    def _summaries(self, pool: Pool) -> None:
+        """All chains of one source run together, so that it is read or simulated once."""
+        wanted: dict[str, dict[Stage, Any]] = {}
+        for point in self.points:
             for arm in point.arms:
                 for name, stage in arm.summaries.items():
-                    source = point.sources[name]
-                    batch = waiting.setdefault(source.key, {})
-                    if not self.store.has(stage) and stage not in batch:
+                    if not self.store.has(stage):
                         edges = {position: self.store.read(s) for position, s in arm.edges.items()}
-                        batch[stage] = chains.apply(
-                            arm.chain, source.maps, bool(source.observed), edges
-                        )
-                    if sum(array.nbytes for array in batch.values()) > BATCH_BYTES:
-                        self._compute(waiting.pop(source.key))
-        for batch in filter(None, waiting.values()):
-            self._compute(batch)
+                        wanted.setdefault(point.sources[name].key, {})[stage] = arm.chain, edges
+        for digest, stages in wanted.items():
+            self._say(stages)
+            self._summarise(pool, *self._sources[digest], stages)
 
-    def _compute(self, batch: dict[Stage, xr.DataArray]) -> None:
-        with self._doing(list(batch)):
-            # Unoptimised, the chains keep their common tasks in common.
-            for stage, array in zip(
-                batch, dask.compute(*batch.values(), optimize_graph=False), strict=True
-            ):
-                self.store.write(stage, array)
+    def _summarise(self, pool: Pool, name: str, source: Source, stages: dict[Stage, Any]) -> None:
+        store, observed = self.store, bool(source.observed)
+        spans = graphs.spans(source.maps, self._block_bytes)
+        missing = {span: [s for s in stages if not store.has_block(s, span)] for span in spans}
+        missing = {span: todo for span, todo in missing.items() if todo}
+        todo = (
+            jobs.Summarise(
+                *self._job(f"maps {block.rows.start} to {block.rows.stop} of {name}"),
+                block,
+                observed,
+                self.gpu,
+                {stage: stages[stage] for stage in missing[block.rows]},
+            )
+            for block in graphs.split(source.maps, list(missing))
+        )
+        self._run(pool, name, todo, len(missing))
+        for stage, (chain, edges) in stages.items():
+            store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
 
-    def _inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
-        store, training = self.store, arm.summaries[settings["train"]]
-        if arm.posterior is None or arm.calibration is None or all(map(store.has, arm.stages)):
-            return
-        if store.has(arm.posterior):
-            posterior = load_posterior(store.path(arm.posterior))
-        else:
-            with self._doing([arm.posterior]):
-                posterior = fit(store.read(training), **point.fit)
-                posterior.save(store.path(arm.posterior))
-
-        for name, stage in arm.draws.items():
-            if store.has(stage):
-                continue
-            with self._doing([stage]), warnings.catch_warnings():
-                warnings.simplefilter("ignore", OutlierWarning)  # results and report count them
-                if name == TEST:
-                    x = _spread(posterior.unseen(store.read(training)), TEST_MOCKS, TEST_MOCKS)
-                else:
-                    x = store.read(arm.summaries[name])
-                draws = posterior.sample(
-                    x, TEST_DRAWS if name == TEST else settings["draws"], settings["seed"]
+    def _inferences(self) -> list[jobs.Infer]:
+        """One job for each distinct posterior, the widest first."""
+        found: dict[Stage, jobs.Infer] = {}
+        for point in self.points:
+            for arm in point.arms:
+                if not (point.inference and arm.posterior and arm.calibration) or all(
+                    map(self.store.has, arm.stages)
+                ):
+                    continue
+                training = arm.summaries[point.inference["train"]]
+                new = jobs.Infer(
+                    *self._job(f"the posterior of {arm.name}"),
+                    self.gpu,
+                    training,
+                    arm.posterior,
+                    point.fit,
+                    {},
+                    {},
                 )
-                store.write(stage, derive(draws, *settings["derived"]))
-        if not store.has(arm.calibration):
-            with self._doing([arm.calibration]):
-                store.write(
-                    arm.calibration, calibration(store.read(arm.draws[TEST]), settings["seed"])
+                job = found.setdefault(arm.posterior, new)
+                summaries = arm.summaries | {TEST: training}
+                job.draws.update(
+                    {s: (n, summaries[n], point.inference) for n, s in arm.draws.items()}
                 )
+                job.calibrations[arm.calibration] = arm.draws[TEST]
+        self._say(found)
+        return sorted(found.values(), key=lambda job: -self.store.path(job.training).stat().st_size)

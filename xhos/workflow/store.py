@@ -1,13 +1,20 @@
 """A run's folder: stages stored whole or not at all, and no file overwritten that is not ours."""
 
+import errno
 import hashlib
-from collections.abc import Callable, Iterator
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
+import h5netcdf
+import numpy as np
 import xarray as xr
+from xarray.backends.locks import HDF5_LOCK
 
 from xhos.checks import InputError
 from xhos.files import atomic
@@ -20,13 +27,26 @@ PUBLISHED = ("report.html", "results.json", "results.nc")
 
 def write_netcdf(value: xr.DataArray | xr.Dataset, path: Path) -> None:
     """Write an array or a dataset, stamped with the format's version."""
-    value.drop_encoding().assign_attrs(xhos_format=FORMAT).to_netcdf(path, engine="h5netcdf")
+    # HDF5 does not recover from a failed write, so it writes to memory and Python to the disk.
+    # The lock is named because xarray would otherwise ask a Dask scheduler for one.
+    dataset = (
+        value if isinstance(value, xr.Dataset) else value.to_dataset(name=value.name or "values")
+    )
+    content = io.BytesIO()
+    with xr.backends.H5NetCDFStore.open(content, mode="w", lock=HDF5_LOCK) as target:
+        dataset.drop_encoding().assign_attrs(xhos_format=FORMAT).dump_to_store(target)
+    path.write_bytes(content.getbuffer())
 
 
-def read_netcdf(path: Path) -> Any:
-    """What ``write_netcdf`` wrote: an array if the file holds one variable."""
+def read_netcdf(path: Path, lazily: bool = False) -> Any:
+    """What ``write_netcdf`` wrote: an array if the file holds one variable.
+
+    A file read ``lazily`` gives its coordinates at once, and its values as they are selected.
+    """
     with reading(path):
-        dataset = xr.load_dataset(path, engine="h5netcdf")
+        dataset = (xr.open_dataset if lazily else xr.load_dataset)(path, engine="h5netcdf")
+        for coord in dataset.coords.variables.values():
+            coord.load()
     return dataset if len(dataset) != 1 else dataset[next(iter(dataset))]
 
 
@@ -38,7 +58,8 @@ class Store:
     """The folder ``root``. ``.xhos/written`` lists the digests of the files that runs published."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root = root = root.absolute()
+        self._blocks = root / ".xhos" / "blocks"
         self._ledger = root / ".xhos" / "written"
 
     def check(self) -> None:
@@ -75,6 +96,10 @@ class Store:
         finally:
             lock.release()
 
+    def is_visible(self) -> bool:
+        """Whether this process sees the folder as a run has prepared it."""
+        return self._ledger.parent.is_dir()
+
     def path(self, stage: Stage) -> Path:
         return self.root / stage.file
 
@@ -82,11 +107,43 @@ class Store:
         return self.path(stage).exists()
 
     def read(self, stage: Stage) -> Any:
-        return read_netcdf(self.path(stage))
+        return read_netcdf(self.path(stage), lazily=stage.kind == "summary")
 
     def write(self, stage: Stage, value: xr.DataArray | xr.Dataset) -> None:
         with atomic(self.path(stage)) as temporary:
             write_netcdf(value, temporary)
+
+    def _block(self, stage: Stage, rows: range) -> Path:
+        return self._blocks / stage.key / f"{rows.start}-{rows.stop}.npy"
+
+    def has_block(self, stage: Stage, rows: range) -> bool:
+        return self._block(stage, rows).exists()
+
+    def write_block(self, stage: Stage, rows: range, values: np.ndarray) -> None:
+        """Store some rows of a summary that is still being made."""
+        path = self._block(stage, rows)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = io.BytesIO()
+        np.save(content, values)
+        with atomic(path) as temporary:
+            temporary.write_bytes(content.getbuffer())
+
+    def join_blocks(self, stage: Stage, summary: xr.DataArray, spans: Sequence[range]) -> None:
+        """Stream a lazy ``summary``'s stored blocks into its file, one block in memory at a time."""
+        with atomic(self.path(stage)) as temporary:
+            write_netcdf(summary.coords.to_dataset(), temporary)
+            if shutil.disk_usage(self.root).free < summary.nbytes + 2**20:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            with h5netcdf.File(temporary, "a") as file:
+                file.dimensions.update(
+                    {d: n for d, n in summary.sizes.items() if d not in file.dimensions}
+                )
+                variable = file.create_variable(summary.name, summary.dims, summary.dtype)
+                for rows in spans:
+                    with reading(self._block(stage, rows)):
+                        values = np.load(self._block(stage, rows))
+                    variable[slice(rows.start, rows.stop) if len(spans) > 1 else ...] = values
+        shutil.rmtree(self._blocks / stage.key, ignore_errors=True)
 
     def publish(self, name: str, write: Callable[[Path], Any]) -> None:
         """Replace one of the files at the top of the folder."""

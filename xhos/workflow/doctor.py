@@ -1,0 +1,93 @@
+"""``xhos doctor``: versions, devices, the cluster, and every kernel against its reference."""
+
+import platform
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from xhos import core
+from xhos.checks import InputError
+from xhos.core import selftest
+from xhos.core.cuda import device
+from xhos.workflow import cluster
+
+_PACKAGES = (
+    *("xhos", "numpy", "numba", "xarray", "dask", "distributed", "pyccl", "tensorflow"),
+    *(
+        "tensorflow-probability",
+        "cupy-cuda12x",
+        "cupy-cuda13x",
+        "cupy-xarray",
+        "dask-cuda",
+        "dask-jobqueue",
+    ),
+)
+
+
+def _versions() -> str:
+    installed = {
+        d.name.lower().replace("_", "-"): d.version for d in metadata.distributions() if d.name
+    }
+    found = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
+    return ", ".join([f"python {platform.python_version()}", *found])
+
+
+def _kernels(name: str, send: Callable[[np.ndarray], Any]) -> tuple[list[str], bool]:
+    try:
+        errors = selftest.errors(send)
+    except Exception as error:  # a driver or a compiler may raise anything
+        return [f"{name} kernels FAILED: {type(error).__name__}: {error}"], False
+    passed = {kernel: error < selftest.TOLERANCE for kernel, error in errors.items()}
+    rows = [f"  {k:10} error {errors[k]:.0e}  {'ok' if passed[k] else 'FAILED'}" for k in errors]
+    return [f"{name} kernels", *rows], all(passed.values())
+
+
+def _gpu() -> tuple[list[str], bool]:
+    try:
+        runtime = device.library().cuda.runtime
+    except InputError as error:
+        return [f"GPU: {str(error).removeprefix('A GPU was asked for, but ')}"], True
+    cards = [runtime.getDeviceProperties(i) for i in range(runtime.getDeviceCount())]
+    lines = [
+        f"GPU {i}: {c['name'].decode()}, {c['totalGlobalMem'] / 2**30:.0f} GiB"
+        for i, c in enumerate(cards)
+    ]
+    kernels, passed = _kernels("GPU", core.to_gpu)
+    return [*lines, *kernels, _tensorflow()], passed
+
+
+def _tensorflow() -> str:
+    try:
+        from xhos.inference.backend import tf
+    except ImportError as error:
+        return f"TensorFlow: not usable ({error})"
+    return f"TensorFlow trains on the {'GPU' if tf.config.list_physical_devices('GPU') else 'CPU'}"
+
+
+def _machine() -> tuple[list[str], bool]:
+    """What this process has, and whether its kernels are right."""
+    (cpu, cpu_passed), (gpu, gpu_passed) = _kernels("CPU", np.asarray), _gpu()
+    return [
+        _versions(),
+        f"CPU: {CPU_COUNT} cores, {platform.machine()}",
+        *cpu,
+        *gpu,
+    ], cpu_passed and gpu_passed
+
+
+def examine(scheduler: str | None) -> bool:
+    """Print the findings for this machine, or for a scheduler's workers. True if all is well."""
+    if scheduler is None:
+        lines, passed = _machine()
+        workers = cluster.local_workers()
+        print(*lines, f"Cluster: xhos run starts up to {workers} local workers", sep="\n")
+        return passed
+    with cluster.connect(scheduler) as client:
+        found = client.run(_machine)
+    print(f"Cluster: {len(found)} workers at {scheduler}", f"Here: {_versions()}", sep="\n")
+    for address, (lines, _) in found.items():
+        print(f"\nWorker {address}", *lines, sep="\n")
+    return bool(found) and all(passed for _, passed in found.values())

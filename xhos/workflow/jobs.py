@@ -1,0 +1,138 @@
+"""The units of work that a run hands to its workers.
+
+A job stores what it makes and returns nothing. Running it twice does no harm, so a job whose
+worker dies is simply run again.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xhos.checks import InputError
+from xhos.core.cuda import device
+from xhos.diagnostics.calibration import calibration
+from xhos.diagnostics.draws import derive
+from xhos.inference.fitting import fit
+from xhos.inference.posterior import OutlierWarning, load_posterior
+from xhos.maps import blocks
+from xhos.workflow import chains, graphs
+from xhos.workflow.chains import Step
+from xhos.workflow.plan import TEST, Stage, code_digest
+from xhos.workflow.store import Store
+
+#: Calibration draws this often for each of at most this many held-out mocks.
+TEST_DRAWS = 500
+TEST_MOCKS = 3000
+
+
+def spread(maps: xr.DataArray, cosmologies: int, most: int) -> xr.DataArray:
+    """At most ``most`` samples, shared evenly among at most so many evenly spaced cosmologies."""
+    if "sample" not in maps.dims:
+        return maps
+    labels = maps["cosmology" if "cosmology" in maps["sample"].coords else "sample"]
+    group = pd.factorize(np.broadcast_to(labels.values, maps.sizes["sample"]))[0]
+    count = min(group.max() + 1, most, cosmologies if labels.name == "cosmology" else most)
+    chosen = np.linspace(0, group.max(), count).round()
+    turn = pd.Series(group).groupby(group).cumcount().to_numpy()
+    return maps.isel(sample=np.flatnonzero(np.isin(group, chosen) & (turn < most // count)))
+
+
+@dataclass(frozen=True)
+class Job:
+    store: Store
+    code: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __call__(self) -> None:
+        if not self.store.is_visible():
+            raise InputError(
+                f"A worker cannot see {self.store.root}. Give --out a folder that all nodes share."
+            )
+        if self.code != code_digest():
+            raise InputError(
+                "A worker runs another version of xhos. Install the same one everywhere."
+            )
+        self.work()
+
+    def work(self) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Prepare(Job):
+    """Stages made from a few maps: frozen edges, by their chain, or else the prepared maps."""
+
+    maps: xr.DataArray
+    observed: bool
+    stages: dict[Stage, list[Step]]
+
+    def work(self) -> None:
+        (maps,) = graphs.compute([self.maps])
+        for stage, chain in self.stages.items():
+            if stage.kind == "edges":
+                bands = chains.apply(chain[:-1], maps.hos.chunk(), self.observed)
+                self.store.write(stage, chain[-1].frozen_edges(bands))
+            else:
+                self.store.write(stage, chains.apply(chain, maps, self.observed))
+
+
+@dataclass(frozen=True)
+class Summarise(Job):
+    """One block of a source through several chains, which share whatever steps they start with."""
+
+    block: graphs.Block
+    observed: bool
+    gpu: bool
+    stages: dict[Stage, tuple[list[Step], dict[int, xr.DataArray]]]
+
+    def work(self) -> None:
+        maps = self.block.maps()
+        maps = blocks.to_gpu(maps) if self.gpu else maps
+        lazy = [
+            chains.apply(chain, maps, self.observed, edges) for chain, edges in self.stages.values()
+        ]
+        for stage, summary in zip(self.stages, graphs.compute(lazy), strict=True):
+            self.store.write_block(stage, self.block.rows, summary.values)
+
+
+@dataclass(frozen=True)
+class Infer(Job):
+    """A posterior, its draws for (source, summary, settings), and their calibrations."""
+
+    gpu: bool
+    training: Stage
+    posterior: Stage
+    arguments: dict[str, Any]
+    draws: dict[Stage, tuple[str, Stage, dict[str, Any]]]
+    calibrations: dict[Stage, Stage]
+
+    def work(self) -> None:
+        store, seed = self.store, self.arguments["seed"]
+        if self.gpu:  # hand the maps' memory over to TensorFlow
+            device.library().get_default_memory_pool().free_all_blocks()
+        if store.has(self.posterior):
+            posterior = load_posterior(store.path(self.posterior))
+        else:
+            posterior = fit(store.read(self.training), **self.arguments)
+            posterior.save(store.path(self.posterior))
+
+        for stage, (source, summary, settings) in self.draws.items():
+            if not store.has(stage):
+                x, count = store.read(summary), settings["draws"]
+                if source == TEST:
+                    x, count = spread(posterior.unseen(x), TEST_MOCKS, TEST_MOCKS), TEST_DRAWS
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", OutlierWarning)  # results count them
+                    store.write(
+                        stage, derive(posterior.sample(x, count, seed), *settings["derived"])
+                    )
+        for stage, draws in self.calibrations.items():
+            if not store.has(stage):
+                store.write(stage, calibration(store.read(draws), seed))
