@@ -125,7 +125,7 @@ def test_a_far_observation_is_flagged(posterior):
 
 
 def test_sampling_gives_up_rather_than_stalls(posterior, observed):
-    corner = xhos.Prior(a=(1, 2), b=(1, 2), polygons=[{"a": [2, 2, 1.9], "b": [2, 1.9, 2]}])
+    corner = xhos.Prior(a=(1, 2), b=(1, 2), polygons=[{"a": [2, 2, 1.7], "b": [2, 1.7, 2]}])
     with pytest.warns(xhos.OutlierWarning, match="outside the prior"):
         draws = dataclasses.replace(posterior, prior=corner).sample(summarise(observed)[1], 100)
     assert draws.outlier

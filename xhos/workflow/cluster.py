@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
@@ -102,6 +103,13 @@ def local_workers() -> int:
     return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES))
 
 
+async def _submitted(queue: Any) -> None:
+    """Wait until every job is in the queue. Dask alone would log a refusal and wait for ever."""
+    await queue
+    for job in list(queue.workers.values()):
+        await job
+
+
 def _start(cluster: Cluster, jobs: int) -> Any:
     """A Dask cluster with one thread per worker."""
     import distributed
@@ -115,7 +123,7 @@ def _start(cluster: Cluster, jobs: int) -> Any:
             raise InputError(f"The {cluster.kind} cluster cannot start: {error}") from None
         started.scale(cluster.workers or 1)
         try:
-            started.sync(started._correct_state)  # submits now, so that a refusal is raised here
+            started.sync(_submitted, started)
         except (OSError, RuntimeError) as error:
             started.close()
             raise InputError(f"Submitting workers to {cluster.kind} failed: {error}") from None
@@ -186,8 +194,12 @@ class Pool:
             else futures.ThreadPoolExecutor(self._threads)
         )
         waiting, running = iter(jobs), dict[futures.Future, Any]()
+        told = False
         try:
             while True:
+                if self.client and not told and not self.client.nthreads():
+                    told = True
+                    print("Waiting for the cluster's workers.", file=sys.stderr)
                 for _ in range(2 * self._width() - len(running)):
                     if (upcoming := next(waiting, None)) is not None:
                         running[executor.submit(upcoming)] = upcoming
