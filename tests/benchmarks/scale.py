@@ -85,7 +85,7 @@ def summarise(cosmologies, workers):
 
 
 def workers():
-    print(f"two workers are {summarise(450, 1) / summarise(450, 2):.2f}× as fast as one")
+    print(f"two workers are {summarise(360, 1) / summarise(360, 2):.2f}× as fast as one")
 
 
 def growth():

@@ -144,7 +144,8 @@ class Cupy:
             f'if (!std::strcmp(v[1], "{n}")) serve({n});'
             for n in re.findall(r"^KERNEL (\w+)", code, re.M)
         )
-        source = f"{Path(__file__).with_name('cuda.h').read_text()}{code}int main(int, char** v) {{{''.join(cases)}}}"
+        header = Path(__file__).with_name("cuda.h").read_text()
+        source = f"{header}{code}int main(int, char** v) {{{''.join(cases)}}}"
         command = [
             "g++",
             "-std=c++20",

@@ -88,5 +88,5 @@ def test_bands_are_freed_at_once_and_their_memory_is_reused_only_then(rng):
 
 
 def test_chunks_too_large_for_their_bands_are_split():
-    maps = xhos.flat_maps(dask.array.zeros((2000, 4, 80, 80), np.float32, chunks=-1), 7.5)
+    maps = xhos.flat_maps(dask.array.zeros((2000, 4, 80, 80), dtype="f4", chunks=-1), 7.5)
     assert maps.hos.starlet().data.chunksize == (20, 4, 5, 80, 80)

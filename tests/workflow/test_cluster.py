@@ -234,7 +234,8 @@ def test_a_recipe_runs_on_the_gpu_kernels(cupy, recipe, tmp_path, monkeypatch):
 def test_a_recipe_can_name_a_slurm_queue(undisturbed, tmp_path, monkeypatch):
     """A stand-in for sbatch runs each job's script here, and one for scancel stops it."""
     scripts = {
-        "sbatch": f'cp "$1" {tmp_path}/job$$.sh; setsid bash {tmp_path}/job$$.sh >/dev/null 2>&1 & echo Submitted batch job $!',
+        "sbatch": f'cp "$1" {tmp_path}/job$$.sh\n'
+        f"setsid bash {tmp_path}/job$$.sh >/dev/null 2>&1 & echo Submitted batch job $!",
         "scancel": 'kill -- "-$1"',
     }
     for name, script in scripts.items():

@@ -13,7 +13,7 @@ def starlet(image: np.ndarray, bands: int = 4, border: Any = "reflect") -> np.nd
     for j in range(bands):
         step = 2**j
         padded = np.pad(fine, 2 * step, border)
-        smooth = sum(
+        smooth: Any = sum(
             taps[a] * taps[b] * padded[a * step : a * step + ny, b * step : b * step + nx]
             for a in range(5)
             for b in range(5)
@@ -70,6 +70,8 @@ def cl(first: np.ndarray, second: np.ndarray, pixel_arcmin: float, edges: Any) -
 def normals(key: int, size: int) -> np.ndarray:
     """The first numbers of a noise stream, as ``core/cpu/noise.py`` lays them out."""
     low = np.uint64(2**32 - 1)
+    c0: Any
+    c2: Any
     c0, c1, c2, c3 = np.outer([1, 0, 0, 0], np.arange(-(-size // 256) * 64)).astype(np.uint64)
     for i in range(10):
         k0, k1 = (key + i * 0x9E3779B9) % 2**32, ((key >> 32) + i * 0xBB67AE85) % 2**32

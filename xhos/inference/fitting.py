@@ -49,7 +49,7 @@ def fit(
     values = finite_rows(x)
     train, validation, test = design.split(settings, seed)
 
-    scaling = Scaling.learn(values[train])
+    scaling = Scaling.learn(values, train)
     if not len(scaling.kept):
         raise InputError("Every feature is constant over the training set. Check the edges and σ.")
     # Cosmologies on the prior's very edge would lie at infinity.
@@ -63,11 +63,12 @@ def fit(
     first, second = (
         loop.Examples(
             ((latent[rows] - centre) / width).astype(np.float32),
-            scaling(values[rows]),
+            scaling(values, rows),
             design.weights[rows] / design.weights[rows].sum(),
         )
         for rows in (train, validation)
     )
+    del x, values  # frees a vector that only this call holds
     network = Network(len(scaling.kept), len(centre), compressor, settings, seed)
     history = loop.train(network, compressor, (first, second), settings, seed)
 

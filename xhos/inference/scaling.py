@@ -20,14 +20,14 @@ class Scaling:
     spread: np.ndarray
 
     @classmethod
-    def learn(cls, x: np.ndarray) -> "Scaling":
-        """From (sample, feature) training rows. Features that hardly ever vary are dropped."""
+    def learn(cls, x: np.ndarray, rows: np.ndarray) -> "Scaling":
+        """From ``rows`` of (sample, feature) values. Features that hardly vary are dropped."""
         columns = []
         for start in range(0, x.shape[1], 128):
-            block = np.ascontiguousarray(x[:, start : start + 128].T, np.float64)
-            spread, centre = block.std(axis=1), np.median(block[:, :: len(x) // 999 + 1], axis=1)
+            block = np.ascontiguousarray(x[rows, start : start + 128].T, np.float64)
+            spread, centre = block.std(axis=1), np.median(block[:, :: len(rows) // 999 + 1], axis=1)
             moved = np.abs(block.T - centre) > 8 * np.finfo(x.dtype).eps * np.abs(centre)
-            kept = moved.sum(axis=0) >= max(2, len(x) // 1000)
+            kept = moved.sum(axis=0) >= max(2, len(rows) // 1000)
             # Sums, counts and powers are skewed, with a scatter that grows with their mean.
             unit = np.where(kept & (block.min(axis=1) >= 0), spread, 0)
             block = _compress(block.T, unit)
@@ -39,12 +39,13 @@ class Scaling:
         """Features in standard deviations of the training set."""
         return (_compress(x[:, self.kept].astype(np.float64), self.unit) - self.mean) / self.spread
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Features as the network takes them."""
-        out = np.empty((len(x), len(self.kept)), np.float32)
-        for i in range(0, len(x), _ROWS):
-            z = self.standardised(x[i : i + _ROWS]).astype(np.float32)
-            out[i : i + _ROWS] = _KNEE * np.arcsinh(z / _KNEE)
+    def __call__(self, x: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """The features of all rows, or of some, as the network takes them."""
+        rows = np.arange(len(x)) if rows is None else rows
+        out = np.empty((len(rows), len(self.kept)), np.float32)
+        for i in range(0, len(rows), 512):
+            z = self.standardised(x[rows[i : i + 512]]).astype(np.float32)
+            out[i : i + 512] = _KNEE * np.arcsinh(z / _KNEE)
         return out
 
 

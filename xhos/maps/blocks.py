@@ -139,7 +139,9 @@ def _lazily(
     if keys is not None:
         chunks = data.chunks[:leading]
         slices = ArraySliceDep(chunks)
-        per_block = {index: keys[slices[index]] for index in np.ndindex(slices.numblocks)}
+        per_block = np.empty(slices.numblocks, object)  # Dask would print a dict to hash it
+        for index in np.ndindex(per_block.shape):
+            per_block[index] = keys[slices[index]]
         arguments += (
             [ArrayValuesDep(chunks, per_block), inputs[:leading]] if leading else [keys, None]
         )

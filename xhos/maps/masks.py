@@ -72,7 +72,7 @@ def demean(maps: xr.DataArray) -> xr.DataArray:
 
 
 def stray_pixels(grid_size: int) -> int:
-    """How many holes a map may have beyond its mask: a tenth of the scatter in a count of pixels."""
+    """The holes allowed beyond a mask: a tenth of the scatter in a count of all pixels."""
     return max(1, math.isqrt(grid_size) // 10)
 
 

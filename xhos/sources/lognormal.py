@@ -152,7 +152,7 @@ def lognormal_patches(
 
     shape = (len(n), ny, nx)
     # Each chunk pays for its cosmology's spectra, so these are larger than the default.
-    step = PER_BOX * blocks.samples_per_chunk(shape)
+    step = PER_BOX * -(-blocks.samples_per_chunk(shape) // 2)
     names = seed * STRIDE + np.arange(count) + (not fiducial)
     rows = zip(*(values.tolist() for values in table.values()), strict=True)
     jobs = [

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -76,12 +76,10 @@ class Cluster:
                     _PLAIN.fullmatch(str(v))
                     for v in (value if isinstance(value, list) else [value])
                 ):
-                    raise InputError(
-                        f"cluster.{name} may hold only letters, digits and _.,:=+@/-, not {value!r}."
-                    )
+                    raise InputError(f"cluster.{name} may hold only letters, digits and _.,:=+@/-.")
                 if name in RESOURCES and given.get("kind") not in QUEUES:
                     raise InputError(
-                        f"cluster.{name} is for a batch queue. Set kind to one of: {checks.listing(QUEUES)}."
+                        f"cluster.{name} is for a batch queue. Set kind, as in kind: slurm."
                     )
         resources = {name: given.pop(name) for name in RESOURCES if name in given}
         return cls(**given, resources=resources)
@@ -125,7 +123,8 @@ def _start(cluster: Cluster, jobs: int) -> Any:
         try:
             started.sync(_submitted, started)
         except (OSError, RuntimeError) as error:
-            started.close()
+            with suppress(AssertionError):  # Dask expects every job to have started
+                started.close()
             raise InputError(f"Submitting workers to {cluster.kind} failed: {error}") from None
         return started
 

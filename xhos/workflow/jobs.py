@@ -4,6 +4,7 @@ A job stores what it makes and returns nothing. Running it twice does no harm, s
 worker dies is simply run again.
 """
 
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from xhos.checks import InputError
+from xhos.core.cpu.memory import keep_freed_memory
 from xhos.core.cuda import device
 from xhos.diagnostics.calibration import calibration
 from xhos.diagnostics.draws import derive
@@ -59,6 +61,8 @@ class Job:
             raise InputError(
                 "A worker runs another version of xhos. Install the same one everywhere."
             )
+        if "MALLOC_TRIM_THRESHOLD_" in os.environ:
+            keep_freed_memory()
         self.work()
 
     def work(self) -> None:
@@ -120,7 +124,10 @@ class Infer(Job):
         if store.has(self.posterior):
             posterior = load_posterior(store.path(self.posterior))
         else:
-            posterior = fit(store.read(self.training), **self.arguments)
+            try:
+                posterior = fit(store.read(self.training), **self.arguments)
+            except InputError as error:
+                raise InputError(f"Training {self.name}: {error}") from None
             posterior.save(store.path(self.posterior))
 
         for stage, (source, summary, settings) in self.draws.items():

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ def read_netcdf(path: Path, lazily: bool = False) -> Any:
     A file read ``lazily`` gives its coordinates at once, and its values as they are selected.
     """
     with reading(path):
-        dataset = (xr.open_dataset if lazily else xr.load_dataset)(path, engine="h5netcdf")
+        opener = partial(xr.open_dataset, cache=False) if lazily else xr.load_dataset
+        dataset = opener(path, engine="h5netcdf")
         for coord in dataset.coords.variables.values():
             coord.load()
     return dataset if len(dataset) != 1 else dataset[next(iter(dataset))]
@@ -129,7 +131,7 @@ class Store:
             temporary.write_bytes(content.getbuffer())
 
     def join_blocks(self, stage: Stage, summary: xr.DataArray, spans: Sequence[range]) -> None:
-        """Stream a lazy ``summary``'s stored blocks into its file, one block in memory at a time."""
+        """Stream a lazy ``summary``'s stored blocks into its file, one at a time."""
         with atomic(self.path(stage)) as temporary:
             write_netcdf(summary.coords.to_dataset(), temporary)
             if shutil.disk_usage(self.root).free < summary.nbytes + 2**20:

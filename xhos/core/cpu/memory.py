@@ -1,6 +1,8 @@
 """Output arrays for kernels that write more than they compute."""
 
+import ctypes
 import math
+import platform
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -28,3 +30,15 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if size in _REUSED_BYTES:
         weakref.finalize(owner, _SPARE.append, memory)
     return owner.view(dtype).reshape(shape)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse chunk-sized blocks in this process.
+
+    Dask starts workers with a setting that hands every such block back to the system at once, and
+    faulting the pages in again takes a third of a worker's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 2**26)
+        mallopt(mmap_threshold, 2**25)

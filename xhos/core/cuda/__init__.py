@@ -133,6 +133,7 @@ def _histogram(
     layout = channels, stored, use.astype(np.int32), len(use)
 
     shape: tuple[int, ...]
+    arguments: tuple[Any, ...]
     if kind == "joint":
         pairs = np.column_stack(np.triu_indices(channels, 1)).astype(np.int32)
         name, shape, cells = "joint", (len(pairs), len(use), bins, bins), bins**2
