@@ -100,12 +100,8 @@ def main():
                 f"  Dask {later:.2f} ({scipy / later:.1f}×)"
             )
         if importlib.util.find_spec("wl_stats_torch"):
-            calls = [
-                partial(torch_l1, array),
-                partial(accessor, eager, "l1"),
-                partial(accessor, lazy, "l1"),
-            ]
-            torch, now, later = seconds(*calls, repeats=3) * per_band
+            (torch,) = seconds(partial(torch_l1, array), repeats=2) * per_band
+            now, later = seconds(*(partial(accessor, m, "l1") for m in (eager, lazy))) * per_band
             print(
                 f"  l1        wl-stats-torch {torch:.0f}"
                 f"  eager {torch / now:.0f}×  Dask {torch / later:.0f}×"

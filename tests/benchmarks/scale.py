@@ -67,7 +67,7 @@ def command(*arguments):
         with suppress(psutil.NoSuchProcess):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
-        time.sleep(0.25)
+        time.sleep(0.5)
     if process.returncode:
         raise SystemExit("the run failed")
     return time.perf_counter() - start, peak / 1e9
