@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-import dask
 from dask.system import CPU_COUNT
 
 from xhos import checks
@@ -45,14 +44,6 @@ MAX_WORKERS = 10_000
 CONNECT_SECONDS = 5
 #: A worker may train a network, so local workers are no more than can each have this much.
 WORKER_BYTES = 2 * 2**30
-#: Dask's profiler and timers would take a few percent of every core, for jobs this long.
-_QUIET = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.worker.memory.monitor-interval": "2s",
-}
 _LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -239,7 +230,6 @@ def pool(cluster: Cluster, scheduler: str | None, default: str, jobs: int) -> It
         if cluster.gpu and not client and kind not in QUEUES:
             device.library()
         if not client and kind != "threads":
-            stack.enter_context(dask.config.set(_QUIET))
             started = stack.enter_context(_start(cluster, jobs))
             client = stack.enter_context(distributed.Client(started, set_as_default=False))
         yield Pool(client, cluster.workers or (1 if cluster.gpu else CPU_COUNT))

@@ -29,9 +29,13 @@ def spans(maps: xr.DataArray, budget: int) -> list[range]:
     """Runs of whole chunks along the first dimension, of about ``budget`` bytes each."""
     if maps.dims[0] in PLANES:
         return [range(1)]
+    # Two workers that share a simulated cosmology both compute its spectra, so runs end with one.
+    grouped = "cosmology" in maps.coords and maps["cosmology"].dims == maps.dims[:1]
+    groups = maps["cosmology"].values if grouped else np.arange(len(maps))
     most, ends = budget * len(maps) / maps.nbytes, [0]
     for end in np.cumsum(maps.data.chunks[0]).tolist():
-        if end - ends[-1] >= most or end == len(maps):
+        size = end - ends[-1]
+        if end == len(maps) or size >= most * (1 if groups[end] != groups[end - 1] else 2):
             ends.append(end)
     return [range(start, stop) for start, stop in itertools.pairwise(ends)]
 

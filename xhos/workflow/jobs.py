@@ -98,7 +98,7 @@ class Summarise(Job):
 
     def work(self) -> None:
         maps = self.block.maps()
-        maps = blocks.to_gpu(maps) if self.gpu else maps.hos.chunk()
+        maps = blocks.to_gpu(maps) if self.gpu else maps
         lazy = [
             chains.apply(chain, maps, self.observed, edges) for chain, edges in self.stages.values()
         ]
