@@ -1,6 +1,6 @@
 """Running a kernel over labelled maps, eagerly or as one Dask task per chunk.
 
-This is the only module that builds Dask graphs. Dask is imported when a lazy array needs it.
+Every step becomes Dask tasks here. Dask is imported when a lazy array needs it.
 """
 
 import hashlib
