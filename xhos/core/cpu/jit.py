@@ -10,14 +10,12 @@ from numba.extending import intrinsic
 #: Offsets are unsigned so that numba drops its negative-index branch and loops vectorise.
 U = np.uint64
 
-#: Fast-math flags that leave NaN and infinity alone, since both carry meaning here.
-FUSED = {"contract"}
-REORDERED = {"contract", "reassoc", "nsz"}
 
-
-def kernel(fastmath: set[str] = FUSED, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile for one thread without the GIL; Dask spreads the work."""
-    options |= {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    # Of fast math, only fused multiply-adds: NaN and infinity carry meaning here, and reordered
+    # sums differ between a kernel that was just compiled and one from the cache.
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
     def compile_(function: Callable[..., Any]) -> Any:
         try:

@@ -2,26 +2,32 @@
 
 import numpy as np
 
-from xhos.core.cpu.jit import REORDERED, U, kernel
+from xhos.core.cpu.jit import U, kernel
 from xhos.core.pixels import UNSEEN_BELOW, as_pixels, require_finite
 
+#: Partial sums, taken in turn. They let a sum vectorise in an order that is the same in every
+#: process, which a compiler that is free to reorder does not promise.
+LANES = 128
 
-@kernel(REORDERED)
+
+@kernel()
 def footprint_mean(plane: np.ndarray) -> tuple[float, int]:
     """The mean and number of a raveled map's observed pixels. Infinity makes the mean infinite."""
-    total = size = 0.0
-    for i in range(U(plane.size)):
-        total += plane[i]
-        size += abs(plane[i])
-    if size < -UNSEEN_BELOW:
+    sums, whole = np.zeros(LANES), plane.size // LANES * LANES
+    for start in range(0, whole, LANES):
+        for i in range(U(LANES)):
+            sums[i] += plane[U(start) + i]
+    total = sums.sum() + plane[whole:].sum()
+    if abs(total) < -UNSEEN_BELOW:  # so no pixel is masked or infinite
         return total / plane.size, plane.size
-    total, count, infinite = 0.0, 0, False
-    for i in range(U(plane.size)):
-        seen = plane[i] > UNSEEN_BELOW
-        total += plane[i] if seen else 0.0
-        count += seen
-        infinite |= abs(plane[i]) == np.inf
-    return np.inf if infinite else total / max(count, 1), count
+    sums[:], count, infinite = 0, 0, False
+    for start in range(0, plane.size, LANES):
+        for i in range(U(min(LANES, plane.size - start))):
+            value = plane[U(start) + i]
+            sums[i] += value if value > UNSEEN_BELOW else 0
+            count += value > UNSEEN_BELOW
+            infinite |= abs(value) == np.inf
+    return np.inf if infinite else sums.sum() / max(count, 1), count
 
 
 @kernel()
