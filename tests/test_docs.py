@@ -9,7 +9,7 @@ import pytest
 import xhos
 from xhos.accessor import Accessor
 from xhos.plots.accessor import Plots
-from xhos.workflow.plan import INFERENCE
+from xhos.workflow.inference import INFERENCE
 from xhos.workflow.recipe import SECTIONS
 
 ROOT = Path(__file__).parents[1]

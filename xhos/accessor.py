@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from xhos.maps import blocks, frames, masks, noise, record, redshifts, wavelets
+from xhos.files import PathLike
+from xhos.maps import blocks, cross, frames, masks, noise, record, redshifts, wavelets
 from xhos.maps.variables import each_variable
+from xhos.summaries import custom, cuts, histograms, shapes, spectra, vectors
 from xhos.summaries import edges as bin_edges
-from xhos.summaries import histograms, spectra, vectors
 
 if TYPE_CHECKING:
     from getdist import MCSamples
@@ -75,6 +76,13 @@ class Steps(Generic[T]):
         """Mix the channels by C^(−1/2), so that their noise is independent with unit variance."""
         return self._apply(frames.whiten)
 
+    def cross_maps(self, kind: str = "product") -> T:
+        """Append a channel for each pair of bins: their "product" or "convolution", with its σ.
+
+        They are labelled as in "prod(1,2)" and "conv(1,2)". Add noise, mask and null first.
+        """
+        return self._apply(cross.cross_maps, kind)
+
     def starlet(self, bands: int = 4, border: str = "reflect") -> T:
         """Split maps into ``bands`` wavelet bands, finest first, and a coarse map with the mean.
 
@@ -118,9 +126,63 @@ class Steps(Generic[T]):
         """Σ ½(|ν_i| + |ν_j|) per pair, band and cell of (ν_i, ν_j). Arguments as for ``l1``."""
         return self._apply(histograms.histogram, "joint_l1", edges, sigma, outside, coarse)
 
-    def cl(self, edges: ArrayLike | None = None) -> T:
-        """Every auto and cross power spectrum, in bins of ℓ with the given ``edges``."""
-        return self._apply(spectra.cl, edges)
+    def minima(
+        self,
+        edges: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        outside: str = "clamp",
+        coarse: bool = False,
+    ) -> T:
+        """Count the pixels below all eight neighbours, per bin of ν. Arguments as for ``l1``."""
+        return self._apply(histograms.histogram, "minima", edges, sigma, outside, coarse)
+
+    def pdf(
+        self,
+        edges: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        outside: str = "clamp",
+        coarse: bool = False,
+    ) -> T:
+        """The probability density of ν in each band. Arguments as for ``l1``."""
+        return self._apply(histograms.histogram, "pdf", edges, sigma, outside, coarse)
+
+    def minkowski(
+        self, edges: ArrayLike | None = None, sigma: ArrayLike | None = None, coarse: bool = False
+    ) -> T:
+        """The Minkowski functionals V0, V1 and V2 of each band, at the midpoints of bins in ν."""
+        return self._apply(shapes.minkowski, edges, sigma, coarse)
+
+    def moments(self, sigma: ArrayLike | None = None, coarse: bool = False) -> T:
+        """Nine moments of ν and its derivatives in each band, up to fourth order."""
+        return self._apply(shapes.moments, sigma, coarse)
+
+    def measure(
+        self,
+        function: Callable[..., Any],
+        pairs: bool = False,
+        sigma: ArrayLike | None = None,
+        coarse: bool = False,
+        **options: Any,
+    ) -> T:
+        """Your own statistic: ``function(nu, **options)`` of each channel's and band's ν.
+
+        ``nu`` is a NumPy image with NaN where masked, and the result a number, an array or a dict
+        of numbers. With ``pairs=True`` the function gets the images of two channels.
+        """
+        return self._apply(custom.measure, function, pairs, sigma, coarse, options)
+
+    def cl(self, edges: ArrayLike | None = None, cross: bool = True) -> T:
+        """Every auto and ``cross`` power spectrum, in bins of ℓ with the given ``edges``."""
+        return self._apply(spectra.cl, edges, cross)
+
+    def compress(self, posterior: "Posterior") -> T:
+        """Apply the trained compressor of ``posterior`` to maps or a summary, giving a vector.
+
+        A later ``fit`` on it keeps the compressor's split, so that the test set stays unseen.
+        """
+        from xhos.inference.compression import compress
+
+        return self._apply(compress, posterior)
 
     def vector(self) -> T:
         """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
@@ -136,10 +198,11 @@ class Steps(Generic[T]):
     ) -> T:
         """Drop the features that match every condition given.
 
-        ``channel`` reaches every pair that reads it. ``snr`` and ``ell`` are ranges such as
+        ``channel`` reaches every pair and cross map that reads it.
+        ``snr`` and ``ell`` are ranges such as
         ``slice(3, None)``, and match any overlap: either axis of a joint cell, and bands by ℓ.
         """
-        return self._apply(vectors.cut, channel, band, snr, ell, statistic)
+        return self._apply(cuts.cut, channel, band, snr, ell, statistic)
 
 
 class DatasetAccessor(Steps[xr.Dataset]):
@@ -173,10 +236,10 @@ class Accessor(Steps[xr.DataArray]):
         sigma: ArrayLike | None = None,
         coarse: bool = False,
     ) -> xr.DataArray:
-        """Edges for "l1", "peaks" or "joint_l1": even bins between two percentiles of ν.
+        """Edges for a statistic in ν, such as "l1": even bins between two percentiles of ν.
 
         Call it once, on the bands of training maps, and pass the result as ``edges`` everywhere.
-        It computes lazy bands. ``bins`` defaults to 40, 30 and 10.
+        It computes lazy bands. ``bins`` defaults to the statistic's usual number.
         """
         return bin_edges.freeze_edges(self._obj, statistic, bins, percentiles, sigma, coarse)
 
@@ -187,17 +250,55 @@ class Accessor(Steps[xr.DataArray]):
         compressor: str | None = "vmim",
         flow: str = "maf",
         seed: int = 0,
+        prepare: Callable[[xr.DataArray], xr.DataArray] | None = None,
+        checkpoint: PathLike | None = None,
         **training: Any,
     ) -> "Posterior":
-        """Train a posterior on vectors whose ``parameters`` are coordinates on ``sample``.
+        """Train a posterior on vectors or maps whose ``parameters`` are coordinates on ``sample``.
 
         ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
-        prior. ``compressor`` is "vmim", "mse" or None. ``training`` takes the fields of
-        ``xhos.Training``.
+        prior. ``compressor`` is "vmim", "mse" or None, and ``flow`` "maf", "realnvp" or "spline".
+        ``training`` takes the fields of ``xhos.Training``.
+
+        Maps are flipped or rotated at random, and then go through the function ``prepare``, where
+        they get new noise each time. With a ``checkpoint`` folder, the same call resumes.
         """
         from xhos.inference.fitting import fit
 
-        return fit(self._obj, parameters, prior, compressor, flow, seed, **training)
+        return fit(
+            self._obj, parameters, prior, compressor, flow, seed, prepare, checkpoint, **training
+        )
+
+    def fisher(
+        self, varied: xr.DataArray, parameters: Names, by: Names | None = None
+    ) -> xr.DataArray:
+        """The Fisher information in this summary of fiducial mocks, with its ``error``.
+
+        ``varied`` is the same summary of steps around the fiducial, or of a whole design. There is
+        one figure for each cell of the dimensions ``by``, by default band and ν or ℓ, which reads
+        all the features in that cell together.
+        """
+        from xhos.diagnostics.fisher import fisher
+
+        return fisher(self._obj, varied, parameters, by)
+
+    def leaks(
+        self, posterior: "Posterior", chain: Callable[[xr.DataArray], xr.DataArray]
+    ) -> xr.Dataset:
+        """Whether ``posterior`` moves with these mocks' means, orientation or place on the sky.
+
+        ``chain`` takes the maps to what the posterior reads. Each check has a ``shift`` in
+        posterior widths, the ``limit`` that it may reach, and a ``verdict``.
+        """
+        from xhos.diagnostics.leaks import leaks
+
+        return leaks(self._obj, posterior, chain)
+
+    def largest_scales(self) -> xr.DataArray:
+        """Each channel's share of variance in a tilt across the patch, which comes from outside."""
+        from xhos.diagnostics.leaks import largest_scales
+
+        return largest_scales(self._obj)
 
     def derive(self, *names: str, **formulas: Callable[[Mapping[str, Any]], Any]) -> xr.DataArray:
         """Add parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
@@ -241,7 +342,7 @@ class Accessor(Steps[xr.DataArray]):
 
     @property
     def plot(self) -> "Plots":
-        """Figures: ``maps``, ``bands``, ``summary``, ``corner``, ``fom`` and ``coverage``."""
+        """Figures: ``.plot()`` draws the one that suits the array, and its methods the others."""
         from xhos.plots.accessor import Plots
 
         return Plots(self._obj)

@@ -113,8 +113,9 @@ def arguments(
     partial: bool = False,
 ) -> dict[str, Any]:
     """The arguments of a call by name, defaults included, if they fit ``signature``."""
+    rest = [p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD]
     for key in kwargs:
-        if key not in signature.parameters:
+        if key not in signature.parameters and not rest:
             raise InputError(
                 f"{name} has no argument {key!r}. {suggestion(key, signature.parameters)}"
             )
@@ -123,4 +124,6 @@ def arguments(
     except TypeError as error:
         raise InputError(f"{name}: {error}.") from None
     bound.apply_defaults()
-    return dict(bound.arguments)
+    values = dict(bound.arguments)
+    extra = values.pop(rest[0]) if rest else {}
+    return values | extra

@@ -1,6 +1,7 @@
 """C2ST of xhos's posteriors on four tasks of Lueckmann et al. (2021), at 10,000 simulations.
 
-Run as ``python tests/benchmarks/posteriors.py [task ...]`` with XHOS_TEST_DATA set. 0.5 is perfect.
+Run as ``python tests/benchmarks/posteriors.py FLOW [task ...]`` with XHOS_TEST_DATA set.
+FLOW is maf or spline, and 0.5 is perfect.
 """
 
 import os
@@ -42,12 +43,17 @@ def gaussian_mixture(theta, rng):
     return theta + rng.choice([1, 0.1], (len(theta), 1)) * rng.standard_normal(theta.shape)
 
 
-#: Simulator, number of parameters, each one's prior, and the published C2ST of a MAF.
+#: Simulator, number of parameters, each one's prior, and the published C2ST of each flow.
 TASKS = {
-    "gaussian_linear": (gaussian_linear, 10, {"mean": 0, "sd": 0.1**0.5}, 0.564),
-    "two_moons": (two_moons, 2, (-1, 1), 0.814),
-    "slcp": (slcp, 5, (-3, 3), 0.938),
-    "gaussian_mixture": (gaussian_mixture, 2, (-10, 10), 0.752),
+    "gaussian_linear": (
+        gaussian_linear,
+        10,
+        {"mean": 0, "sd": 0.1**0.5},
+        {"maf": 0.564, "spline": 0.552},
+    ),
+    "two_moons": (two_moons, 2, (-1, 1), {"maf": 0.814, "spline": 0.606}),
+    "slcp": (slcp, 5, (-3, 3), {"maf": 0.938, "spline": 0.901}),
+    "gaussian_mixture": (gaussian_mixture, 2, (-10, 10), {"maf": 0.752, "spline": 0.661}),
 }
 
 
@@ -59,7 +65,7 @@ def c2st(reference, draws):
     return cross_val_score(classifier, both.astype(np.float32), classes, cv=folds).mean()
 
 
-def score(task):
+def score(task, flow):
     simulate, size, marginal, published = TASKS[task]
     rng = np.random.default_rng(0)
     shape = (SIMULATIONS, size)
@@ -67,7 +73,7 @@ def score(task):
     theta = rng.uniform(*marginal, shape) if uniform else rng.normal(0, marginal["sd"], shape)
     coords = {f"p{i}": ("sample", column) for i, column in enumerate(theta.T)}
     x = xr.DataArray(simulate(theta, rng), coords, ("sample", "feature"))
-    posterior = x.hos.fit(list(coords), xhos.Prior(**dict.fromkeys(coords, marginal)))
+    posterior = x.hos.fit(list(coords), xhos.Prior(**dict.fromkeys(coords, marginal)), flow=flow)
     scores = []
     for folder in sorted(Path(os.environ["XHOS_TEST_DATA"], "sbibm", task).iterdir()):
         observation, reference = (
@@ -76,9 +82,9 @@ def score(task):
         )
         scores.append(c2st(reference, posterior.sample(observation, len(reference)).values))
     each = " ".join(f"{value:.3f}" for value in scores)
-    print(f"{task:18} {np.mean(scores):.3f}  published {published:.3f}  ({each})", flush=True)
+    print(f"{task:18} {np.mean(scores):.3f}  published {published[flow]:.3f}  ({each})", flush=True)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TASKS:
-        score(name)
+    for name in sys.argv[2:] or TASKS:
+        score(name, sys.argv[1])

@@ -54,7 +54,7 @@ def test_every_kernel_is_clean_under_the_sanitizers(emulate, monkeypatch, saniti
     monkeypatch.setattr(device, "library", lambda: stand_in)
     errors = selftest.errors(stand_in.asarray, [np.float32], [(1, 2, 38, 42), (1, 2, 10, 1030)])
     monkeypatch.setattr(device, "shared_bytes", lambda: 0)
-    monkeypatch.setattr(cuda, "_STRIP", 3)
+    monkeypatch.setattr(cuda.maps, "_STRIP", 3)
     image = np.random.default_rng(0).standard_normal((9, 10), np.float32)
     assert_close(
         cuda.starlet(stand_in.asarray(image), 3, "edge").get(), reference.starlet(image, 3, "edge")
@@ -95,7 +95,7 @@ def test_the_emulator_catches_planted_faults(emulate, monkeypatch, sanitizer, ol
 def test_strips_give_the_bands_of_a_whole_patch(cupy, monkeypatch, kappa, border, strip):
     kappa[0, 0, 4, 5] = np.nan
     monkeypatch.setattr(device, "shared_bytes", lambda: 0)
-    monkeypatch.setattr(cuda, "_STRIP", strip)
+    monkeypatch.setattr(cuda.maps, "_STRIP", strip)
     assert_close(
         cuda.starlet(cupy.asarray(kappa[0, :2]), 5, border).get(),
         cpu.starlet(kappa[0, :2], 5, border),

@@ -9,6 +9,7 @@ import re
 import struct
 import subprocess
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -118,7 +119,9 @@ class Kernel:
 class Cupy:
     """``sanitizer`` is "thread", "address" or None. ``launched`` gathers the kernels' names."""
 
-    fft = SimpleNamespace(rfft2=lambda array: _call(scipy.fft.rfft2, array))
+    fft = SimpleNamespace(
+        rfft2=partial(_call, scipy.fft.rfft2), irfft2=partial(_call, scipy.fft.irfft2)
+    )
     cuda = SimpleNamespace(
         Device=lambda: SimpleNamespace(attributes={"MaxSharedMemoryPerBlockOptin": MOST_SHARED})
     )

@@ -7,7 +7,17 @@ import numpy as np
 from xhos.core.pixels import working_dtype
 
 #: Kernels whose results are on the host, wherever their input is.
-SUMMARIES = ("l1", "peaks", "counts", "joint_l1", "spectra")
+SUMMARIES = (
+    "l1",
+    "peaks",
+    "minima",
+    "counts",
+    "pdf",
+    "joint_l1",
+    "minkowski",
+    "moments",
+    "spectra",
+)
 
 
 def on_gpu(array: Any) -> bool:

@@ -43,6 +43,35 @@ def peaks(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
     return np.bincount(index[index >= 0], minlength=len(edges) - 1)
 
 
+def minima(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
+    return peaks(-nu, -np.nextafter(edges, -np.inf)[::-1], clamp)[::-1]
+
+
+def _derivatives(nu: np.ndarray) -> list[np.ndarray]:
+    """ν and its first and second derivatives, at the pixels where all are known."""
+    y, x = np.gradient(np.pad(nu, 2, constant_values=np.nan))
+    fields = np.array([np.pad(nu, 2), x, y, *np.gradient(x)[::-1], np.gradient(y)[0]])
+    return list(fields[:, np.isfinite(fields).all(axis=0)])
+
+
+def minkowski(nu: np.ndarray, edges: Any) -> np.ndarray:
+    v, x, y, xx, xy, yy = _derivatives(nu)
+    curvature = (2 * x * y * xy - x**2 * yy - y**2 * xx) / (x**2 + y**2)
+    out = []
+    for low, high in itertools.pairwise(edges):
+        delta = ((v >= low) & (v < high)) / (high - low)
+        terms = v >= (low + high) / 2, delta * np.hypot(x, y) / 4, delta * curvature / (2 * np.pi)
+        out.append(np.mean(terms, axis=1))
+    return np.transpose(out)
+
+
+def moments(nu: np.ndarray) -> np.ndarray:
+    v, x, y, xx, _, yy = _derivatives(nu)
+    s, lap = x**2 + y**2, xx + yy
+    higher = v**3, v**2 * lap, s * lap, v**4, v**3 * lap, v * s * lap, s**2
+    return np.array([v.std(), np.sqrt(s.mean()), *np.mean(higher, axis=1)])
+
+
 def joint_l1(
     first: np.ndarray, second: np.ndarray, edges_i: Any, edges_j: Any, clamp: bool = True
 ) -> np.ndarray:

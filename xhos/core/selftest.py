@@ -40,6 +40,13 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     bands[:, :, -1] += mean
     yield "starlet", maps, {"bands": 3, "border": "reflect"}, bands + 0 * exact[:, :, None]
 
+    pair = {"first": [0], "second": [1]}
+    product = (exact - mean)[:, :1] * (exact - mean)[:, 1:2]
+    yield "products", maps, pair, np.hstack([exact, product])
+    taper = np.outer(np.hanning(ny), np.hanning(nx)) / (ny * nx) ** 0.25
+    crossed = np.fft.ifft2(np.fft.fft2(centred[:, :2] * taper).prod(axis=1, keepdims=True)).real
+    yield "convolutions", maps, pair | {"taper": taper}, np.hstack([exact, crossed + 0 * product])
+
     modes = np.fft.rfft2(centred).reshape(samples, channels, -1)
     i, j = np.triu_indices(channels)
     power = (modes[:, i] * modes[:, j].conj()).real[..., 1:701].reshape(samples, len(i), 2, 350)
@@ -66,9 +73,17 @@ def _histogram_cases(maps: np.ndarray) -> Iterator[Case]:
     def counts(plane: np.ndarray, edges: np.ndarray) -> np.ndarray:
         return np.bincount(reference.bin_of(plane, edges, True).ravel() + 1)[1:]
 
-    single: dict[str, Any] = {"l1": reference.l1, "peaks": reference.peaks, "counts": counts}
-    for name, function in single.items():
-        yield name, bands, settings, [[[function(p, _EDGES)] for p in sample] for sample in nu]
+    def pdf(plane: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        return counts(plane, edges) / np.isfinite(plane).sum() / np.diff(edges)
+
+    def each(function: Any, *arguments: Any) -> Any:
+        return [[[function(plane, *arguments)] for plane in sample] for sample in nu]
+
+    for function in (reference.l1, reference.peaks, reference.minima, counts, pdf):
+        yield function.__name__, bands, settings, each(function, _EDGES)
+    unbinned = {name: settings[name] for name in ("use", "sigma")}
+    yield "minkowski", bands, unbinned | {"edges": edges}, each(reference.minkowski, _EDGES)
+    yield "moments", bands, unbinned, each(reference.moments)
     pairs = [itertools.combinations(sample, 2) for sample in nu]
     yield (
         "joint_l1",

@@ -21,6 +21,8 @@ from xhos.sources.parameters import usual_name
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64
 MAX_UNCOVERED = 0.05
+#: What a cosmology was used for, from least to most seen.
+UNSEEN, VALIDATION, TRAINING = range(3)
 
 
 def per_row(array: xr.DataArray, name: str, leading: Sequence[Any]) -> np.ndarray:
@@ -78,7 +80,7 @@ class Design:
         for name in names:
             if name not in known:
                 raise InputError(
-                    f"The vector has no numeric coordinate {name!r} on its samples. "
+                    f"The samples have no numeric coordinate {name!r}. "
                     f"{checks.suggestion(usual_name(name), known)}"
                 )
         theta = truth(x, names, leading)
@@ -112,10 +114,17 @@ class Design:
     def effective_cosmologies(self) -> float:
         return effective_size(np.bincount(self.groups, self.weights))
 
-    def split(self, settings: Training, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Row numbers for training, validation and test. No cosmology is in two of them."""
+    def split(
+        self, settings: Training, seed: int, roles: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Row numbers for training, validation and test. No cosmology is in two of them.
+
+        Where a compressor has already seen some of the rows, its ``roles`` for them are the split.
+        """
         rng = np.random.default_rng(seed)
         inside = np.flatnonzero(self.weights > 0)
+        if roles is not None and roles[inside].any():
+            return self._split_as_before(roles, inside)
         groups, first_rows = np.unique(self.groups[inside], return_index=True)
         groups = groups[_space_filling_order(self.prior.to_latent(self.theta[inside[first_rows]]))]
         counts = [max(s > 0, int(s * len(groups))) for s in (settings.test, settings.validation)]
@@ -128,6 +137,22 @@ class Design:
         test, validation, train = (
             inside[np.isin(self.groups[inside], p)] for p in (*parts, groups)
         )
+        return train, validation, test
+
+    def _split_as_before(
+        self, roles: np.ndarray, inside: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        by_group = np.zeros(self.groups.max() + 1, int)
+        np.maximum.at(by_group, self.groups, roles)
+        train, validation, test = (
+            inside[by_group[self.groups[inside]] == role] for role in (TRAINING, VALIDATION, UNSEEN)
+        )
+        if not (len(train) and len(validation)):
+            raise InputError(
+                "A flow on compressed features keeps the compressor's split, and these rows lack "
+                "its training or its validation cosmologies. Give all of the compressor's "
+                "simulations or none, and fit compressors that you join with one seed."
+            )
         return train, validation, test
 
 

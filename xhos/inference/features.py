@@ -12,7 +12,7 @@ from xhos.checks import InputError
 from xhos.maps import labels, record
 
 _MASK_REMEDY = " NaN pixels count as masked: give both the same .hos.mask(mask)."
-_REMEDY = "Summarise it with the same steps and settings as the training maps."
+_REMEDY = "Prepare it with the same steps and settings as the training maps."
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Features:
                 "The observation has other features than the training set: it lacks "
                 f"{checks.listing(sorted(lacking), 2)}, "
                 f"and adds {checks.listing(sorted(extra), 2)}. "
-                "Use the same edges, statistics and cuts for both."
+                "Use the same channels, edges, statistics and cuts for both."
             )
         if found.size != self.size:
             raise InputError(

@@ -2,9 +2,10 @@
 
 import json
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,17 +15,16 @@ from xhos.checks import InputError
 from xhos.core import cpu
 from xhos.core.keys import keys
 from xhos.files import PathLike, atomic
+from xhos.inference import planes
 from xhos.inference.design import has_truth, truth
+from xhos.inference.ensemble import Ensemble
 from xhos.inference.features import Features, finite_rows
 from xhos.inference.priors import Prior
 from xhos.inference.scaling import Envelope, Scaling
-from xhos.inference.settings import Training
-from xhos.maps import labels
+from xhos.inference.settings import Architecture, Training
+from xhos.maps import blocks, labels
 from xhos.sources.paths import existing, reading
 from xhos.summaries.vectors import vector
-
-if TYPE_CHECKING:
-    from xhos.inference.networks import Network
 
 FORMAT = 1
 MAX_DRAWS = 10**8
@@ -38,28 +38,31 @@ class OutlierWarning(UserWarning):
 
 @dataclass(eq=False, repr=False)
 class Posterior:
-    """The posterior for any observation that is summarised as the training maps were.
+    """The posterior for any observation that is prepared and summarised as the training maps were.
 
     ``info`` says how it was trained, and ``prior`` holds the prior, or the design's outline.
     """
 
     prior: Prior
     features: Features
-    scaling: Scaling
+    scaling: Scaling | planes.Whitening
     envelope: Envelope
     latent: np.ndarray  # the centre and width of the prior's latent coordinates
     seen: np.ndarray  # the cosmologies of training and validation
-    losses: np.ndarray
-    weights: list[np.ndarray]
+    roles: np.ndarray  # which of the two each was in
+    losses: dict[str, np.ndarray]
+    ensemble: Ensemble
     info: dict[str, Any]
-    built: "Network | None" = None
 
     def __repr__(self) -> str:
-        info = self.info
+        info, (*pixels, _) = self.info, self.info["shape"]
+        source = "maps of {} × {}".format(*pixels) if pixels else "features"
+        network = f" ({info['training']['network']})" * bool(pixels)
+        members = f", {len(self.ensemble.members)} members" * (len(self.ensemble.members) > 1)
         return (
             f"<xhos.Posterior over {', '.join(self.parameters)} "
-            f"from {self.features.size} features>\n"
-            f"  {info['compressor'] or 'no'} compressor, {info['flow']} flow, "
+            f"from {self.features.size} {source}>\n"
+            f"  {info['compressor'] or 'no'} compressor{network}, {info['flow']} flow{members}, "
             f"{info['steps']} steps\n"
             f"  prior: {info['prior']}; {info['effective_cosmologies']:.0f} effective cosmologies\n"
             f"  split: {', '.join(f'{n} {name}' for name, n in info['cosmologies'].items())}"
@@ -70,25 +73,26 @@ class Posterior:
         return self.prior.names
 
     @property
-    def history(self) -> xr.Dataset:
-        """The flow's training and validation loss against the step."""
-        steps, training, validation = self.losses.T
-        curves = {"training": ("step", training), "validation": ("step", validation)}
-        return xr.Dataset(curves, {"step": steps.astype(int)})
+    def history(self) -> xr.DataArray:
+        """The loss over (curve, set, step), with a curve for each phase of each member."""
+        sets = labels.text(["training", "validation"])
+        curves = [
+            xr.DataArray(rows[:, 1:].T, {"set": sets, "step": rows[:, 0].astype(int)}, name="loss")
+            for rows in self.losses.values()
+        ]
+        joined = xr.concat(curves, "curve", join="outer")
+        return joined.assign_coords(curve=labels.text(list(self.losses)))
 
-    def _evaluate(self, function: str, *arrays: np.ndarray) -> np.ndarray:
-        from xhos.inference.networks import Network
-
-        if self.built is None:
-            sizes = len(self.scaling.kept), len(self.parameters)
-            self.built = Network(
-                *sizes, self.info["compressor"], Training(**self.info["training"]), 0
+    def matched(self, x: Any) -> xr.DataArray:
+        """``x`` as (…, feature) or (…, feature, y, x), if it was made as the training set was."""
+        if self.ensemble.architecture.reads_maps != planes.are_maps(x):
+            trained, given = ("a summary", "maps")[:: 1 if planes.are_maps(x) else -1]
+            raise InputError(
+                f"This posterior was trained on {trained}, but the observation is {given} or "
+                "lacks labels. Put it through the same steps as the training set."
             )
-            self.built.set_weights(self.weights)
-        return self.built.run(function, *arrays)
-
-    def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
-        """Which observations are outliers, with their labels, and their (row, summary) values."""
+        if planes.are_maps(x):
+            return self.features.match(planes.planes(x))
         if not isinstance(x, xr.DataArray):
             values = checks.finite("The observation", x)
             if values.ndim not in (1, 2):
@@ -96,10 +100,28 @@ class Posterior:
                     "An unlabelled observation must be (feature) or (sample, feature)."
                 )
             x = xr.DataArray(values, dims=("sample", "feature")[-values.ndim :])
-        x = self.features.match(vector(x))
-        scaled = self.scaling(finite_rows(x))
-        rows = x.isel(feature=0, drop=True)
-        outside = rows.copy(data=self.envelope.outside(scaled).reshape(rows.shape))
+        return self.features.match(vector(x))
+
+    def _scaled(self, x: xr.DataArray) -> Iterator[np.ndarray]:
+        """The rows of a matched input as the network takes them, maps a few at a time."""
+        if not planes.are_maps(x):
+            yield self.scaling(finite_rows(x))
+        else:
+            for values in blocks.in_turn(x if x.ndim > 3 else x.expand_dims("_row")):
+                yield self.scaling(values.reshape(-1, *x.shape[-3:]))
+
+    def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
+        """Which observations are outliers, with their labels, and their (row, summary) values."""
+        x = self.matched(x)
+        rows = x.isel(feature=0, y=0, x=0, drop=True, missing_dims="ignore")
+        if not rows.size:
+            raise InputError("There are no observations. Select one or more.")
+        parts = [
+            (self.envelope.outside(self.scaling.traits(scaled)), self.ensemble.summarise(scaled))
+            for scaled in self._scaled(x)
+        ]
+        flags, summaries = map(np.concatenate, zip(*parts, strict=True))
+        outside = rows.copy(data=flags.reshape(rows.shape))
         if count := int(outside.sum()):
             warnings.warn(
                 f"{count} of {outside.size} observations lie far outside the training set, "
@@ -107,7 +129,7 @@ class Posterior:
                 OutlierWarning,
                 stacklevel=3,
             )
-        return outside, self._evaluate("compressor", scaled)
+        return outside, summaries
 
     def _was_seen(self, rows: xr.DataArray) -> np.ndarray:
         known = {point.tobytes() for point in self.seen.astype(np.float32)}
@@ -127,10 +149,9 @@ class Posterior:
     def _propose(self, summaries: np.ndarray, streams: np.ndarray, count: int) -> np.ndarray:
         """(row, draw, parameter) draws from the flow, before the prior's polygons cut them."""
         size = len(self.parameters)
-        noise = cpu.normals(streams, count * size).reshape(-1, size)
-        latent = self._evaluate("from_noise", noise, summaries.repeat(count, axis=0))
-        theta = self.prior.from_latent(latent * self.latent[1] + self.latent[0])
-        return theta.reshape(len(summaries), count, size)
+        noise = cpu.normals(streams, count * size).reshape(-1, count, size)
+        latent = self.ensemble.from_noise(noise, summaries)
+        return self.prior.from_latent(latent * self.latent[1] + self.latent[0])
 
     def _draw(self, summaries: np.ndarray, streams: np.ndarray, draws: int) -> np.ndarray:
         """(row, draw, parameter) draws inside the prior; NaN for a row that has too few there."""
@@ -226,7 +247,7 @@ class Posterior:
         row = rows.values.ravel()
 
         latent = (self.prior.to_latent(values) - self.latent[0]) / self.latent[1]
-        density = self._evaluate("log_prob", latent, summaries[row]) - np.log(self.latent[1]).sum()
+        density = self.ensemble.log_prob(latent, summaries[row]) - np.log(self.latent[1]).sum()
         density += self.prior.log_jacobian(values)
         if self.prior.is_cut:  # renormalise by the share of each posterior that the polygons keep
             streams = np.full(64, keys("normalisation"))
@@ -247,8 +268,10 @@ class Posterior:
             "info": self.info,
         }
         arrays: dict[str, Any] = {"format": FORMAT, "settings": json.dumps(settings)}
-        arrays |= {"latent": self.latent, "seen": self.seen, "losses": self.losses}
-        arrays |= {f"weights/{i}": values for i, values in enumerate(self.weights)}
+        arrays |= {"latent": self.latent, "seen": self.seen, "roles": self.roles}
+        arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
+        for member, weights in enumerate(self.ensemble.members):
+            arrays |= {f"weights/{member}/{i}": values for i, values in enumerate(weights)}
         for part in ("scaling", "envelope"):
             arrays |= {f"{part}/{name}": v for name, v in asdict(getattr(self, part)).items()}
         path = Path(path).expanduser()
@@ -268,15 +291,25 @@ def load_posterior(path: PathLike) -> Posterior:
                 f"{path} has format {file['format']}, from a later xhos. Upgrade xhos."
             )
         settings = json.loads(file["settings"].item())
-        count = sum(name.startswith("weights/") for name in file)
+        info, prior = settings["info"], Prior(**settings["prior"])
+        choices = info["compressor"], info["flow"], Training(**info["training"])
+        architecture = Architecture(tuple(info["shape"]), len(prior.names), *choices)
+        scaling: Any = planes.Whitening if architecture.reads_maps else Scaling
+        count = sum(name.startswith("weights/0/") for name in file)
+        members = [
+            [file[f"weights/{member}/{i}"] for i in range(count)]
+            for member in range(architecture.settings.ensemble)
+        ]
+        curves = [name for name in file if name.startswith("losses/")]
         return Posterior(
-            prior=Prior(**settings["prior"]),
+            prior=prior,
             features=Features(**settings["features"]),
-            scaling=Scaling(*(file[f"scaling/{field.name}"] for field in fields(Scaling))),
+            scaling=scaling(*(file[f"scaling/{field.name}"] for field in fields(scaling))),
             envelope=Envelope(*(file[f"envelope/{field.name}"] for field in fields(Envelope))),
             latent=file["latent"],
             seen=file["seen"],
-            losses=file["losses"],
-            weights=[file[f"weights/{i}"] for i in range(count)],
-            info=settings["info"],
+            roles=file["roles"],
+            losses={name.removeprefix("losses/"): file[name] for name in curves},
+            ensemble=Ensemble(architecture, members),
+            info=info,
         )

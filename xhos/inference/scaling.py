@@ -48,6 +48,10 @@ class Scaling:
             out[i : i + 512] = _KNEE * np.arcsinh(z / _KNEE)
         return out
 
+    def traits(self, scaled: np.ndarray) -> np.ndarray:
+        """What tells an outlier: all the features."""
+        return scaled
+
 
 def _compress(x: np.ndarray, unit: np.ndarray) -> np.ndarray:
     return np.where(unit > 0, np.arcsinh(x / np.where(unit > 0, unit, 1)), x)

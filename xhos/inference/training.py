@@ -1,160 +1,129 @@
-"""Stochastic gradient descent with weight averaging and early stopping."""
+"""The phases that train one network."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import stats
-from tqdm.auto import tqdm
 
-from xhos.checks import InputError
-from xhos.inference.backend import keras, tf
-from xhos.inference.networks import Network, graph, in_batches
-from xhos.inference.settings import Training
+from xhos.inference.backend import tf
+from xhos.inference.checkpoints import Checkpoints
+from xhos.inference.descent import Descent, Loss, scorer
+from xhos.inference.examples import Examples, Feed
+from xhos.inference.networks import Network
+from xhos.inference.settings import Architecture, Pace, Training
 
-#: Steps between two looks at the validation loss.
-ROUND = 50
-#: Weights are averaged over about this many steps. The average is what is validated and kept:
-#: single iterates jitter by a good part of a posterior's width.
-AVERAGE = 100
-#: When the validation loss stalls, training resumes this often from its best point, 4× slower.
-SLOWDOWNS = 2
-
-Loss = Callable[[Any, Any], Any]
+#: Added to the variance of a feature of maps, which is zero if its filter never fires.
+_FLOOR = 1e-6
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Rows of standardised parameters and features, with weights that sum to one."""
+def _widen(network: Network, validation: Examples) -> None:
+    """Widen the flow's noise until it fits the validation set.
 
-    theta: np.ndarray
-    x: np.ndarray
-    weights: np.ndarray
-
-
-def _rounds(weights: np.ndarray, batch: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """(step, batch) row numbers. Each epoch visits a row in proportion to its weight."""
-    cumulative, count = np.cumsum(weights), len(weights)
-    waiting = np.empty(0, int)
-    while True:
-        while len(waiting) < ROUND * batch:
-            epoch = np.searchsorted(cumulative, (np.arange(count) + rng.random()) / count)
-            waiting = np.concatenate([waiting, rng.permutation(epoch.clip(max=count - 1))])
-        rows, waiting = np.split(waiting, [ROUND * batch])
-        yield rows.reshape(ROUND, batch)
+    A network fits its own training set better than any other, which makes it over-confident.
+    """
+    noise = network.run("to_noise", validation.theta, validation.x)
+    squares = np.sum(noise**2, axis=1)
+    median = np.quantile(squares, 0.5, weights=validation.weights, method="inverted_cdf")
+    network.flow.widening.assign(max(1.0, np.sqrt(median / stats.chi2.median(noise.shape[1]))))
 
 
-def _minimise(
-    loss: Loss,
-    variables: Sequence[Any],
-    train: Examples,
-    validation: Examples,
-    settings: Training,
-    rng: np.random.Generator,
-    decay: float,
-    label: str,
-) -> list[tuple[int, float, float]]:
-    """Leave ``variables`` at their best checkpoint. Returns (step, training, validation) losses."""
-    # The legacy optimiser updates each variable in one fused operation.
-    rate = tf.Variable(settings.learning_rate, trainable=False)
-    optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
-    sizes = [variable.shape.num_elements() for variable in variables]
-    batch = min(settings.batch, len(train.x))
-    # Captured constants would be copied into the graph; variables are not.
-    theta, x = (tf.Variable(part, trainable=False) for part in (train.theta, train.x))
+def _objective(network: Network) -> tuple[Loss, list[Any]]:
+    """The compressor's loss on its head's inputs, and the variables that it trains."""
+    head, flow = network.compressor.head, network.flow
+    if network.architecture.compressor == "vmim":
+        variables = [*head.trainable_variables, *flow.variables]
+        return lambda theta, x: -flow.log_prob(theta, head(x)), variables
+    return lambda theta, x: tf.reduce_sum((head(x) - theta) ** 2, -1), head.trainable_variables
 
-    def packed() -> Any:
-        return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)
 
-    @graph(tf.TensorSpec([sum(sizes)]))
-    def load(values: Any) -> None:
-        for variable, part in zip(variables, tf.split(values, sizes), strict=True):
-            variable.assign(tf.reshape(part, variable.shape))
+def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.average(x, axis=0, weights=weights)
+    spread = np.sqrt(np.average((x - mean) ** 2, axis=0, weights=weights) + _FLOOR)
+    return mean.astype(np.float32), spread.astype(np.float32)
 
-    @graph(tf.TensorSpec([batch], tf.int64), tf.TensorSpec([sum(sizes)]), tf.TensorSpec([]))
-    def step(rows: Any, average: Any, share: Any) -> tuple[Any, Any]:
-        with tf.GradientTape() as tape:
-            value = tf.reduce_mean(loss(tf.gather(theta, rows), tf.gather(x, rows)))
-        optimiser.apply_gradients(zip(tape.gradient(value, variables), variables, strict=True))
-        variables[0].assign(variables[0] * (1 - rate * decay))
-        return value, average + share * (packed() - average)
 
-    evaluate = graph(*(tf.TensorSpec([None, part.shape[1]]) for part in (theta, x)))(loss)
-    snapshot = graph()(packed)
-    average = snapshot()
-    best, best_loss, best_step, done, slowdowns = None, np.inf, 0, 0, 0
-    history = []
-    with tqdm(desc=label, unit=" steps", leave=False, disable=None) as bar:
-        for batches in _rounds(train.weights, batch, rng):
-            values = []
-            for rows in batches[: settings.max_steps - done]:
-                done += 1
-                share = tf.constant(max(1 / AVERAGE, 4 / (done + 3)))
-                value, average = step(tf.constant(rows, tf.int64), average, share)
-                values.append(value)
-            current = snapshot()
-            load(average)
-            score = float(in_batches(evaluate, validation.theta, validation.x) @ validation.weights)
-            load(current)
-            history.append((done, float(np.mean(values)), score))
-            bar.update(len(values))
-            bar.set_postfix(validation=f"{score:.3f}")
-            if score < best_loss:
-                best_step = done if score < best_loss - 1e-3 else best_step
-                best, best_loss = average, score
-            stalled = done >= best_step + max(settings.patience, best_step // 8)
-            if done == settings.max_steps or (stalled and (best is None or slowdowns == SLOWDOWNS)):
-                break
-            if stalled:
-                load(average := best)
-                rate.assign(rate / 4)
-                best_step, slowdowns = done, slowdowns + 1
-    if best is None:
-        raise InputError("Training diverged: the loss is not finite. Lower learning_rate.")
-    load(best)
-    return history
+def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descent:
+    """Training for the layers that read maps.
+
+    A feature is an average over a map, so it varies far less between maps than with the weights.
+    Each batch is therefore standardised by itself, and θ is centred with it.
+    """
+    trunk, (loss, variables) = network.compressor.trunk, _objective(network)
+
+    def standardised(theta: Any, maps: Any) -> Any:
+        features = trunk(maps)
+        mean, variance = tf.nn.moments(features, [0])
+        features = (features - mean) / tf.sqrt(variance + _FLOOR)
+        return loss(theta - tf.reduce_mean(theta, 0), features)
+
+    centred = validation.theta - _moments(validation.theta, validation.weights)[0]
+    held = Examples(centred, network.run("trunk", validation.x), validation.weights)
+    score_held = scorer(loss, held)
+
+    def score() -> float:
+        features = network.run("trunk", validation.x)
+        mean, spread = _moments(features, held.weights)
+        held.x[:] = (features - mean) / spread
+        return score_held()
+
+    variables = [*trunk.trainable_variables, *variables]
+    return Descent(standardised, variables, validation, pace, score=score)
+
+
+def _through_trunk(
+    network: Network, feed: Feed, validation: Examples, seed: int
+) -> tuple[Examples, Examples]:
+    """Fix the standardisation of a trained trunk's features, and give the examples as those."""
+    parts = [(theta, network.run("trunk", x), weights) for theta, x, weights in feed.survey(seed)]
+    theta, features, weights = map(np.concatenate, zip(*parts, strict=True))
+    centre, spread = _moments(features, weights)
+    network.compressor.centre.assign(centre)
+    network.compressor.spread.assign(spread)
+    held = (network.run("trunk", validation.x) - centre) / spread
+    return Examples(theta, (features - centre) / spread, weights), replace(validation, x=held)
+
+
+def _reset(variables: list[Any], values: list[np.ndarray]) -> None:
+    for variable, value in zip(variables, values[-len(variables) :], strict=True):
+        variable.assign(value)
 
 
 def train(
-    network: Network,
-    compressor: str | None,
-    examples: tuple[Examples, Examples],
-    settings: Training,
+    architecture: Architecture,
+    feed: Any,
+    validation: Examples,
     seed: int,
-) -> list[tuple[int, float, float]]:
-    """Train on the first examples and validate on the second. Returns the flow's loss curve."""
-    rng = np.random.default_rng(seed)
-    # Only the layer that reads the features decays: that is where a wide vector overfits.
-    rows, features = examples[0].x.shape
-    decay = min(settings.weight_decay * features / rows, 0.25 / settings.learning_rate)
-    if compressor == "vmim":
+    checkpoints: Checkpoints,
+    member: int,
+) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """One network's weights, and the losses of its phases: "maps", "compressor" and "flow".
 
-        def joint(theta: Any, x: Any) -> Any:
-            return -network.log_prob(theta, network.compressor(x))
+    Once the layers that read maps are trained, their features are one more vector, and all that
+    follows is the same for maps as for any other summary.
+    """
+    network, settings = Network(architecture, seed), architecture.settings
+    flow, untrained = network.flow, [variable.numpy() for variable in network.variables]
+    losses, pace = {}, settings.pace()
 
-        history = _minimise(joint, network.variables, *examples, settings, rng, decay, "training")
-    elif compressor == "mse":
+    def run(phase: str, descent: Descent) -> None:
+        losses[phase] = descent.run(feed, seed, checkpoints, f"{phase}-{member}")
 
-        def squared(theta: Any, x: Any) -> Any:
-            return tf.reduce_sum(tf.square(network.compressor(x) - theta), axis=-1)
+    if architecture.reads_maps:
+        run("maps", _trunk_descent(network, validation, settings.pace(architecture.pixels)))
+        feed, validation = _through_trunk(network, feed, validation, seed)
+        _reset([*network.compressor.head.trainable_variables, *flow.variables], untrained)
+        pace = Training(max_steps=min(settings.max_steps, Training.max_steps)).pace()
 
-        variables = network.compressor.trainable_variables
-        _minimise(squared, variables, *examples, settings, rng, decay, "compressor")
-    first, second = (Examples(e.theta, network.run("compressor", e.x), e.weights) for e in examples)
+    if architecture.compressor:
+        # Only the layer that reads the features decays: that is where a wide vector overfits.
+        decay = settings.weight_decay * feed.x.shape[1] / len(feed)
+        decay = min(decay, 0.25 / pace.learning_rate)
+        run("compressor", Descent(*_objective(network), validation, pace, decay))
+    feed, validation = (replace(e, x=network.run("head", e.x)) for e in (feed, validation))
 
-    if compressor != "vmim":
-
-        def flow(theta: Any, summary: Any) -> Any:
-            return -network.log_prob(theta, summary)
-
-        history = _minimise(flow, network.flow_variables, first, second, settings, rng, 0, "flow")
-
-    # A network fits its own training set better than any other, which makes it over-confident.
-    # The validation set measures by how much, and the flow's noise is widened to match.
-    noise = network.run("to_noise", second.theta, second.x)
-    median = np.quantile(
-        np.sum(noise**2, axis=1), 0.5, weights=second.weights, method="inverted_cdf"
-    )
-    network.widening.assign(max(1.0, np.sqrt(median / stats.chi2.median(noise.shape[1]))))
-    return history
+    if architecture.compressor != "vmim" or settings.refit:
+        _reset(flow.variables, untrained)
+        run("flow", Descent(lambda *row: -flow.log_prob(*row), flow.variables, validation, pace))
+    _widen(network, validation)
+    return network.get_weights(), losses

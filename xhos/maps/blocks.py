@@ -5,8 +5,7 @@ Every step becomes Dask tasks here. Dask is imported when a lazy array needs it.
 
 import hashlib
 import math
-import pickle
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +20,9 @@ from xhos.maps import labels
 CHUNK_BYTES = 2 * 2**20
 #: A GPU needs far larger batches to be kept busy.
 GPU_CHUNK_BYTES = 512 * 2**20
+
+#: The name of a core kernel, or a function that returns a NumPy array.
+Kernel = str | Callable[..., np.ndarray]
 
 
 def is_lazy(array: xr.DataArray) -> bool:
@@ -40,8 +42,20 @@ def to_gpu(maps: xr.DataArray) -> xr.DataArray:
 
 
 def to_host(array: xr.DataArray) -> np.ndarray:
-    """The values in main memory, from wherever they are."""
-    return core.to_host(array.compute().data)
+    """The values in main memory, from wherever they are, computed in this thread."""
+    return core.to_host(array.variable.compute(scheduler="synchronous").data)
+
+
+def loaded(array: xr.DataArray) -> xr.DataArray:
+    """``array`` with its values in main memory."""
+    return array.copy(deep=False, data=to_host(array))
+
+
+def in_turn(array: xr.DataArray) -> Iterator[np.ndarray]:
+    """The values in main memory, a bounded run of the first dimension at a time."""
+    step = samples_per_chunk(array.shape[1:], array.dtype.itemsize, 32 * CHUNK_BYTES)
+    for start in range(0, len(array), step):
+        yield to_host(array[start : start + step])
 
 
 def samples_per_chunk(
@@ -75,7 +89,9 @@ def split_large(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
 
 def _token(*parts: Any) -> str:
     """Names a layer by its inputs, so that chains which start alike share their tasks."""
-    return hashlib.sha256(pickle.dumps(parts)).hexdigest()[:32]
+    import cloudpickle
+
+    return hashlib.sha256(cloudpickle.dumps(parts)).hexdigest()[:32]
 
 
 def generate(
@@ -100,7 +116,7 @@ def _run(
     block: Any,
     keys: np.ndarray | None = None,
     *,
-    kernel: str,
+    kernel: Kernel,
     leading: int,
     shapes: tuple[tuple[int, ...], tuple[int, ...]],
     footprint: np.ndarray | None,
@@ -114,13 +130,13 @@ def _run(
     block = block.reshape(count, *shapes[0])
     if footprint is not None:
         block = core.run("mask", block, footprint)
-    result = core.run(kernel, block, *extra, **settings)
+    result = (kernel if callable(kernel) else partial(core.run, kernel))(block, *extra, **settings)
     return result.reshape(*batch, *shapes[1])
 
 
 def _lazily(
     run: Callable[..., Any],
-    name: str,
+    kernel: Kernel,
     data: Any,
     leading: int,
     keys: np.ndarray | None,
@@ -132,7 +148,8 @@ def _lazily(
 
     if any(count > 1 for count in data.numblocks[leading:]):
         data = data.rechunk(dict.fromkeys(range(leading, data.ndim), -1))
-    like = np.empty(0) if name in core.SUMMARIES else data._meta
+    name = "function" if callable(kernel) else kernel
+    like = np.empty(0) if callable(kernel) or kernel in core.SUMMARIES else data._meta
     inputs = tuple(range(data.ndim))
     new_axes = {data.ndim + i: size for i, size in enumerate(shape)}
     arguments: list[Any] = [data, inputs]
@@ -157,7 +174,7 @@ def _lazily(
 
 
 def apply(
-    kernel: str,
+    kernel: Kernel,
     array: xr.DataArray,
     reads: Sequence[str],
     writes: Mapping[str, int | None] | None = None,
@@ -167,7 +184,7 @@ def apply(
     drop: Sequence[str] = (),
     **settings: Any,
 ) -> xr.DataArray:
-    """Run a core kernel that turns (sample, *reads) blocks into (sample, *writes) blocks.
+    """Run a kernel that turns (sample, *reads) blocks into (sample, *writes) blocks.
 
     All other dimensions are flattened into the kernel's ``sample``. A dimension of ``reads`` that
     the array lacks reaches the kernel with length 1. ``writes`` defaults to ``reads``, and a size

@@ -53,6 +53,8 @@ def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
         raise InputError(
             f"These maps are in the {frame(maps)} frame. Call bnt once, before whiten."
         )
+    if record.has_cross_maps(maps):
+        raise InputError("Nulling mixes redshift bins, not cross maps. Call bnt before cross_maps.")
     if nz is not None and matrix is not None:
         raise InputError("Give bnt either nz or matrix, not both.")
     if matrix is None:

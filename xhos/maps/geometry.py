@@ -11,7 +11,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import as_pixels, working_dtype
-from xhos.maps import labels
+from xhos.maps import labels, record
 
 MAX_SIDE = 16_384
 MAX_CHANNELS = 64
@@ -86,7 +86,7 @@ def geometry(maps: xr.DataArray) -> Flat:
             "Wrap an array with xhos.flat_maps(array, pixel_arcmin=...)."
         )
     shape = Flat(maps.sizes["y"], maps.sizes["x"], 1.0).shape
-    if maps.sizes.get("channel", 1) > MAX_CHANNELS:
+    if maps.sizes.get("channel", 1) > MAX_CHANNELS and not record.has_cross_maps(maps):
         raise InputError(
             f"The maps have {maps.sizes['channel']:,} channels; the limit is {MAX_CHANNELS}. "
             "If these are separate maps, open them with dims=('sample', 'y', 'x')."

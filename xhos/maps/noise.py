@@ -92,10 +92,10 @@ def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
 def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
     """Record shape noise without drawing it."""
     grid = plain_maps(maps, "Noise")
-    if "frame" in maps.coords:
+    if "frame" in maps.coords or record.has_cross_maps(maps):
         raise InputError(
             "Shape noise is independent between source bins, but these channels are already "
-            "mixed. Call add_noise or assign_noise before bnt and whiten."
+            "mixed. Call add_noise or assign_noise before bnt, whiten and cross_maps."
         )
     if "noise" in maps.coords:
         raise InputError(

@@ -17,11 +17,25 @@ def steps(array: xr.DataArray) -> list[Step]:
     return json.loads(labels.read(array, "steps").item()) if "steps" in array.coords else []
 
 
+def written(record: list[Step]) -> str:
+    return json.dumps(record, default=lambda values: values.tolist())
+
+
 def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
     """``array`` with one more step in its record."""
-    record = [*steps(array), {"step": step, **settings}]
-    text = json.dumps(record, default=lambda values: values.tolist())
+    text = written([*steps(array), {"step": step, **settings}])
     return labels.assign(array, {"steps": labels.text(text)})
+
+
+def derived_channels(record: list[Step]) -> dict[str, list[str]]:
+    """The cross maps that ``record`` made, and the two channels that each is made of."""
+    crossings = (step["channels"] for step in record if step["step"] == "cross_maps")
+    return {name: parents for made in crossings for name, parents in made.items()}
+
+
+def has_cross_maps(maps: xr.DataArray) -> bool:
+    """Whether any channel is a cross map."""
+    return not derived_channels(steps(maps)).keys().isdisjoint(labels.channels(maps))
 
 
 def digest(values: np.ndarray) -> str:

@@ -14,7 +14,7 @@ def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
     """Apply ``step``. In a Dataset, masks and variables without pixels or bins pass through."""
     if isinstance(obj, xr.DataArray):
         return step(obj, *args)
-    marks = {"x", "snr", "snr_i", "ell", "feature"}
+    marks = {"x", "snr", "snr_i", "ell", "term", "feature"}
     names = [
         name
         for name, array in obj.data_vars.items()

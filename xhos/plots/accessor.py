@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import xarray as xr
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from xhos.diagnostics.calibration import calibration
-from xhos.plots import coverage, images, posteriors, summaries
+from xhos.plots import coverage, images, information, nulling, posteriors, summaries, training
 
 
 class Plots:
@@ -18,6 +19,10 @@ class Plots:
     def __call__(self) -> Figure:
         if "draw" in self._array.dims:
             return self.corner()
+        if "curve" in self._array.dims:
+            return self.losses()
+        if "parameter" in self._array.dims:
+            return self.fisher()
         if "x" not in self._array.dims:
             return self.summary()
         return self.bands() if "band" in self._array.coords else self.maps()
@@ -30,16 +35,28 @@ class Plots:
         """The first sample's wavelet bands."""
         return images.bands(self._array)
 
+    def nulling(self, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None) -> Figure:
+        """The kernels, first maps and noise covariance before and after ``bnt(nz, matrix)``."""
+        return nulling.nulling(self._array, nz, matrix)
+
     def summary(self, hue: str | None = "s8", statistic: str | None = None) -> Figure:
         """A summary or vector, averaged per cosmology and coloured by the coordinate ``hue``."""
         return summaries.summary(self._array, hue, statistic)
+
+    def fisher(self) -> Figure:
+        """The result of ``.hos.fisher()``, with its errors."""
+        return information.fisher(self._array)
+
+    def losses(self) -> Figure:
+        """The training and validation losses in ``posterior.history``."""
+        return training.losses(self._array)
 
     def corner(self, parameters: Sequence[str] | None = None) -> Figure:
         """The first observation's 68% and 95% regions. Draws joined along ``arm`` are overlaid."""
         return posteriors.corner(self._array, parameters)
 
     def fom(self, parameters: Sequence[str] | None = None) -> Figure:
-        """Each arm's median figure of merit, with its spread over the observations."""
+        """Each arm's figure of merit, as a violin over the observations."""
         return posteriors.fom(self._array, parameters)
 
     def coverage(self, seed: int = 0) -> Figure:

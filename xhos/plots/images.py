@@ -15,7 +15,7 @@ from xhos.plots import style
 _MOST_PIXELS = 1024
 
 
-def _planes(array: xr.DataArray, dims: tuple[str, ...]) -> np.ndarray:
+def first_planes(array: xr.DataArray, dims: tuple[str, ...]) -> np.ndarray:
     """The first sample over ``dims``, thinned to what a figure can show."""
     stride = slice(None, None, -(-max(geometry(array).shape) // _MOST_PIXELS))
     array = style.first(array, dims).isel(
@@ -25,13 +25,13 @@ def _planes(array: xr.DataArray, dims: tuple[str, ...]) -> np.ndarray:
     return planes.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
 
 
-def _show(ax: Any, plane: np.ndarray, grid: Flat, limit: float) -> Any:
+def show(ax: Any, plane: np.ndarray, grid: Flat, limit: float) -> Any:
     extent = (0, grid.nx * grid.pixel_arcmin / 60, 0, grid.ny * grid.pixel_arcmin / 60)
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
     return ax.imshow(plane, colours, vmin=-limit, vmax=limit, origin="lower", extent=extent)
 
 
-def _limit(values: np.ndarray) -> float:
+def colour_limit(values: np.ndarray) -> float:
     finite = np.abs(values[np.isfinite(values)])
     return float(np.quantile(finite, 0.995) or 1) if finite.size else 1.0
 
@@ -43,11 +43,11 @@ def _channel(array: xr.DataArray, name: str) -> str:
 
 def maps(array: xr.DataArray) -> Figure:
     """The first sample's channels, on one colour scale."""
-    planes, grid = _planes(array, ("channel", *Flat.dims)), geometry(array)
+    planes, grid = first_planes(array, ("channel", *Flat.dims)), geometry(array)
     columns = min(len(planes), 5)
     figure, axes = style.grid(-(-len(planes) // columns), columns, (2.5, 2.4), sharey=True)
     for ax, plane, name in zip(axes.flat, planes, labels.channels(array), strict=False):
-        image = _show(ax, plane, grid, _limit(planes))
+        image = show(ax, plane, grid, colour_limit(planes))
         ax.set_title(_channel(array, name), fontsize=10)
         ax.set_xlabel("deg", fontsize=9)
     for ax in axes.flat[len(planes) :]:
@@ -61,14 +61,14 @@ def bands(array: xr.DataArray) -> Figure:
     """The first sample's bands: a row per channel, and a colour scale per band."""
     if "coarse" not in array.coords:
         raise InputError("plot.bands draws wavelet bands. Call .hos.starlet() first.")
-    planes, grid = _planes(array, ("channel", "band", *Flat.dims)), geometry(array)
+    planes, grid = first_planes(array, ("channel", "band", *Flat.dims)), geometry(array)
     figure, axes = style.grid(len(planes), planes.shape[1], (2.0, 2.0 + 0.4 / len(planes)))
     described = (
         labels.read(array, name, ["band"]) for name in ("band", "coarse", "ell_low", "ell_high")
     )
     for j, (number, coarse, low, high) in enumerate(zip(*described, strict=True)):
         for ax, plane in zip(axes[:, j], planes[:, j], strict=True):
-            image = _show(ax, plane, grid, _limit(planes[:, j]))
+            image = show(ax, plane, grid, colour_limit(planes[:, j]))
             ax.set(xticks=[], yticks=[])
         name = "coarse" if coarse else f"band {number}"
         axes[0, j].set_title(f"{name}\nℓ {low:.0f}–{high:.0f}", fontsize=9)

@@ -1,5 +1,6 @@
 """Corner plots and figures of merit."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,17 +69,30 @@ def corner(draws: xr.DataArray, parameters: Any = None) -> Figure:
     return figure
 
 
-def fom(draws: xr.DataArray, parameters: Any = None) -> Figure:
-    """Each arm's median figure of merit, with the central 68% of its observations."""
-    values = style.arms(merit.fom(draws, parameters))
-    figure, axes = style.grid(1, 1, (5.5, 0.45 * len(values) + 0.5))
+def violins(foms: Mapping[str, Sequence[np.ndarray]], parameters: Sequence[str]) -> Figure:
+    """For each arm, the figures of merit of its observations, and each run's median."""
+    figure, axes = style.grid(1, 1, (6, 0.45 * len(foms) + 0.5))
     ax = axes[0, 0]
-    for index, own in enumerate(values.values()):
-        low, median, high = np.quantile(own, [0.16, 0.5, 0.84])
-        spread = [[median - low], [high - median]]
-        ax.barh(index, median, 0.6, xerr=spread, color=style.colour(index), ecolor="0.2", capsize=3)
-    ax.set_yticks(range(len(values)), [style.plain(arm) for arm in values], fontsize=10)
+    for index, runs in enumerate(foms.values()):
+        values, colour = np.concatenate([np.ravel(run) for run in runs]), style.colour(index)
+        low, high = np.quantile(values, [0.005, 0.995])
+        if len(inner := values[(values > low) & (values < high)]) > 9:
+            drawn: Any = ax.violinplot(
+                inner, [index], orientation="horizontal", widths=0.85, showextrema=False
+            )
+            drawn["bodies"][0].set(facecolor=colour, alpha=0.55)
+        else:
+            ax.plot(values, np.full(len(values), index), "o", color=colour)
+        medians = [np.median(run) for run in runs]
+        ax.vlines(medians, index - 0.25, index + 0.25, color="0.15", linewidth=1)
+    ax.set_yticks(range(len(foms)), [style.plain(arm) for arm in foms], fontsize=10)
     ax.invert_yaxis()
-    names = ", ".join(map(style.symbol, parameter_names(select(draws, parameters))))
-    ax.set_xlabel(f"figure of merit in {names}")
+    ax.set_xlim(left=0)
+    ax.set_xlabel(f"figure of merit in {', '.join(map(style.symbol, parameters))}")
     return figure
+
+
+def fom(draws: xr.DataArray, parameters: Any = None) -> Figure:
+    """Each arm's figure of merit over its observations."""
+    foms = {arm: [own.values] for arm, own in style.arms(merit.fom(draws, parameters)).items()}
+    return violins(foms, parameter_names(select(draws, parameters)))

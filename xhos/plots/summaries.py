@@ -14,7 +14,8 @@ from xhos.plots import style
 from xhos.summaries.vectors import NUMBERS, SUMMARY_DIMS, TEXTS, vector
 
 _MOST_CURVES = 48
-_AXIS = {"l1": "ℓ1-norm", "peaks": "peaks", "cl": r"$\ell(\ell+1)\,C_\ell/2\pi$"}
+_MOST_PANELS = 16
+_AXIS = {"l1": "ℓ1-norm", "pdf": "density", "cl": r"$\ell(\ell+1)\,C_\ell/2\pi$"}
 
 
 def _curves(array: xr.DataArray, hue: str | None) -> tuple[xr.DataArray, np.ndarray, Any]:
@@ -55,6 +56,10 @@ def _lines(ax: Any, part: pd.DataFrame, curves: np.ndarray, colours: Any) -> Non
             xscale="log", xlabel="ℓ", yscale="log" if (values.mean(axis=0) > 0).all() else "linear"
         )
         ax.xaxis.set_minor_formatter("")
+    elif part["snr_low"].isna().all():
+        at, values = np.arange(len(part)), values / np.abs(values).max(axis=0).clip(1e-300)
+        step = -(-len(part) // 10)
+        ax.set_xticks(at[::step], [*map(style.plain, part["term"][::step])], rotation=90)
     else:
         at = _centres(part["snr_low"], part["snr_high"])
         filled = np.flatnonzero(values.any(axis=0))
@@ -62,7 +67,7 @@ def _lines(ax: Any, part: pd.DataFrame, curves: np.ndarray, colours: Any) -> Non
         at, values = at[shown], values[:, shown]
         ax.set_xlabel("ν")
     for curve, colour in zip(values, colours, strict=True):
-        ax.plot(at, curve, color=colour, linewidth=0.8)
+        ax.plot(at, curve, color=colour, linewidth=0.8, marker="." if len(at) == 1 else "")
 
 
 def _cells(ax: Any, part: pd.DataFrame, curves: np.ndarray, hues: np.ndarray | None) -> Any:
@@ -102,11 +107,13 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
         " × "
     )
 
-    by_row, by_column = ("channel_j", "channel_i") if statistic == "cl" else ("band", "channels")
-    rows, columns = (
-        list(features[key].unique())[: style.MOST_PANELS] for key in (by_row, by_column)
-    )
-    if len(columns) == 1 and statistic != "cl":
+    features["part"] = [f"band {band:g}" * (band == band) for band in features["band"]]
+    if features["snr_low"].notna().all():
+        features["part"] = (features["part"] + ", " + features["term"]).str.removesuffix(", ")
+
+    by_row, by_column = ("channel_j", "channel_i") if statistic == "cl" else ("part", "channels")
+    rows, columns = (list(features[key].unique())[:_MOST_PANELS] for key in (by_row, by_column))
+    if statistic != "cl" and (len(columns) == 1 or len(columns) > max(len(rows), 6)):
         rows, columns, by_row, by_column = columns, rows, by_column, by_row
     joint = statistic == "joint_l1"
     figure, axes = style.grid(
@@ -120,9 +127,9 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
         if part.empty:
             ax.set_visible(False)
             continue
-        band = "" if statistic == "cl" else f", band {part['band'].iloc[0]:g}"
-        name = part["channels"].iloc[0]
-        ax.set_title(("" if "×" in name else "channel ") + style.plain(name) + band, fontsize=9)
+        name, detail = part[["channels", "part"]].iloc[0]
+        title = ("channel " * name.isdecimal() + name, detail)
+        ax.set_title(style.plain(", ".join(filter(None, title))), fontsize=9)
         if joint:
             scale = _cells(ax, part, curves, hues)
         else:
@@ -135,7 +142,9 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
         )
         figure.colorbar(scale, ax=axes, label=label, shrink=0.6, pad=0.02)
     else:
-        figure.supylabel(_AXIS.get(statistic, style.plain(statistic)), fontsize=10)
+        scaled = statistic != "cl" and features["snr_low"].isna().all()
+        label = _AXIS.get(statistic, style.plain(statistic)) + ", over its largest" * bool(scaled)
+        figure.supylabel(label, fontsize=10)
         if hues is not None:
             figure.colorbar(scale, ax=axes, label=style.symbol(str(hue)), shrink=0.6, pad=0.02)
     return figure

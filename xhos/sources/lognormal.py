@@ -171,6 +171,7 @@ def lognormal_patches(
     per_cosmology = table | {"cosmology": names}
     coords: dict[str, Any] = {
         "sample": (names[:, None] * STRIDE + np.arange(realisations)).ravel(),
+        "patch": ("sample", np.tile(np.arange(realisations) % PER_BOX, count)),
         "channel": labels.text(labels.channels(nz)),
         **{name: ("sample", values.repeat(realisations)) for name, values in per_cosmology.items()},
     }

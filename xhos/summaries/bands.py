@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels, masks
+from xhos.maps import blocks, labels, masks, record
 from xhos.maps.geometry import Flat, geometry
 from xhos.maps.noise import required_noise
 
@@ -22,6 +22,8 @@ class Bands:
     array: xr.DataArray
     use: np.ndarray
     sigma: np.ndarray
+    sigma_given: bool = False
+    coarse: bool = False
 
     @classmethod
     def of(cls, array: xr.DataArray, step: str, sigma: Any, coarse: bool) -> "Bands":
@@ -37,12 +39,13 @@ class Bands:
             )
         if sigma is not None:
             given = cls(array, use, np.empty(0)).spread("sigma", sigma)
-            return cls(array, use, checks.positive("sigma", given))
+            return cls(array, use, checks.positive("sigma", given), True, bool(coarse))
         try:
             required_noise(array, step)
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
-        return cls(array, use, labels.read(array, "sigma", ["channel", "band"])[:, use])
+        recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
+        return cls(array, use, recorded, False, bool(coarse))
 
     @property
     def numbers(self) -> np.ndarray:
@@ -74,10 +77,18 @@ class Bands:
                 f"{len(self.use)} bands. Give one for all, one per band, or one for each of both."
             ) from None
 
+    def sizes(self, **more: int) -> dict[str, int | None]:
+        """The sizes of a summary over channel, band and ``more``."""
+        return {"channel": None, "band": len(self.use), **more}
+
     def run(
-        self, kernel: str, edges: np.ndarray, clamp: bool, writes: dict[str, int | None]
+        self,
+        kernel: blocks.Kernel,
+        writes: dict[str, int | None],
+        dtype: Any = None,
+        **settings: Any,
     ) -> xr.DataArray:
-        """Run a histogram kernel, and give its result the coordinates of the bands it read."""
+        """Run a kernel, and give its result the coordinates of the bands that it read."""
         array = self.array
         if "band" not in array.dims:
             writes = writes | {"band": None}
@@ -86,12 +97,22 @@ class Bands:
             array,
             READS,
             writes,
-            dtype=np.int32 if kernel in ("peaks", "counts") else None,
+            dtype=np.int32 if kernel in ("peaks", "minima", "counts") else dtype,
             drop=("noise", "nz", "sigma"),
             use=self.use,
-            edges=edges,
             sigma=self.sigma,
-            clamp=clamp,
+            **settings,
         )
         on_band = {n: c.values for n, c in array.coords.variables.items() if c.dims == ("band",)}
         return labels.assign(result, {str(n): ("band", v[self.use]) for n, v in on_band.items()})
+
+    def labelled(
+        self, summary: xr.DataArray, step: str, coords: dict[str, Any], name: str = "", **noted: Any
+    ) -> xr.DataArray:
+        """``summary`` with ``coords``, its σ, its statistic's name and its step in the record."""
+        if "pair" not in summary.dims:
+            coords = coords | {"sigma": labels.along(summary, ["channel", "band"], self.sigma)}
+        summary = labels.assign(summary, coords | {"statistic": labels.text(name or step)})
+        summary.name = step
+        sigma = self.sigma if self.sigma_given else None
+        return record.noted(summary, step, **noted, sigma=sigma, coarse=self.coarse)

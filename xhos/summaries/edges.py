@@ -11,8 +11,6 @@ from xhos.checks import InputError
 from xhos.maps import frames, labels
 from xhos.summaries.bands import Bands
 
-MAX_BINS = {"l1": 1000, "peaks": 1000, "joint_l1": 100}
-
 
 def _stretched(low: float, high: float, bins: int) -> np.ndarray:
     """Edges that are even in arcsinh ν: linear near zero and logarithmic in the tails."""
@@ -24,7 +22,11 @@ DEFAULT = {
     "l1": _stretched(-64, 64, 40).round(3) + 0.0,
     "peaks": _stretched(-2, 64, 30).round(3) + 0.0,
     "joint_l1": _stretched(-16, 16, 10).round(3) + 0.0,
+    "minima": _stretched(-64, 2, 30).round(3) + 0.0,
+    "pdf": _stretched(-64, 64, 40).round(3) + 0.0,
+    "minkowski": _stretched(-16, 16, 20).round(3) + 0.0,
 }
+MAX_BINS = dict.fromkeys(DEFAULT, 1000) | {"joint_l1": 100}
 PERCENTILES = (0.1, 99.9)
 _FINE = _stretched(-1e6, 1e6, 8192)
 
@@ -46,6 +48,18 @@ def resolve(edges: Any, bands: Bands, statistic: str) -> np.ndarray:
             "summarised. Use numpy.linspace, or .hos.freeze_edges() on training maps."
         )
     return checks.increasing("edges", bands.spread("edges", edges, extra=1), MAX_BINS[statistic])
+
+
+def bin_coords(summary: xr.DataArray, dim: str, over: str, edges: np.ndarray) -> dict[str, Any]:
+    """The bins' edges, and their centres as an index where all channels and bands share them."""
+    dims = [over, "band", dim]
+    coords: dict[str, Any] = {
+        f"{dim}_low": labels.along(summary, dims, edges[..., :-1]),
+        f"{dim}_high": labels.along(summary, dims, edges[..., 1:]),
+    }
+    if (edges == edges[0, 0]).all():
+        coords[dim] = (edges[0, 0, 1:] + edges[0, 0, :-1]) / 2
+    return coords
 
 
 def _percentiles(counts: np.ndarray, percentiles: np.ndarray) -> np.ndarray:
@@ -84,9 +98,10 @@ def freeze_edges(
     """Even bins between two percentiles of ν, per channel and band. ``compute`` goes to Dask."""
     bins, span = freeze_settings(statistic, bins, percentiles)
     bands = Bands.of(array, "freeze_edges", sigma, coarse)
-    sizes = {"channel": None, "band": len(bands.use), "snr": len(_FINE) - 1}
+    sizes = bands.sizes(snr=len(_FINE) - 1)
     fine = np.broadcast_to(_FINE, (*bands.sigma.shape, len(_FINE)))
-    counts = bands.run("peaks" if statistic == "peaks" else "counts", fine, True, sizes)
+    kernel = statistic if statistic in ("peaks", "minima") else "counts"
+    counts = bands.run(kernel, sizes, edges=fine, clamp=True)
     total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
     ends = np.array(
         [

@@ -22,8 +22,8 @@ def default_edges(grid: Flat) -> np.ndarray:
     return multiples * 2 * np.pi / (side * grid.pixel_radians)
 
 
-def cl(maps: xr.DataArray, edges: Any = None) -> xr.DataArray:
-    """Band powers of every pair of channels."""
+def cl(maps: xr.DataArray, edges: Any = None, cross: bool = True) -> xr.DataArray:
+    """Band powers of every pair of channels, or of each with itself."""
     grid = plain_maps(maps, "cl")
     edges = checks.increasing("edges", default_edges(grid) if edges is None else edges, MAX_BINS)
     if edges.ndim > 1:
@@ -66,4 +66,6 @@ def cl(maps: xr.DataArray, edges: Any = None) -> xr.DataArray:
         modes=("ell", modes.astype(int)),
         statistic=labels.text("cl"),
     )
+    if not checks.flag("cross", cross):
+        summary = summary.isel(pair=np.flatnonzero(i == j))
     return record.noted(summary.rename("cl"), "cl")

@@ -1,16 +1,16 @@
-"""Summaries as labelled vectors, and cuts on their features."""
+"""Summaries as labelled vectors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import frames, labels
 
 #: The dimensions that a vector flattens, in order.
-SUMMARY_DIMS = ("channel", "pair", "band", "snr", "snr_i", "snr_j", "ell")
+SUMMARY_DIMS = ("channel", "pair", "band", "term", "snr", "snr_i", "snr_j", "ell")
 
 #: Every vector's numeric coordinates, NaN where they do not apply, and what summaries call them.
 NUMBERS = {
@@ -27,6 +27,7 @@ TEXTS = {
     "statistic": ("statistic",),
     "channel_i": ("channel_i", "channel"),
     "channel_j": ("channel_j",),
+    "term": ("term",),
     "frame": ("frame",),
     "steps": ("steps",),
 }
@@ -50,11 +51,21 @@ def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
         parts = [f["statistic"], f["channel_i"] + ("x" + f["channel_j"] if f["channel_j"] else "")]
         parts += [f["frame"]] * (f["frame"] != "standard")
         parts += [] if np.isnan(f["band"]) else [f"band {f['band']:g}"]
+        parts += [f["term"]]
         axes = ["ell"] if np.isnan(f["band"]) else ["snr", "snr_j"]
         ranges = [(axis, f[f"{axis}_low"], f[f"{axis}_high"]) for axis in axes]
         parts += [f"{axis} {low:.5g}:{high:.5g}" for axis, low, high in ranges if low < high]
-        names.append(" ".join(parts))
+        names.append(" ".join(filter(None, parts)))
     return labels.text(names)
+
+
+def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str, Any]:
+    """The coordinates of a vector whose features belong to no channel, band or range."""
+    texts = dict.fromkeys(TEXTS, "") | {"statistic": statistic, "steps": steps}
+    columns = {name: labels.text([text] * len(terms)) for name, text in texts.items()}
+    columns |= {name: np.full(len(terms), np.nan) for name in NUMBERS}
+    columns["term"] = labels.text(terms)
+    return {"feature": _names(columns)} | {n: ("feature", v) for n, v in columns.items()}
 
 
 def vector(summary: xr.DataArray) -> xr.DataArray:
@@ -94,68 +105,7 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     return flat.assign_coords({"feature": _names(columns), **described})
 
 
-def _overlaps(features: xr.DataArray, name: str, span: Any, axes: list[str]) -> np.ndarray:
-    if isinstance(span, list | tuple) and len(span) == 2:
-        span = slice(*span)
-    if not isinstance(span, slice) or span.step is not None:
-        raise InputError(f"{name} must be a range such as slice(3, None), not {span!r}.")
-    low = -np.inf if span.start in (None, -np.inf) else checks.number(name, span.start)
-    high = np.inf if span.stop in (None, np.inf) else checks.number(name, span.stop)
-    if low >= high:
-        raise InputError(f"{name} must run from low to high, not from {low:g} to {high:g}.")
-    spans = [(features[f"{axis}_low"].values, features[f"{axis}_high"].values) for axis in axes]
-    return np.any([(start < high) & (end > low) for start, end in spans], axis=0)
-
-
-def _among(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -> np.ndarray:
-    def spelt(value: Any) -> str:
-        return f"{value:g}" if isinstance(value, float) else str(value)
-
-    values = np.array([[*map(spelt, features[column].values.tolist())] for column in columns])
-    wanted = [*map(spelt, np.ravel(wanted).tolist())]
-    known = sorted(set(values.ravel().tolist()) - {"", "nan"})
-    if unknown := [value for value in wanted if value not in known]:
-        raise InputError(
-            f"The cut matches nothing with {name}={unknown[0]!r}. "
-            f"The vector has {name}: {checks.listing(known)}."
-        )
-    return np.any(np.isin(values, wanted), axis=0)
-
-
-def cut(
-    features: xr.DataArray,
-    channel: Any = None,
-    band: Any = None,
-    snr: Any = None,
-    ell: Any = None,
-    statistic: Any = None,
-) -> xr.DataArray:
-    """Drop the features that match every condition given."""
-    features = vector(features)
-    if not set(TEXTS | NUMBERS) <= set(features.coords):
-        raise InputError("cut needs the feature labels that .hos.vector() writes. Use .isel here.")
-    conditions = {
-        "channel": (channel, _among, ["channel_i", "channel_j"]),
-        "band": (band, _among, ["band"]),
-        "statistic": (statistic, _among, ["statistic"]),
-        "snr": (snr, _overlaps, ["snr", "snr_j"]),
-        "ell": (ell, _overlaps, ["ell"]),
-    }
-    given = {name: condition for name, condition in conditions.items() if condition[0] is not None}
-    if not given:
-        raise InputError(f"cut needs at least one of: {checks.listing(conditions)}.")
-    matches = np.all(
-        [test(features, name, value, on) for name, (value, test, on) in given.items()], 0
-    )
-    asked = ", ".join(f"{name}={value!r}" for name, (value, *_) in given.items())
-
-    if channel is not None and (features["frame"].values[matches] == "whitened").any():
-        raise InputError(
-            "Whitening mixes every channel into every other, so a cut by channel would leave its "
-            "contamination in. Cut in the bnt frame without whitening, or cut by band, snr or ell."
-        )
-    if not matches.any():
-        raise InputError(f"The cut matches nothing: no feature has {asked}. Loosen or remove it.")
-    if matches.all():
-        raise InputError(f"The cut leaves nothing: every feature has {asked}. Narrow it.")
-    return features.isel(feature=np.flatnonzero(~matches))
+def joined(summaries: Sequence[xr.DataArray]) -> xr.DataArray:
+    """Summaries of the same samples as one vector."""
+    vectors = [vector(summary) for summary in summaries]
+    return xr.concat(vectors, "feature", coords="minimal", compat="override", join="exact")

@@ -1,6 +1,7 @@
 """Chains of steps. A step is a method of the accessor, and its signature is its schema."""
 
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
 
 STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
+_LEAVE_MAPS = ("starlet", "cl", "compress", "moments", "measure", *DEFAULT)
 _FREEZE = ("bins", "percentiles")
 
 
@@ -102,6 +104,11 @@ def parse_chain(document: Document, key: Key, inputs: Inputs) -> list[Step]:
         ]
     step = _step(document, key, inputs)
     return [] if step is None else [step]
+
+
+def on_maps(chain: Sequence[Step]) -> list[Step]:
+    """The steps of ``chain`` before its maps become bands or a summary."""
+    return [*itertools.takewhile(lambda step: step.name not in _LEAVE_MAPS, chain)]
 
 
 def apply(

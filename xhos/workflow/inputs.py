@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import os
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any
 import xarray as xr
 
 from xhos import checks
+from xhos.checks import InputError
+from xhos.inference.posterior import load_posterior
 from xhos.maps.redshifts import assign_nz
 from xhos.sources import paths
 from xhos.sources.mapfiles import open_maps, open_mask
@@ -21,8 +24,12 @@ from xhos.sources.suite import suite_files
 from xhos.workflow.document import Document, Key
 
 #: Arguments that name files, and the readers of those whose function wants an array instead.
-FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask")
-_READERS: dict[str, Callable[..., Any]] = {"nz": read_nz, "mask": open_mask}
+FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior")
+_READERS: dict[str, Callable[..., Any]] = {
+    "nz": read_nz,
+    "mask": open_mask,
+    "posterior": load_posterior,
+}
 
 
 def fingerprint(*parts: Any) -> str:
@@ -68,9 +75,23 @@ class Inputs:
             self._opened[key] = make()
         return self._opened[key]
 
+    def _function(self, document: Document, key: Key) -> tuple[Any, Any]:
+        """The function that ``file.py:name`` stands for. The file is run, once."""
+        file, _, name = str(document.get(key)).rpartition(":")
+        with document.at(key):
+            if not file.endswith(".py"):
+                raise InputError("function must name a file and a function in it: mine.py:skew.")
+            path = paths.existing(document.origin(key).folder / Path(file).expanduser())
+            digest = fingerprint(paths.read_text(path, 2**20))
+            defined = self._once(digest, lambda: runpy.run_path(str(path), run_name=f"_{digest}"))
+            names = [n for n, value in defined.items() if callable(value) and n[0] != "_"]
+            return defined[checks.choice(f"The function in {file}", name, names)], [digest, name]
+
     def argument(self, document: Document, key: Key) -> tuple[Any, Any]:
         """An argument's value with any file found or read, and its identity for fingerprints."""
         name, value = key[-1], document.get(key)
+        if name == "function":
+            return self._function(document, key)
         reader = _READERS.get(str(name))
         if reader and isinstance(value, dict):
             options = dict(document.mapping(key, inspect.signature(reader).parameters))

@@ -5,8 +5,10 @@ worker dies is simply run again.
 """
 
 import os
+import shutil
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,17 +20,24 @@ from xhos.core.cpu.memory import keep_freed_memory
 from xhos.core.cuda import device
 from xhos.diagnostics.calibration import calibration
 from xhos.diagnostics.draws import derive
+from xhos.diagnostics.fisher import fisher
+from xhos.diagnostics.leaks import MIN_MOCKS, largest_scales, leaks
 from xhos.inference.fitting import fit
 from xhos.inference.posterior import OutlierWarning, load_posterior
 from xhos.maps import blocks
+from xhos.summaries.vectors import joined
 from xhos.workflow import chains, graphs
 from xhos.workflow.chains import Step
-from xhos.workflow.plan import TEST, Stage, code_digest
+from xhos.workflow.inference import TEST
+from xhos.workflow.stage import Stage, code_digest
 from xhos.workflow.store import Store
 
 #: Calibration draws this often for each of at most this many held-out mocks.
 TEST_DRAWS = 500
 TEST_MOCKS = 3000
+#: Leak checks use at most this many of those mocks, and this many bytes of them.
+LEAK_MOCKS = 480
+LEAK_BYTES = 2**27
 
 
 def spread(maps: xr.DataArray, cosmologies: int, most: int) -> xr.DataArray:
@@ -107,32 +116,64 @@ class Summarise(Job):
 
 
 @dataclass(frozen=True)
+class Mapped:
+    """Lazy maps with the chain that prepares them for a network."""
+
+    maps: xr.DataArray
+    chain: list[Step]
+    observed: bool
+
+    def prepare(self, maps: xr.DataArray) -> xr.DataArray:
+        return chains.apply(self.chain, maps, self.observed)
+
+
+#: What a posterior reads of one source: maps, or stored summaries to be joined.
+Reading = Mapped | list[Stage]
+
+
+def _joined(parts: list[xr.DataArray]) -> xr.DataArray:
+    return parts[0] if len(parts) == 1 else joined(parts)
+
+
+@dataclass(frozen=True)
 class Infer(Job):
-    """A posterior, its draws for (source, summary, settings), and their calibrations."""
+    """A posterior, its draws for (source, reading, settings), and their calibrations."""
 
     gpu: bool
-    training: Stage
+    training: Reading
     posterior: Stage
     arguments: dict[str, Any]
-    draws: dict[Stage, tuple[str, Stage, dict[str, Any]]]
+    draws: dict[Stage, tuple[str, Reading, dict[str, Any]]]
     calibrations: dict[Stage, Stage]
+
+    def _read(self, reading: Reading) -> xr.DataArray:
+        if isinstance(reading, Mapped):
+            return reading.prepare(reading.maps)
+        return _joined([self.store.read(stage) for stage in reading])
+
+    def _train(self) -> None:
+        folder = self.store.checkpoints(self.posterior)
+        train = partial(fit, **self.arguments, checkpoint=folder)
+        try:
+            if isinstance(self.training, Mapped):
+                posterior = train(self.training.maps, prepare=self.training.prepare)
+            else:
+                posterior = train(self._read(self.training))
+        except InputError as error:
+            raise InputError(f"Training {self.name}: {error}") from None
+        posterior.save(self.store.path(self.posterior))
+        shutil.rmtree(folder, ignore_errors=True)
 
     def work(self) -> None:
         store, seed = self.store, self.arguments["seed"]
         if self.gpu:  # hand the maps' memory over to TensorFlow
             device.library().get_default_memory_pool().free_all_blocks()
-        if store.has(self.posterior):
-            posterior = load_posterior(store.path(self.posterior))
-        else:
-            try:
-                posterior = fit(store.read(self.training), **self.arguments)
-            except InputError as error:
-                raise InputError(f"Training {self.name}: {error}") from None
-            posterior.save(store.path(self.posterior))
-
-        for stage, (source, summary, settings) in self.draws.items():
+        if not store.has(self.posterior):
+            self._train()
+        posterior = load_posterior(store.path(self.posterior))
+        for stage, (source, reading, settings) in self.draws.items():
             if not store.has(stage):
-                x, count = store.read(summary), settings["draws"]
+                x, count = self._read(reading), settings["draws"]
                 if source == TEST:
                     x, count = spread(posterior.unseen(x), TEST_MOCKS, TEST_MOCKS), TEST_DRAWS
                 with warnings.catch_warnings():
@@ -143,3 +184,50 @@ class Infer(Job):
         for stage, draws in self.calibrations.items():
             if not store.has(stage):
                 store.write(stage, calibration(store.read(draws), seed))
+
+
+@dataclass(frozen=True)
+class Probe(Job):
+    """The leak checks of (posterior, its chains with their edges), on one set of held-out maps."""
+
+    maps: xr.DataArray
+    observed: bool
+    stages: dict[Stage, tuple[Stage, list[tuple[list[Step], dict[int, xr.DataArray]]]]]
+
+    def _summarise(self, parts: Any, maps: xr.DataArray) -> xr.DataArray:
+        lazy = [
+            chains.apply(chain, maps.hos.chunk(), self.observed, edges) for chain, edges in parts
+        ]
+        return _joined(list(graphs.compute(lazy)))
+
+    def work(self) -> None:
+        mocks = None
+        most = min(LEAK_MOCKS, LEAK_BYTES * self.maps.sizes["sample"] // self.maps.nbytes + 1)
+        for stage, (fitted, parts) in self.stages.items():
+            posterior = load_posterior(self.store.path(fitted))
+            if mocks is None:  # the arms share their split
+                mocks = blocks.loaded(spread(posterior.unseen(self.maps), most // 4 + 1, most))
+            read = (chains.apply(chains.on_maps(chain), mocks, self.observed) for chain, _ in parts)
+            shares = xr.concat(map(largest_scales, read), "channel").drop_duplicates("channel")
+            found = xr.Dataset({"largest_scales": shares, "mocks": mocks.sizes["sample"]})
+            if found["mocks"] >= MIN_MOCKS:
+                found = found.merge(leaks(mocks, posterior, partial(self._summarise, parts)))
+            self.store.write(stage, found)
+
+
+@dataclass(frozen=True)
+class Inform(Job):
+    """An arm's Fisher information, by the dimensions given for each stage."""
+
+    fiducial: Stage
+    varied: Stage
+    parameters: list[str]
+    stages: dict[Stage, tuple[str, ...]]
+
+    def work(self) -> None:
+        fiducial, varied = self.store.read(self.fiducial), self.store.read(self.varied)
+        for stage, by in self.stages.items():
+            try:
+                self.store.write(stage, fisher(fiducial, varied, self.parameters, by))
+            except InputError as error:
+                raise InputError(f"For {self.name}: {error} Or set inference.fisher=[].") from None

@@ -1,46 +1,31 @@
 """From a recipe to its stages. Planning builds every lazy graph, which checks the whole recipe."""
 
-import functools
-import hashlib
-import inspect
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xhos import checks
 from xhos.checks import InputError
-from xhos.diagnostics.draws import derive
-from xhos.inference.design import Design
+from xhos.inference import planes
+from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features
-from xhos.inference.fitting import checked_settings
 from xhos.inference.posterior import MAX_DRAWS
 from xhos.inference.priors import as_prior
-from xhos.inference.settings import Training
 from xhos.summaries.vectors import vector
-from xhos.workflow import chains
+from xhos.workflow import arms, chains
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
+from xhos.workflow.inference import TEST, inference_settings
 from xhos.workflow.inputs import Inputs, Source, fingerprint
 from xhos.workflow.recipe import Recipe
+from xhos.workflow.stage import Stage
 
-#: Results call the held-out cosmologies of the training source by this name.
-TEST = "test"
-INFERENCE: dict[str, Any] = {
-    "train": None,
-    "parameters": None,
-    "prior": None,
-    "within_design": False,
-    "compressor": "vmim",
-    "flow": "maf",
-    "seed": 0,
-    "training": {},
-    "draws": 2000,
-    "derived": [],
-}
+#: A sweep over one of these repeats a comparison, where any other makes a new one.
+SEEDS = ("seed", "inference.seed")
+#: The cells that Fisher information is given for.
+FISHER = {"bands": ("band",), "bins": ("channel", "band", "snr")}
 _RESULT_NAMES = (
     "arm",
     "source",
@@ -56,64 +41,63 @@ _RESULT_NAMES = (
 )
 
 
-@functools.cache
-def code_digest() -> str:
-    """Changes with xhos's own source, so that an upgrade never reuses an older stage."""
-    files = sorted(f for f in Path(__file__).parents[1].rglob("*.*") if f.suffix in (".py", ".cu"))
-    code = (f.read_bytes() for f in files if f.parent.name not in ("catalogs", "recipes"))
-    return hashlib.sha256(b"".join(code)).hexdigest()
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One stored result, identified by a digest of everything it depends on."""
-
-    kind: str
-    key: str
-    name: str = field(compare=False)
-    size: str = field(default="", compare=False)
-
-    @classmethod
-    def of(cls, kind: str, name: str, size: str, *inputs: Any) -> "Stage":
-        return cls(kind, fingerprint(code_digest(), kind, inputs), name, size)
-
-    @property
-    def file(self) -> str:
-        suffix = {"posterior": "npz", "figure": "png"}.get(self.kind, "nc")
-        return f"stages/{self.kind}-{self.key}.{suffix}"
-
-
 @dataclass
 class Arm:
-    """One chain at one point of the sweep. Its stages are by source, and ``edges`` by step."""
+    """One arm at one point of the sweep. Its stages are by source, and ``edges`` by step.
+
+    An arm either has ``summaries``, or ``joins`` arms that have, or else trains on maps.
+    """
 
     name: str
+    entry: arms.Entry
     chain: list[Step]
+    joins: list["Arm"] = field(default_factory=list)
     edges: dict[int, Stage] = field(default_factory=dict)
     summaries: dict[str, Stage] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # digests of what the posterior reads
+    fit: dict[str, Any] = field(default_factory=dict)
     posterior: Stage | None = None
     draws: dict[str, Stage] = field(default_factory=dict)
     calibration: Stage | None = None
+    leaks: Stage | None = None
+    fisher: dict[str, Stage] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> list["Arm"]:
+        return self.joins or [self]
+
+    @property
+    def reads_maps(self) -> bool:
+        return not (self.summaries or self.joins)
+
+    @property
+    def fitted(self) -> list[Stage]:
+        return [*filter(None, [self.posterior, *self.draws.values(), self.calibration])]
 
     @property
     def stages(self) -> list[Stage]:
-        fitted = [self.posterior, *self.draws.values(), self.calibration]
-        return [*self.edges.values(), *self.summaries.values(), *filter(None, fitted)]
+        checked = [*filter(None, [self.leaks]), *self.fisher.values()]
+        return [*self.edges.values(), *self.summaries.values(), *self.fitted, *checked]
 
 
 @dataclass
 class Point:
-    """The work at one point of the sweep. ``fit`` holds the arguments of ``.hos.fit``."""
+    """The work at one point of the sweep. ``turn`` counts its seed among those swept."""
 
     labels: dict[str, Any]
+    turn: int
     document: Document
     sources: dict[str, Source]
     prepare: list[Step]
     train: str | None
     inference: dict[str, Any] | None
-    fit: dict[str, Any] = field(default_factory=dict)
+    fiducial: str | None = None  # the source that Fisher information is taken at
     previews: dict[str, Stage] = field(default_factory=dict)
     arms: list[Arm] = field(default_factory=list)
+
+    @property
+    def unseeded(self) -> dict[str, Any]:
+        return {name: value for name, value in self.labels.items() if name not in SEEDS}
 
     @property
     def stages(self) -> list[Stage]:
@@ -127,88 +111,63 @@ def size_of(array: xr.DataArray) -> str:
     return f"{' × '.join(f'{n:,} {dim}' for dim, n in array.sizes.items())}, {amount}"
 
 
-def _inference(document: Document, sources: dict[str, Source]) -> dict[str, Any] | None:
-    if document.get(("inference",)) is None:
-        return None
-    settings = INFERENCE | document.mapping(("inference",), INFERENCE)
-    training = document.mapping(("inference", "training"), inspect.signature(Training).parameters)
-    rules = {
-        "train": lambda v: checks.choice("inference.train", v, list(sources)),
-        "parameters": lambda v: checks.names("inference.parameters", v),
-        "derived": lambda v: checks.names("derived", v or []),
-        "within_design": lambda v: checks.flag("within_design", v),
-        "draws": lambda v: checks.integer("draws", v, 100, 10**6),
-        "seed": lambda v: checks.integer("seed", v),
-        "compressor": lambda v: checked_settings(v, "maf", 0, {}) and v,
-        "flow": lambda v: checked_settings(None, v, 0, {}) and v,
-        "training": lambda _: checked_settings(None, "maf", 0, training) and training,
-    }
-    for name, rule in rules.items():
-        with document.at(("inference", name)):
-            settings[name] = rule(settings[name])
-    if training.get("test") == 0:
-        raise document.error(
-            ("inference", "training", "test"), "test must be above 0, for calibration."
-        )
-    with document.at(("inference", "derived")):
-        names = settings["parameters"]
-        derive(
-            xr.DataArray(np.ones((1, len(names))), {"parameter": names}, ("draw", "parameter")),
-            *settings["derived"],
-        )
+def _mocks_of_one(maps: xr.DataArray, names: list[str]) -> int:
+    """The number of maps if all are of one known cosmology, or else zero."""
+    if "sample" not in maps.dims or not has_truth(maps, names, ["sample"]):
+        return 0
+    return maps.sizes["sample"] * (not np.ptp(truth(maps, names, ["sample"]), axis=0).any())
 
-    for name, source in sources.items():
-        if name == TEST:
-            raise document.error(
-                ("sources", name), f"{TEST!r} names the held-out mocks. Rename this source."
-            )
-        if name != settings["train"] and source.from_files and source.observed is None:
-            raise document.error(
-                ("sources", name),
-                f"say whether {name!r} already holds shape noise (observed: true), "
-                "or is a noiseless simulation (observed: false).",
-            )
-    return settings
+
+@dataclass(frozen=True)
+class _Output:
+    """What a chain makes of a source."""
+
+    size: str
+    dims: dict[Any, int]
+    features: Features
+
+    @property
+    def is_maps(self) -> bool:
+        return "x" in self.dims
 
 
 class _Planner:
     def __init__(self) -> None:
         self.inputs = Inputs()
-        self.vectors: dict[str, tuple[str, Features]] = {}
+        self.outputs: dict[str, _Output] = {}
         self.designs: dict[str, tuple[Any, int]] = {}
 
-    def point(self, labels: dict[str, Any], document: Document) -> Point:
-        for section in ("sources", "arms"):
-            if not document.mapping((section,)):
+    def point(self, labels: dict[str, Any], turn: int, document: Document) -> Point:
+        named = [name for name, spec in document.mapping(("sources",)).items() if spec is not None]
+        for section, found in (("sources", named), ("arms", document.mapping(("arms",)))):
+            if not found:
                 raise document.error(
                     (section,), f"the recipe needs at least one entry under {section}."
                 )
-        sources = {
-            name: self.inputs.source(document, name) for name in document.mapping(("sources",))
-        }
+        sources = {name: self.inputs.source(document, name) for name in named}
         prepare = chains.parse_chain(document, ("prepare",), self.inputs)
-        if any(
-            step.name == "starlet" or step.name in chains.DEFAULT or step.name == "cl"
-            for step in prepare
-        ):
+        if chains.on_maps(prepare) != prepare:
             raise document.error(
                 ("prepare",), "prepare must give maps. Move starlet and summaries to the arms."
             )
-        inference = _inference(document, sources)
+        inference = inference_settings(document, sources)
         simulated = (name for name, source in sources.items() if not source.observed)
         train = inference["train"] if inference else next(simulated, None)
-        point = Point(labels, document, sources, prepare, train, inference)
+        point = Point(labels, turn, document, sources, prepare, train, inference)
         for name, source in sources.items():
             inputs = source.key, [step.digest for step in prepare]
             point.previews[name] = Stage.of("preview", name, "the first map", inputs)
-        point.arms = [self.arm(point, name) for name in document.mapping(("arms",))]
-        if inference:
-            self.inference(point, inference)
+        for name, entry in arms.entries(document, self.inputs).items():
+            point.arms.append((self.joined if entry.join else self.arm)(point, name, entry))
+        point.arms = [arm for arm in point.arms if turn < (arm.entry.seeds or turn + 1)]
+        if not point.arms:
+            raise document.error(("arms",), "no arm runs over all the seeds. Sweep over fewer.")
+        for arm in point.arms if inference else ():
+            self.inference(point, arm, inference or {})
         return point
 
-    def arm(self, point: Point, name: str) -> Arm:
-        key = ("arms", name)
-        arm = Arm(name, point.prepare + chains.parse_chain(point.document, key, self.inputs))
+    def arm(self, point: Point, name: str, entry: arms.Entry) -> Arm:
+        arm = Arm(name, entry, point.prepare + entry.steps)
         digests = [step.digest for step in arm.chain]
         for position, step in enumerate(arm.chain):
             if step.freeze is not None:
@@ -220,15 +179,32 @@ class _Planner:
                 arm.edges[position] = Stage.of("edges", name, f"from {point.train}", inputs)
         for source_name, source in point.sources.items():
             inputs = source.key, digests + [stage.key for stage in arm.edges.values()]
-            digest = Stage.of("summary", "", "", inputs).key
-            if digest not in self.vectors:
-                summary = chains.apply(arm.chain, source.maps, bool(source.observed))
-                with point.document.at(key):
-                    self.vectors[digest] = size_of(summary), Features.of(vector(summary))
-            arm.summaries[source_name] = Stage(
-                "summary", digest, f"{name} of {source_name}", self.vectors[digest][0]
-            )
+            arm.inputs[source_name] = digest = Stage.of("summary", "", "", inputs).key
+            if digest not in self.outputs:
+                made = chains.apply(arm.chain, source.maps, bool(source.observed))
+                with point.document.at(("arms", name)):
+                    read = planes.planes(made) if planes.are_maps(made) else vector(made)
+                    self.outputs[digest] = _Output(
+                        size_of(made), dict(made.sizes), Features.of(read)
+                    )
+            if not (output := self.outputs[digest]).is_maps:
+                label = f"{name} of {source_name}"
+                arm.summaries[source_name] = Stage("summary", digest, label, output.size)
+            elif not point.inference:
+                raise point.document.error(
+                    ("arms", name),
+                    f"{name} ends in maps, not in a summary. End it with one, such as l1 or cl, "
+                    "or add inference to train a network on the maps.",
+                )
         return arm
+
+    def joined(self, point: Point, name: str, entry: arms.Entry) -> Arm:
+        parts = [part for arm in point.arms if arm.name in entry.join for part in arm.parts]
+        if not point.inference or any(part.reads_maps or part.entry.seeds for part in parts):
+            raise point.document.error(
+                ("arms", name), "join is for inference, from arms with a summary and every seed."
+            )
+        return Arm(name, entry, [], parts)
 
     def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, int]:
         """The prior and the number of cosmologies, once they are known to suit each other."""
@@ -250,34 +226,52 @@ class _Planner:
             self.designs[digest] = prior, len(np.unique(design.groups[design.weights > 0]))
         return self.designs[digest]
 
-    def inference(self, point: Point, settings: dict[str, Any]) -> None:
+    def inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
         prior, cosmologies = self.design(point, settings)
-        point.fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
-        point.fit |= settings["training"]
-        identity = sorted(point.fit.items()), prior and prior.to_dict()
-        point.fit["prior"] = prior
-        for arm in point.arms:
-            training = arm.summaries[settings["train"]]
-            features = self.vectors[training.key][1]
-            size = f"{features.size:,} features, {cosmologies:,} cosmologies"
-            arm.posterior = Stage.of("posterior", arm.name, size, training.key, identity)
-            for name, summary in arm.summaries.items():
-                if name == settings["train"]:
-                    continue
-                with point.document.at(("sources", name)):
-                    features.require_same(self.vectors[summary.key][1])
-                    maps = point.sources[name].maps
-                    count = maps.isel(channel=0, y=0, x=0, missing_dims="ignore").size
-                    if count * settings["draws"] > MAX_DRAWS:
-                        raise InputError(
-                            f"{count:,} observations need over {MAX_DRAWS:,} draws. Lower draws."
-                        )
-                inputs = arm.posterior.key, summary.key, settings["draws"], settings["derived"]
-                size = f"{count:,} × {settings['draws']:,} draws"
-                arm.draws[name] = Stage.of("draws", f"{arm.name} of {name}", size, inputs)
-            inputs = arm.posterior.key, settings["derived"]  # type: ignore[assignment]
-            arm.draws[TEST] = Stage.of("draws", f"{arm.name} of {TEST}", "held-out mocks", inputs)
-            arm.calibration = Stage.of("calibration", arm.name, "held-out mocks", inputs)
+        fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
+        fit |= settings["training"] | arm.entry.fit
+        if arm.reads_maps and fit["compressor"] is None:
+            raise point.document.error(("arms", arm.name), "maps need a compressor: vmim or mse.")
+        arm.fit = fit | {"prior": prior}
+        read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
+        training = read.pop(settings["train"])
+        count = sum(self.outputs[digest].features.size for digest in training)
+        size = f"{count:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
+        identity = sorted(fit.items()), prior and prior.to_dict()
+        arm.posterior = Stage.of("posterior", arm.name, size, training, identity)
+        for name, digests in read.items():
+            with point.document.at(("sources", name)):
+                for ours, theirs in zip(training, digests, strict=True):
+                    self.outputs[ours].features.require_same(self.outputs[theirs].features)
+                maps = point.sources[name].maps
+                count = maps.isel(channel=0, y=0, x=0, missing_dims="ignore").size
+                if count * settings["draws"] > MAX_DRAWS:
+                    raise InputError(
+                        f"{count:,} observations need over {MAX_DRAWS:,} draws. Lower draws."
+                    )
+            inputs = [arm.posterior.key, digests, settings["draws"], settings["derived"]]
+            size = f"{count:,} × {settings['draws']:,} draws"
+            arm.draws[name] = Stage.of("draws", f"{arm.name} of {name}", size, inputs)
+        inputs = [arm.posterior.key, settings["derived"]]
+        arm.draws[TEST] = Stage.of("draws", f"{arm.name} of {TEST}", "held-out mocks", inputs)
+        arm.calibration = Stage.of("calibration", arm.name, "held-out mocks", inputs)
+        if settings["leaks"] and not point.turn:
+            arm.leaks = Stage.of("leaks", arm.name, "held-out mocks", arm.posterior.key)
+        if arm.name in settings["fisher"] and not point.turn:
+            self.fisher(point, arm, settings["parameters"])
+
+    def fisher(self, point: Point, arm: Arm, names: list[str]) -> None:
+        """Fisher information is taken at the first source with enough mocks of one cosmology."""
+        output = self.outputs[arm.parts[0].inputs[str(point.train)]]
+        if arm.joins or not set(FISHER["bins"]) <= set(output.dims):
+            raise point.document.error(
+                ("inference", "fisher"), f"{arm.name} must end in bins of ν per channel and band."
+            )
+        needed = output.features.size // output.dims["band"] + 10
+        mocks = (n for n, s in point.sources.items() if _mocks_of_one(s.maps, names) >= needed)
+        if (name := next(mocks, None)) is not None:
+            point.fiducial, inputs = name, (arm.inputs[name], arm.inputs[str(point.train)], names)
+            arm.fisher = {by: Stage.of("fisher", arm.name, f"by {by}", inputs, by) for by in FISHER}
 
 
 def plan(recipe: Recipe) -> list[Point]:
@@ -287,5 +281,8 @@ def plan(recipe: Recipe) -> list[Point]:
             raise recipe.points[0][1].error(
                 ("sweep", name), f"results cannot have a dimension {name!r}. Rename it."
             )
-    planner = _Planner()
-    return [planner.point(labels, document) for labels, document in recipe.points]
+    planner, points = _Planner(), []
+    for labels, document in recipe.points:
+        turns = (recipe.sweep[name].index(labels[name]) for name in SEEDS if name in labels)
+        points.append(planner.point(labels, max(turns, default=0), document))
+    return points

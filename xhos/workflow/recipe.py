@@ -21,6 +21,7 @@ from xhos.workflow.document import Document, Key, Origin
 SECTIONS = (
     "description",
     "settings",
+    "presets",
     "sources",
     "prepare",
     "arms",
@@ -109,6 +110,23 @@ def _place(document: Document, key: Key, value: Document) -> None:
     document.origins |= {(*key, *k): origin for k, origin in value.origins.items()}
 
 
+def _choose_presets(document: Document, given: set[str]) -> None:
+    """Apply the settings that each preset's choice stands for, except those ``given`` directly."""
+    settings = document.mapping(("settings",))
+    given = {name.removeprefix("settings.").split(".")[0] for name in given}
+    for name in document.mapping(("presets",), settings):
+        with document.at(("settings", name)):
+            chosen = checks.choice(name, settings[name], list(document.mapping(("presets", name))))
+        for choice in document.mapping(("presets", name)):
+            changed = document.mapping(("presets", name, choice), settings)
+            for setting in changed.keys() - given if choice == chosen else ():
+                _place(
+                    document,
+                    ("settings", setting),
+                    document.part(("presets", name, choice, setting)),
+                )
+
+
 def _substitute(document: Document) -> None:
     """Replace each value ``$name`` by that setting."""
     settings = document.mapping(("settings",))
@@ -116,7 +134,7 @@ def _substitute(document: Document) -> None:
         flags = " ".join(f"--set {name}=…" for name in missing)
         raise document.error(("settings", missing[0]), f"this recipe needs {flags}")
     values = {name: document.part(("settings", name)) for name in settings}
-    waiting: list[tuple[Key, Any]] = [((s,), document.get((s,))) for s in SECTIONS[2:-1]]
+    waiting: list[tuple[Key, Any]] = [((s,), document.get((s,))) for s in SECTIONS[3:-1]]
     count = 0
     while waiting:
         key, value = waiting.pop()
@@ -216,6 +234,7 @@ def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe
         for name, index in zip(sweep, indices, strict=True):
             with document.at(("sweep", name)):
                 _place(point, _locate(point, name), document.part(("sweep", name, index)))
+        _choose_presets(point, {*overrides, *sweep})
         _substitute(point)
         points.append(({n: sweep[n][i] for n, i in zip(sweep, indices, strict=True)}, point))
     text = recipe_text(path)

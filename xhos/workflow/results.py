@@ -18,6 +18,8 @@ from xhos.files import PathLike
 from xhos.inference.posterior import Posterior, load_posterior
 from xhos.maps import labels
 from xhos.sources.paths import existing, reading
+from xhos.workflow.comparison import comparison, groups
+from xhos.workflow.inference import TEST
 from xhos.workflow.plan import Arm, Point
 from xhos.workflow.recipe import Recipe, label
 from xhos.workflow.store import FORMAT, Store, read_netcdf
@@ -33,6 +35,14 @@ _PACKAGES = (
     "tensorflow",
     "tensorflow-probability",
 )
+
+_WHY_NOT = {
+    "summaries": "It joins other arms, or trains on maps.",
+    "draws": "The recipe has no inference.",
+    "posterior": "The recipe has no inference.",
+    "leaks": "They need inference with leaks: true, and run for the first seed.",
+    "fisher": "List the arm in inference.fisher, and give fiducial mocks.",
+}
 
 
 def _join(parts: Sequence[xr.Dataset], dim: str, names: Sequence[Any]) -> xr.Dataset:
@@ -78,6 +88,13 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         "posterior": load_posterior(store.path(arm.posterior)).info,
         "files": files,
     }
+    if arm.leaks:
+        files["leaks"], found = arm.leaks.file, store.read(arm.leaks)
+        entry["largest_scales"] = found["largest_scales"].to_series().to_dict()
+        if "check" in found.dims:
+            entry["leaks"] = found[["shift", "limit", "verdict"]].to_pandas().to_dict("index")
+    if arm.fisher:
+        files["fisher"] = {by: stage.file for by, stage in arm.fisher.items()}
     dataset = _join(list(merits.values()), "source", list(merits))
     return entry, dataset.merge(calibration.drop_attrs().reindex(parameter=dataset["parameter"]))
 
@@ -116,7 +133,9 @@ def collect(
         datasets = [
             _join(datasets[i : i + size], name, values) for i in range(0, len(datasets), size)
         ]
-    dataset = datasets[0]
+    dataset = datasets[0].reindex(
+        arm=labels.text([*dict.fromkeys(a.name for p in points for a in p.arms)])
+    )
     dataset = dataset.assign(
         {n: dataset[n].fillna("") for n in ("verdict", "reason") if n in dataset}
     )
@@ -132,8 +151,37 @@ def collect(
         | {name: version(name) for name in _PACKAGES},
         "sweep": recipe.sweep,
         "points": entries,
+        "comparisons": [
+            comparison(points, entries, group)
+            for group in groups(points)
+            if points[group[0]].inference
+        ],
     }
     return json.loads(json.dumps(record), parse_constant=lambda _: None), dataset
+
+
+def _standing(row: dict[str, Any], source: str) -> str:
+    spread = f" ± {row['spread']:<4.3g}" if row["spread"] else ""
+    parts = [f"FoM {row['fom']:6.4g}{spread} on {source}"]
+    parts += [f"calibration: {'/'.join(dict.fromkeys(row['verdicts']))}"]
+    parts += [f"{row['ratio']:.2f} × {row['against']}"] if row["against"] else []
+    parts += [f"rank {row['rank']}"] if row["rank"] else []
+    parts += [f"(ties {checks.listing(row['ties'], 3)})"] if row["ties"] else []
+    return "  ".join(parts)
+
+
+def _warnings(arm: dict[str, Any]) -> list[str]:
+    lines = [arm["calibration"]["reason"]] * (arm["calibration"]["verdict"] != "pass")
+    lines += [
+        f"leak: the posterior moves by {check['shift']:.2f} widths with the maps' {name}"
+        for name, check in arm.get("leaks", {}).items()
+        if check["verdict"] == "leak"
+    ]
+    return lines + [
+        f"{merits['outliers']} of {source} lie far outside the training set"
+        for source, merits in arm["sources"].items()
+        if merits["outliers"] and source != TEST
+    ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,25 +197,12 @@ class Results:
 
     def __repr__(self) -> str:
         lines = []
-        for point in self.record["points"]:
-            where = "".join(f"{name}={value}  " for name, value in point["sweep"].items())
-            width = max(map(len, point["arms"]))
-            for name, arm in point["arms"].items():
-                if "calibration" in arm:
-                    source, merits = next(iter(arm["sources"].items()))
-                    check = arm["calibration"]
-                    why = "" if check["verdict"] == "pass" else f" ({check['reason']})"
-                    lines.append(
-                        f"{where}{name:{width}}  FoM {merits['fom']:7.4g} on {source}  "
-                        f"calibration: {check['verdict']}{why}"
-                    )
-                    outlying = [
-                        (s, m) for s, m in arm["sources"].items() if m["outliers"] and s != "test"
-                    ]
-                    lines += [
-                        f"  {m['outliers']} of {s} lie far outside the training set"
-                        for s, m in outlying
-                    ]
+        for table in self.record["comparisons"]:
+            where = "".join(f"{name}={value}  " for name, value in table["sweep"].items())
+            width, first = max(map(len, table["arms"])), self.record["points"][table["points"][0]]
+            for name, row in table["arms"].items():
+                lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
+                lines += [f"  {warning}" for warning in _warnings(first["arms"][name])]
         return "\n".join([*lines, f"Report: {self.report}"])
 
     @property
@@ -189,10 +224,10 @@ class Results:
                     f"{name} was swept over {checks.listing(sweep[name])}, not {value!r}."
                 )
         points = [p for p in self.record["points"] if labels.items() <= p["sweep"].items()]
-        files = [p["arms"][checks.choice("arm", arm, list(p["arms"]))]["files"] for p in points]
-        if kind not in files[0]:
-            raise InputError(f"This recipe has no inference, so it stored no {kind}.")
-        found = [entry[kind] for entry in files]
+        checks.choice("arm", arm, [*dict.fromkeys(name for p in points for name in p["arms"])])
+        files = [p["arms"][arm]["files"] for p in points if arm in p["arms"]]
+        if not (found := [entry[kind] for entry in files if entry.get(kind)]):
+            raise InputError(f"The run stored no {kind} for {arm}. {_WHY_NOT[kind]}")
         if isinstance(found[0], dict):
             found = [f[checks.choice("source", source or next(iter(f)), list(f))] for f in found]
         if len(set(found)) > 1:
@@ -208,6 +243,14 @@ class Results:
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
         """An arm's draws for a source, by default the first. "test" is the held-out mocks."""
         return read_netcdf(self._file("draws", arm, source, point))
+
+    def leaks(self, arm: str, **point: Any) -> xr.Dataset:
+        """An arm's leak checks, and its channels' shares of variance at the largest scales."""
+        return read_netcdf(self._file("leaks", arm, None, point))
+
+    def fisher(self, arm: str, by: str = "bins", **point: Any) -> xr.DataArray:
+        """An arm's Fisher information, by "bins" or by "bands"."""
+        return read_netcdf(self._file("fisher", arm, by, point))
 
     def posterior(self, arm: str, **point: Any) -> Posterior:
         """An arm's trained posterior."""

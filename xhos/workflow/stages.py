@@ -1,5 +1,6 @@
 """Turning the stages that a store lacks into jobs, and running them in order."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ from tqdm.auto import tqdm
 from xhos.maps.masks import PLANES
 from xhos.workflow import chains, graphs, jobs
 from xhos.workflow.cluster import Pool
+from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
-from xhos.workflow.plan import TEST, Point, Stage, code_digest
+from xhos.workflow.plan import FISHER, Arm, Point
+from xhos.workflow.stage import Stage, code_digest
 from xhos.workflow.store import Store
 
 #: Edges are frozen from about this many pixels per channel, out of this many cosmologies.
@@ -20,6 +23,8 @@ FREEZE_COSMOLOGIES = 32
 #: Bytes of maps per job. This much work is what an interruption can lose on each worker.
 BLOCK_BYTES = 64 * 2**20
 GPU_BLOCK_BYTES = 512 * 2**20
+#: Arms whose leak checks share one reading of the held-out maps.
+_PROBED_TOGETHER = 4
 
 
 def _first_map(maps: xr.DataArray) -> xr.DataArray:
@@ -49,6 +54,7 @@ class Work:
         self._run(pool, "edges", list(self._preparations()))
         self._summaries(pool)
         self._run(pool, "posteriors", self._inferences(), alone=True)
+        self._run(pool, "checks", list(self._checks()), alone=True)
 
     def _say(self, stages: Iterable[Stage]) -> None:
         for stage in stages if self.progress else ():
@@ -64,6 +70,9 @@ class Work:
 
     def _job(self, name: str) -> tuple[Store, str, str]:
         return self.store, code_digest(), name
+
+    def _chain(self, arm: Arm) -> tuple[list[chains.Step], dict[int, xr.DataArray]]:
+        return arm.chain, {position: self.store.read(s) for position, s in arm.edges.items()}
 
     def _preparations(self) -> Iterator[jobs.Prepare]:
         wanted: dict[tuple[str, Any], dict[Stage, list[chains.Step]]] = {}
@@ -90,8 +99,7 @@ class Work:
             for arm in point.arms:
                 for name, stage in arm.summaries.items():
                     if not self.store.has(stage):
-                        edges = {position: self.store.read(s) for position, s in arm.edges.items()}
-                        wanted.setdefault(point.sources[name].key, {})[stage] = arm.chain, edges
+                        wanted.setdefault(point.sources[name].key, {})[stage] = self._chain(arm)
         for digest, stages in wanted.items():
             self._say(stages)
             self._summarise(pool, *self._sources[digest], stages)
@@ -115,30 +123,53 @@ class Work:
         for stage, (chain, edges) in stages.items():
             store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
 
+    def _reading(self, point: Point, arm: Arm, name: str) -> jobs.Reading:
+        source = point.sources[name]
+        if arm.reads_maps:
+            return jobs.Mapped(source.maps, arm.chain, bool(source.observed))
+        return [part.summaries[name] for part in arm.parts]
+
+    def _cost(self, job: jobs.Infer) -> float:
+        if isinstance(job.training, jobs.Mapped):
+            return math.inf
+        return sum(self.store.path(stage).stat().st_size for stage in job.training)
+
     def _inferences(self) -> list[jobs.Infer]:
-        """One job for each distinct posterior, the widest first."""
+        """One job for each distinct posterior, the longest first."""
         found: dict[Stage, jobs.Infer] = {}
         for point in self.points:
             for arm in point.arms:
                 if not (point.inference and arm.posterior and arm.calibration) or all(
-                    map(self.store.has, arm.stages)
+                    map(self.store.has, arm.fitted)
                 ):
                     continue
-                training = arm.summaries[point.inference["train"]]
-                new = jobs.Infer(
-                    *self._job(f"the posterior of {arm.name}"),
-                    self.gpu,
-                    training,
-                    arm.posterior,
-                    point.fit,
-                    {},
-                    {},
-                )
+                readings = {name: self._reading(point, arm, name) for name in point.sources}
+                readings[TEST] = readings[point.inference["train"]]
+                named = self._job(f"the posterior of {arm.name}")
+                new = jobs.Infer(*named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {})
                 job = found.setdefault(arm.posterior, new)
-                summaries = arm.summaries | {TEST: training}
                 job.draws.update(
-                    {s: (n, summaries[n], point.inference) for n, s in arm.draws.items()}
+                    {s: (n, readings[n], point.inference) for n, s in arm.draws.items()}
                 )
                 job.calibrations[arm.calibration] = arm.draws[TEST]
         self._say(found)
-        return sorted(found.values(), key=lambda job: -self.store.path(job.training).stat().st_size)
+        return sorted(found.values(), key=self._cost, reverse=True)
+
+    def _checks(self) -> Iterator[jobs.Job]:
+        for point in self.points:
+            train, probed = str(point.train), {}
+            for arm in point.arms:
+                if arm.leaks and arm.posterior and not self.store.has(arm.leaks):
+                    probed[arm.leaks] = arm.posterior, [*map(self._chain, arm.parts)]
+                if todo := {s: FISHER[by] for by, s in arm.fisher.items() if not self.store.has(s)}:
+                    summaries = arm.summaries[str(point.fiducial)], arm.summaries[train]
+                    named = self._job(f"the Fisher information of {arm.name}")
+                    self._say(todo)
+                    yield jobs.Inform(*named, *summaries, arm.fit["parameters"], todo)
+            self._say(probed)
+            stages = list(probed.items())
+            for start in range(0, len(stages), _PROBED_TOGETHER):
+                source, some = point.sources[train], dict(stages[start : start + _PROBED_TOGETHER])
+                yield jobs.Probe(
+                    *self._job("the leak checks"), source.maps, bool(source.observed), some
+                )

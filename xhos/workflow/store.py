@@ -20,7 +20,7 @@ from xarray.backends.locks import HDF5_LOCK
 from xhos.checks import InputError
 from xhos.files import atomic
 from xhos.sources.paths import reading
-from xhos.workflow.plan import Stage
+from xhos.workflow.stage import Stage
 
 FORMAT = 1
 PUBLISHED = ("report.html", "results.json", "results.nc")
@@ -114,6 +114,10 @@ class Store:
     def write(self, stage: Stage, value: xr.DataArray | xr.Dataset) -> None:
         with atomic(self.path(stage)) as temporary:
             write_netcdf(value, temporary)
+
+    def checkpoints(self, stage: Stage) -> Path:
+        """The folder in which a posterior's training keeps its state."""
+        return self._blocks / stage.key
 
     def _block(self, stage: Stage, rows: range) -> Path:
         return self._blocks / stage.key / f"{rows.start}-{rows.stop}.npy"

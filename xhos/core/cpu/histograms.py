@@ -1,11 +1,14 @@
-"""The ℓ1-norm, peak counts and pixel counts of wavelet bands.
+"""The ℓ1-norm, counts of peaks, minima and pixels, of wavelet bands.
 
 Each takes (sample, channel, band, y, x) ``bands``, the positions ``use`` of the bands to read, and
 for those bands (channel, band, edge) ``edges`` in ν and a (channel, band) ``sigma``.
 """
 
+from typing import Any
+
 import numpy as np
 
+from xhos.core import shapes
 from xhos.core.cpu.binning import fold, lookup, slot
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
@@ -100,6 +103,7 @@ def _peaks_plane(
 def _peaks(
     planes: np.ndarray,
     interior: np.ndarray,
+    minima: bool,
     use: np.ndarray,
     table: np.ndarray,
     edges: np.ndarray,
@@ -110,23 +114,39 @@ def _peaks(
     for n in range(len(planes)):
         for c in range(planes.shape[1]):
             for b in range(len(use)):
-                count = _peaks_plane(planes[n, c, use[b]], inside, nx, found, is_peak)
+                plane = planes[n, c, use[b]]
+                count = _peaks_plane(-plane if minima else plane, inside, nx, found, is_peak)
                 if count < 0:
                     return False
-                _tally(found[:count], table[c, b], edges[c, b], out[n, c, b])
+                values = -found[:count] if minima else found[:count]
+                _tally(values, table[c, b], edges[c, b], out[n, c, b])
     return True
 
 
-def peaks(
-    bands: np.ndarray, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
+def _extrema(
+    bands: np.ndarray,
+    minima: bool,
+    use: np.ndarray,
+    edges: np.ndarray,
+    sigma: np.ndarray,
+    clamp: bool,
 ) -> np.ndarray:
-    """Pixels above eight observed neighbours, counted per (sample, channel, band, bin)."""
     levels = lookup(edges * sigma[..., None])
     slots = np.zeros((len(bands), *sigma.shape, edges.shape[-1] + 2), np.int32)
     interior = np.zeros(bands.shape[-2:], bool)
     interior[1:-1, 1:-1] = True
-    require_finite(_peaks(_planes(bands), interior, use, *levels, slots))
+    require_finite(_peaks(_planes(bands), interior, minima, use, *levels, slots))
     return fold(slots, clamp)
+
+
+def peaks(bands: np.ndarray, **settings: Any) -> np.ndarray:
+    """Pixels above eight observed neighbours, counted per (sample, channel, band, bin)."""
+    return _extrema(bands, False, **settings)
+
+
+def minima(bands: np.ndarray, **settings: Any) -> np.ndarray:
+    """The same for pixels below them."""
+    return _extrema(bands, True, **settings)
 
 
 @kernel()
@@ -148,3 +168,8 @@ def counts(
     require_finite(not np.isinf(bands).any())
     _counts(_planes(bands), use, *levels, slots)
     return fold(slots, clamp)
+
+
+def pdf(bands: np.ndarray, **settings: Any) -> np.ndarray:
+    """The same, as a density."""
+    return shapes.density(counts(bands, **settings), settings["edges"]).astype(bands.dtype)

@@ -1,0 +1,78 @@
+description: How close do fixed statistics come to a network? From the auto ℓ1-norm, by cross maps and the joint ℓ1-norm, to a CNN.
+
+settings:
+  size: short         # or long, or published; see presets
+  sigma_e: 0.26
+  n_gal: 10
+  parameters: [Om, s8, w0]
+  prior: null         # without one, the design is the prior
+  cosmologies: 800
+  realisations: 40
+  mocks: 600
+  training: {}        # for every arm
+  network: {network: cnn, max_steps: 8000}
+  network_seeds: 1
+  seed: 0
+
+presets:
+  size:
+    short: {}
+    long:
+      realisations: 120
+      mocks: 2000
+      network: {network: cnn, max_steps: 60000}
+      network_seeds: 3
+    published:
+      cosmologies: 899
+      realisations: 360
+      mocks: 9000
+      training: {flow_layers: 4, flow_hidden: [128, 128], refit: true}
+      network: {network: resnet18, max_steps: 80000}
+      network_seeds: 3
+
+sources:  # replace these two to use another suite; fiducial may be null
+  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
+  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+
+prepare:
+  - add_noise: {sigma_e: $sigma_e, n_gal: $n_gal, seed: 1}
+  - demean
+
+arms:  # the published figures are those of Tersenov's COSMO-26 talk, on CosmoGrid
+  auto:
+    steps: &l1 [starlet, l1: {edges: frozen}]
+    published: {fom: 2448}
+  convolution:
+    steps: [cross_maps: {kind: convolution}, *l1]
+    against: auto
+    published: {fom: 2671, ratio: 1.09}
+  product:
+    steps: [cross_maps: {kind: product}, *l1]
+    against: auto
+    published: {fom: 3045, ratio: 1.24}
+  both:
+    steps: [cross_maps: {kind: convolution}, cross_maps: {kind: product}, *l1]
+    against: auto
+    published: {fom: 3255, ratio: 1.33}
+  joint:
+    steps: [starlet, joint_l1: {edges: frozen}]
+    against: auto
+    published: {fom: 3371, ratio: 1.38}
+  cnn:
+    training: $network
+    seeds: $network_seeds
+    against: auto
+    published: {fom: 3326, ratio: 1.36}
+
+inference:
+  train: simulations
+  parameters: $parameters
+  prior: $prior
+  flow: realnvp
+  training: $training
+  draws: 1000
+  fisher: [auto]
+  seed: $seed
+
+sweep:
+  seed: [0, 1, 2]

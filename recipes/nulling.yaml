@@ -1,0 +1,90 @@
+description: What survives BNT nulling? The share of the figure of merit that each summary keeps, by how jointly it reads the bins.
+
+settings:
+  size: short         # or long, or published; see presets
+  sigma_e: 0.26
+  n_gal: 10
+  parameters: [Om, s8, w0]
+  prior: null         # without one, the design is the prior
+  cosmologies: 800
+  realisations: 40
+  mocks: 600
+  training: {}        # for every arm
+  network: {network: cnn, max_steps: 8000}
+  network_seeds: 1
+  seed: 0
+
+presets:
+  size:
+    short: {}
+    long:
+      realisations: 120
+      mocks: 2000
+      network: {network: cnn, max_steps: 60000}
+      network_seeds: 3
+    published:
+      cosmologies: 899
+      realisations: 360
+      mocks: 9000
+      training: {flow_layers: 4, flow_hidden: [128, 128], refit: true}
+      network: {network: resnet18, max_steps: 80000}
+      network_seeds: 3
+
+sources:  # replace these two to use another suite; fiducial may be null
+  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
+  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+
+prepare:
+  - add_noise: {sigma_e: $sigma_e, n_gal: $n_gal, seed: 1}
+  - demean
+
+arms:  # the published figures are those of Tersenov's COSMO-26 talk, on CosmoGrid
+  auto: &l1 [starlet, l1: {edges: frozen}]
+  auto_bnt:
+    steps: [bnt, *l1]
+    against: auto
+    published: {ratio: 0.16}
+  auto_whitened:
+    steps: [bnt, whiten, *l1]
+    against: auto
+    published: {ratio: 1.06}
+  product: [cross_maps, *l1]
+  product_bnt:
+    steps: [bnt, cross_maps, *l1]
+    against: product
+    published: {ratio: 0.24}
+  joint: &joint [starlet, joint_l1: {edges: frozen}]
+  joint_bnt:
+    steps: [bnt, *joint]
+    against: joint
+    published: {ratio: 0.72}
+  cl: [cl]
+  cl_bnt:
+    steps: [bnt, cl]
+    against: cl
+  cl_auto: [cl: {cross: false}]
+  cl_auto_bnt:
+    steps: [bnt, cl: {cross: false}]
+    against: cl_auto
+  cnn:
+    training: $network
+    seeds: $network_seeds
+  cnn_bnt:
+    steps: [bnt]
+    training: $network
+    seeds: $network_seeds
+    against: cnn
+    published: {ratio: 0.96}
+
+inference:
+  train: simulations
+  parameters: $parameters
+  prior: $prior
+  flow: realnvp
+  training: $training
+  draws: 1000
+  fisher: [auto, auto_bnt]
+  seed: $seed
+
+sweep:
+  seed: [0, 1, 2]

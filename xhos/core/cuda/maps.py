@@ -1,0 +1,129 @@
+"""Launching the kernels from maps to maps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from xhos.core.cuda import device
+from xhos.core.cuda.device import THREADS, launch, tiles
+from xhos.core.pixels import UNSEEN_BELOW, require_finite
+
+SUM_BYTES = 8 * THREADS
+_STRIP = 1024
+
+
+@contextmanager
+def finite() -> Iterator[Any]:
+    """A flag for kernels to raise at an infinite pixel."""
+    flag = device.library().zeros(1, np.int32)
+    yield flag
+    require_finite(not flag.get()[0])
+
+
+def _planes(maps: Any) -> tuple[int, int]:
+    size = maps.shape[-2] * maps.shape[-1]
+    return maps.size // size, size
+
+
+def _like(maps: Any, shape: tuple[int, ...] | None = None) -> Any:
+    return device.library().empty(maps.shape if shape is None else shape, maps.dtype)
+
+
+def demeaned(maps: Any, fill: float) -> tuple[Any, Any]:
+    """The maps less their means, and each plane's sum and number of observed pixels."""
+    count, size = _planes(maps)
+    moments, out = device.library().zeros((count, 2), np.float64), _like(maps)
+    with finite() as flag:
+        launch("linear.footprint", tiles(count, size), maps, size, moments, flag, shared=SUM_BYTES)
+        launch(
+            "linear.subtract", tiles(count, size), maps, size, moments, maps.dtype.type(fill), out
+        )
+    return out, moments
+
+
+def demean(maps: Any) -> Any:
+    return demeaned(maps, np.nan)[0]
+
+
+def mask(maps: Any, observed: np.ndarray) -> Any:
+    (count, size), out = _planes(maps), _like(maps)
+    launch("linear.mask", tiles(count, size), maps, size, observed, len(observed), out)
+    return out
+
+
+def mix(maps: Any, matrix: np.ndarray) -> Any:
+    (count, size), out = _planes(maps), _like(maps)
+    with finite() as flag:
+        launch(
+            "linear.mix",
+            tiles(count, size),
+            maps,
+            size,
+            matrix.astype(maps.dtype),
+            len(matrix),
+            out,
+            flag,
+        )
+    return out
+
+
+def rebin(maps: Any, factor: int) -> Any:
+    *leading, ny, nx = maps.shape
+    out = _like(maps, (*leading, ny // factor, nx // factor))
+    count, size = _planes(out)
+    with finite() as flag:
+        launch("linear.rebin", tiles(count, size), maps, size, nx // factor, factor, out, flag)
+    return out
+
+
+def add_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
+    (count, size), out = _planes(maps), _like(maps)
+    launch(
+        "noise.add_noise",
+        tiles(count, size),
+        maps,
+        size,
+        keys,
+        sigma.astype(maps.dtype),
+        len(sigma),
+        out,
+    )
+    return out
+
+
+def starlet(maps: Any, bands: int, border: Any) -> Any:
+    *leading, ny, nx = maps.shape
+    (count, size), margin = _planes(maps), 2**bands
+    out = _like(maps, (*leading, bands + 1, ny, nx))
+    padded = (np.pad(np.arange(n, dtype=np.int32), margin, border) for n in (ny, nx))
+    grid = (*map(device.library().asarray, padded), margin, bands)
+
+    shared = SUM_BYTES + 2 * size * maps.dtype.itemsize
+    if shared <= device.shared_bytes():
+        with finite() as flag:
+            launch("starlet.patch", count, maps, ny, nx, *grid, out, flag, shared=shared)
+        return out
+
+    (fine, moments), smooth = demeaned(maps, 0.0), _like(maps)
+    width = min(nx, _STRIP)
+    for level in range(bands):
+        shared = (width + 4 * min(2**level, width)) * maps.dtype.itemsize
+        arguments = (fine, ny, nx, width, *grid, level, moments, smooth, out)
+        launch("starlet.strip", count * ny * -(-nx // width), maps, *arguments, shared=shared)
+        fine, smooth = smooth, fine
+    return out
+
+
+def products(maps: Any, first: list[int], second: list[int]) -> Any:
+    centred = demean(maps)
+    return np.concatenate([maps, centred[:, first] * centred[:, second]], axis=1)
+
+
+def convolutions(maps: Any, first: list[int], second: list[int], taper: np.ndarray) -> Any:
+    cupy = device.library()
+    modes = cupy.fft.rfft2(demeaned(maps, 0.0)[0] * cupy.asarray(taper.astype(maps.dtype)))
+    crossed = cupy.fft.irfft2(modes[:, first] * modes[:, second], taper.shape)
+    seen, blank = maps > UNSEEN_BELOW, maps.dtype.type(np.nan)
+    return np.concatenate([maps, np.where(seen[:, first] & seen[:, second], crossed, blank)], 1)

@@ -1,0 +1,121 @@
+"""Launching the kernels from bands and maps to summaries, which come back to the host."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xhos.core import shapes
+from xhos.core.cuda import device
+from xhos.core.cuda.device import launch, tiles
+from xhos.core.cuda.maps import SUM_BYTES, demeaned, finite
+from xhos.core.pixels import rounded_up
+
+#: Shared memory for a block's private histograms, which leaves room for several blocks at once.
+_HISTOGRAM_BYTES = 16 * 1024
+_KINDS = ("l1", "peaks", "minima", "counts")
+
+
+def _totals(
+    name: str, bands: Any, items: tuple[int, ...], cells: tuple[int, ...], *arguments: Any
+) -> Any:
+    """Run a kernel that sums into ``cells`` for each sample and each of ``items``."""
+    size, pixels = math.prod(cells), bands.shape[-2] * bands.shape[-1]
+    copies = min(32, 1 << (_HISTOGRAM_BYTES // (8 * size)).bit_length() >> 1)
+    totals = device.library().zeros((len(bands), *items, *cells), np.float64)
+    with finite() as flag:
+        blocks, arguments = tiles(totals.size // size, pixels), (*arguments, copies, totals, flag)
+        launch(f"histograms.{name}", blocks, bands, pixels, *arguments, shared=8 * size * copies)
+    return totals
+
+
+def _layout(bands: Any, use: np.ndarray) -> tuple[Any, ...]:
+    return *bands.shape[1:3], use.astype(np.int32), len(use)
+
+
+def _binning(bands: Any, edges: np.ndarray, sigma: np.ndarray, clamp: bool) -> tuple[Any, ...]:
+    levels = edges * sigma[..., None]
+    if clamp:
+        levels[..., [0, -1]] = -np.inf, np.inf
+    return rounded_up(levels, bands.dtype), edges.shape[-1] - 1, sigma.astype(bands.dtype)
+
+
+def _histogram(
+    kind: str, bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
+) -> np.ndarray:
+    arguments = bands.shape[-1], *_layout(bands, use), *_binning(bands, edges, sigma, clamp)
+    bins = edges.shape[-1] - 1
+    totals = _totals("single", bands, sigma.shape, (bins,), *arguments, _KINDS.index(kind))
+    return totals.astype(bands.dtype if kind == "l1" else np.int32).get()
+
+
+def l1(bands: Any, **settings: Any) -> np.ndarray:
+    return _histogram("l1", bands, **settings)
+
+
+def peaks(bands: Any, **settings: Any) -> np.ndarray:
+    return _histogram("peaks", bands, **settings)
+
+
+def minima(bands: Any, **settings: Any) -> np.ndarray:
+    return _histogram("minima", bands, **settings)
+
+
+def counts(bands: Any, **settings: Any) -> np.ndarray:
+    return _histogram("counts", bands, **settings)
+
+
+def pdf(bands: Any, **settings: Any) -> np.ndarray:
+    return shapes.density(counts(bands, **settings), settings["edges"]).astype(bands.dtype)
+
+
+def joint_l1(
+    bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
+) -> np.ndarray:
+    pairs = np.column_stack(np.triu_indices(bands.shape[1], 1)).astype(np.int32)
+    arguments = *_layout(bands, use), pairs, *_binning(bands, edges, sigma, clamp)
+    grid = (edges.shape[-1] - 1,) * 2
+    return (
+        _totals("joint", bands, (len(pairs), len(use)), grid, *arguments).astype(bands.dtype).get()
+    )
+
+
+def _shape_sums(
+    bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, cells: tuple[int, ...]
+) -> np.ndarray:
+    arguments = bands.shape[-1], *_layout(bands, use), *_binning(bands, edges, sigma, True)
+    return _totals("shapes", bands, sigma.shape, cells, *arguments, math.prod(cells)).get()
+
+
+def minkowski(bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    slots = np.pad(shapes.halved(edges), [(0, 0), (0, 0), (1, 1)])
+    sums = _shape_sums(bands, use, slots, sigma, (slots.shape[-1] - 1, 3))
+    return shapes.functionals(sums, edges).astype(bands.dtype)
+
+
+def moments(bands: Any, use: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    sums = _shape_sums(bands, use, np.zeros(1), sigma, (len(shapes.MOMENTS) + 2,))
+    return shapes.moments(sums).astype(bands.dtype)
+
+
+def spectra(
+    maps: Any, positions: np.ndarray, weights: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    samples, channels, ny, nx = maps.shape
+    pairs = np.column_stack(np.triu_indices(channels)).astype(np.int32)
+    out = device.library().empty((samples, len(pairs), len(starts) - 1), maps.dtype)
+    if samples:
+        cupy = device.library()
+        modes = cupy.ascontiguousarray(cupy.fft.rfft2(demeaned(maps, 0.0)[0])).view(maps.dtype)
+        layout = ny * nx, modes, ny * (nx // 2 + 1), channels, pairs
+        binning = positions.astype(np.int32), weights, starts.astype(np.int32), len(starts) - 1
+        launch(
+            "spectra.band_powers",
+            samples * len(pairs),
+            maps,
+            *layout,
+            *binning,
+            out,
+            shared=SUM_BYTES,
+        )
+    return out.get()

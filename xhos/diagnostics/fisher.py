@@ -1,0 +1,143 @@
+"""Fisher information of the parts of a summary, without the excess that finite simulations add."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference.design import has_truth, truth
+from xhos.inference.features import Features, finite_rows
+from xhos.maps import labels
+from xhos.summaries.vectors import SUMMARY_DIMS, vector
+
+#: Independent parts of the varied simulations, each of which gives its own slopes.
+FOLDS = 8
+#: A feature that is off its median in fewer of the mocks than this is too far from Gaussian.
+RARE = 0.05
+#: Of a large design, slopes are fitted to this share of the cosmologies, the nearest.
+NEAREST = 0.4
+_OWN_DIMS = (*SUMMARY_DIMS, "feature")
+
+
+def _parameters(summary: xr.DataArray, names: Sequence[str]) -> np.ndarray:
+    """The (row, parameter) true values of a summary's samples."""
+    leading = [dim for dim in summary.dims if dim not in _OWN_DIMS]
+    if "sample" not in leading or not has_truth(summary, names, leading):
+        raise InputError(
+            f"Fisher information needs {checks.listing(names)} as coordinates of the samples."
+        )
+    return truth(summary, names, leading)
+
+
+def _regression(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The terms of a polynomial that the design can bear, and each row's weight in its fit."""
+    points = np.unique(offsets, axis=0)
+    terms = [np.ones(len(offsets)), *offsets.T]
+    pairs = list(itertools.combinations_with_replacement(offsets.T, 2))
+    spare = len(points) / (len(terms) + len(pairs))
+    terms += [a * b for a, b in pairs] * (spare >= 2)
+    if spare < 10:
+        return np.column_stack(terms), np.ones(len(offsets))
+    reach = np.quantile(np.linalg.norm(points, axis=1), NEAREST)
+    nearness = 1 - (np.linalg.norm(offsets, axis=1) / reach) ** 3
+    return np.column_stack(terms), nearness.clip(0) ** 3
+
+
+def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.ndarray:
+    """(fold, parameter, feature) derivatives of the mean vector at ``point``.
+
+    Samples with one label share their random numbers, and so stay in one fold.
+    """
+    theta = _parameters(varied, names)
+    if ((point <= theta.min(axis=0)) | (point >= theta.max(axis=0))).any():
+        raise InputError(
+            f"The varied simulations must lie on both sides of the fiducial in each of "
+            f"{checks.listing(names)}. Give steps up and down, or a design around it."
+        )
+    terms, weights = _regression((theta - point) / theta.std(axis=0))
+    leading = {dim: size for dim, size in varied.sizes.items() if dim not in _OWN_DIMS}
+    position = xr.Variable("sample", np.arange(leading["sample"])).set_dims(leading).values.ravel()
+    folds = pd.factorize(varied["sample"].values)[0][position] % FOLDS
+    found = []
+    for fold in range(FOLDS):
+        samples = np.unique(position[(folds == fold) & (weights > 0)])
+        rows = np.isin(position, samples)
+        root = np.sqrt(weights[rows])[:, None]
+        if not rows.any() or np.linalg.matrix_rank(terms[rows] * root) < terms.shape[1]:
+            raise InputError(
+                f"There are too few varied simulations to measure slopes {FOLDS} times over. "
+                f"Give {FOLDS} or more realisations of each step, or a larger design."
+            )
+        values = finite_rows(vector(varied.isel(sample=samples)))
+        fitted = np.linalg.pinv(terms[rows] * root)[1 : 1 + len(names)] * root.T
+        found.append(fitted @ values / theta.std(axis=0)[:, None])
+    return np.array(found)
+
+
+def whitener(mocks: np.ndarray) -> np.ndarray:
+    """W such that W·Wᵀ is an unbiased inverse covariance of (mock, feature) values.
+
+    Features that seldom vary, and combinations that never do, get no weight.
+    """
+    count = len(mocks)
+    usual = np.mean(mocks != np.median(mocks, axis=0), axis=0) >= RARE
+    spread = mocks[:, usual].std(axis=0, dtype=float, ddof=1)
+    scaled = (mocks[:, usual] - mocks[:, usual].mean(axis=0, dtype=float)) / spread
+    variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))
+    real = variances > 1e-9
+    if count < real.sum() + 10:
+        raise InputError(
+            f"{count:,} fiducial mocks are too few for the covariance of {usual.sum():,} features. "
+            f"Give at least {usual.sum() + 10:,}, or read fewer features together."
+        )
+    hartlap = (count - real.sum() - 2) / (count - 1)
+    matrix = np.zeros((mocks.shape[1], real.sum()))
+    matrix[usual] = axes[:, real] * np.sqrt(hartlap / variances[real]) / spread[:, None]
+    return matrix
+
+
+def _information(mocks: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each parameter's information and its error. Only slopes of different folds are multiplied."""
+    white = folds @ whitener(mocks)
+    products = np.einsum("kpf,lpf->pkl", white, white) * (1 - np.eye(FOLDS))
+    total = products.sum(axis=(1, 2))
+    without_one = (total[:, None] - 2 * products.sum(axis=2)) / ((FOLDS - 1) * (FOLDS - 2))
+    value = total / (FOLDS * (FOLDS - 1))
+    from_covariance = 2 * value**2 / (len(mocks) - white.shape[-1] - 4)
+    return value, np.sqrt((FOLDS - 1) * without_one.var(axis=1) + from_covariance)
+
+
+def fisher(
+    fiducial: xr.DataArray, varied: xr.DataArray, parameters: Any, by: Any = None
+) -> xr.DataArray:
+    """The information on each parameter in each cell of the dimensions ``by``."""
+    names = checks.names("parameters", parameters)
+    points = np.unique(_parameters(fiducial, names), axis=0)
+    if len(points) > 1:
+        raise InputError(
+            f"Call fisher on mocks of one cosmology, not of {len(points):,}, and pass the others."
+        )
+    dims = [dim for dim in _OWN_DIMS if dim in fiducial.dims]
+    by = [d for d in dims if d in ("band", "snr", "ell")] if by is None else checks.names("by", by)
+    by = [checks.choice("by", dim, dims) for dim in by]
+    x = vector(fiducial)
+    Features.of(x).require_same(Features.of(vector(varied.isel(sample=[0]))))
+    mocks, folds = finite_rows(x), slopes(varied, names, points[0])
+
+    shape = [fiducial.sizes[dim] for dim in by]
+    features = xr.Variable(
+        dims, np.arange(mocks.shape[1]).reshape([fiducial.sizes[d] for d in dims])
+    )
+    cells = features.transpose(*by, ...).values.reshape(math.prod(shape), -1)
+    found = np.array([_information(mocks[:, cell], folds[..., cell]) for cell in cells])
+    value, error = found.transpose(1, 2, 0).reshape(2, len(names), *shape)
+    kept = {n: c.variable for n, c in fiducial.coords.items() if set(c.dims) <= set(by)}
+    kept = {name: coord for name, coord in kept.items() if name not in names}
+    coords = {**kept, "parameter": labels.text(names), "error": (("parameter", *by), error)}
+    return xr.DataArray(value, coords, ("parameter", *by), "fisher")

@@ -1,0 +1,52 @@
+"""Training examples, and their order in batches."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+Batch = tuple[np.ndarray, np.ndarray]
+
+
+class Feed(Protocol):
+    """Training examples as (θ, x) batches. A step's batch depends only on ``seed`` and the step."""
+
+    def __len__(self) -> int: ...
+
+    def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
+        """The batches from step ``start`` on, without end."""
+
+    def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """(θ, x, weights) parts that together stand for all the examples."""
+
+
+def weighted_order(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """``count`` shuffled row numbers, in which each row comes in proportion to its weight."""
+    cumulative = np.cumsum(weights) / weights.sum()
+    rows = np.searchsorted(cumulative, (np.arange(count) + rng.random()) / count)
+    return rng.permutation(rows.clip(max=len(weights) - 1))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows of standardised parameters and scaled inputs in memory, with their weights."""
+
+    theta: np.ndarray
+    x: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
+        size = min(size, len(self))
+        steps = -(-len(self) // size)
+        for epoch in itertools.count(start // steps):
+            order = weighted_order(self.weights, steps * size, np.random.default_rng([seed, epoch]))
+            for rows in order.reshape(steps, size)[max(start - epoch * steps, 0) :]:
+                yield self.theta[rows], self.x[rows]
+
+    def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        yield self.theta, self.x, self.weights

@@ -1,0 +1,46 @@
+"""The cosmologies that a compressor saw, which must never test a flow on its summaries.
+
+A compressed vector's record lists them, as 32-bit digests of their parameters. Two that collide
+only cost the test set a cosmology.
+"""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core.keys import keys
+from xhos.inference.design import TRAINING, UNSEEN, VALIDATION, has_truth, truth
+from xhos.maps.record import Step
+
+
+def _digests(theta: np.ndarray) -> np.ndarray:
+    return keys(*(theta.astype("<f4") + 0).view("<u4").T).astype("<u4")
+
+
+def described(names: Sequence[str], theta: np.ndarray, roles: np.ndarray) -> dict[str, Any]:
+    """The settings of a "compress" step that list these cosmologies."""
+    return {"parameters": list(names)} | {
+        part: base64.b64encode(_digests(theta[roles == role]).tobytes()).decode()
+        for part, role in (("validation", VALIDATION), ("training", TRAINING))
+    }
+
+
+def inherited_roles(rows: xr.DataArray, records: Sequence[Sequence[Step]]) -> np.ndarray:
+    """What the compressors in ``records`` used each row's cosmology for."""
+    roles = np.full(rows.size, UNSEEN)
+    for step in (step for record in records for step in record if step["step"] == "compress"):
+        if not has_truth(rows, step["parameters"], rows.dims):
+            raise InputError(
+                f"Keep {checks.listing(step['parameters'])} as coordinates of a compressed "
+                "vector. They tell which cosmologies its compressor saw."
+            )
+        own = _digests(truth(rows, step["parameters"], rows.dims))
+        for part, role in (("validation", VALIDATION), ("training", TRAINING)):
+            listed = np.frombuffer(base64.b64decode(step[part]), "<u4")
+            roles = np.maximum(roles, role * np.isin(own, listed))
+    return roles

@@ -1,0 +1,97 @@
+"""Cuts on the features of a vector."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import labels, record
+from xhos.summaries.vectors import NUMBERS, TEXTS, vector
+
+
+def _overlaps(features: xr.DataArray, name: str, span: Any, axes: list[str]) -> np.ndarray:
+    if isinstance(span, list | tuple) and len(span) == 2:
+        span = slice(*span)
+    if not isinstance(span, slice) or span.step is not None:
+        raise InputError(f"{name} must be a range such as slice(3, None), not {span!r}.")
+    low = -np.inf if span.start in (None, -np.inf) else checks.number(name, span.start)
+    high = np.inf if span.stop in (None, np.inf) else checks.number(name, span.stop)
+    if low >= high:
+        raise InputError(f"{name} must run from low to high, not from {low:g} to {high:g}.")
+    spans = [(features[f"{axis}_low"].values, features[f"{axis}_high"].values) for axis in axes]
+    return np.any([(start < high) & (end > low) for start, end in spans], axis=0)
+
+
+def _among(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -> np.ndarray:
+    def spelt(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    values = np.array([[*map(spelt, features[column].values.tolist())] for column in columns])
+    wanted = [*map(spelt, np.ravel(wanted).tolist())]
+    known = sorted(set(values.ravel().tolist()) - {"", "nan"})
+    if unknown := [value for value in wanted if value not in known]:
+        raise InputError(
+            f"The cut matches nothing with {name}={unknown[0]!r}. "
+            f"The vector has {name}: {checks.listing(known)}."
+        )
+    return np.any(np.isin(values, wanted), axis=0)
+
+
+def _reading(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -> np.ndarray:
+    """The features that read any of the ``wanted`` channels, directly or through a cross map."""
+    made = {
+        text: record.derived_channels(json.loads(text)) for text in set(features["steps"].values)
+    }
+    sources = {}
+    for column in columns:
+        pairs = zip(features["steps"].values, features[column].values, strict=True)
+        parents = labels.text([made[text].get(channel, ["", ""]) for text, channel in pairs])
+        sources |= {f"{column}_{i}": ("feature", parents[:, i]) for i in range(2)}
+    return _among(labels.assign(features, sources), name, wanted, [*columns, *sources])
+
+
+def cut(
+    features: xr.DataArray,
+    channel: Any = None,
+    band: Any = None,
+    snr: Any = None,
+    ell: Any = None,
+    statistic: Any = None,
+) -> xr.DataArray:
+    """Drop the features that match every condition given."""
+    features = vector(features)
+    if not set(TEXTS | NUMBERS) <= set(features.coords):
+        raise InputError("cut needs the feature labels that .hos.vector() writes. Use .isel here.")
+    conditions = {
+        "channel": (channel, _reading, ["channel_i", "channel_j"]),
+        "band": (band, _among, ["band"]),
+        "statistic": (statistic, _among, ["statistic"]),
+        "snr": (snr, _overlaps, ["snr", "snr_j"]),
+        "ell": (ell, _overlaps, ["ell"]),
+    }
+    given = {name: condition for name, condition in conditions.items() if condition[0] is not None}
+    if not given:
+        raise InputError(f"cut needs at least one of: {checks.listing(conditions)}.")
+    if statistic is None and (features["statistic"].values == "learned").any():
+        raise InputError(
+            "A learned feature reads every channel and scale, so this cut would leave its "
+            "contamination in. Cut before the compressor is trained, or name a statistic to cut."
+        )
+    matches = np.all(
+        [test(features, name, value, on) for name, (value, test, on) in given.items()], 0
+    )
+    asked = ", ".join(f"{name}={value!r}" for name, (value, *_) in given.items())
+
+    if channel is not None and (features["frame"].values[matches] == "whitened").any():
+        raise InputError(
+            "Whitening mixes every channel into every other, so a cut by channel would leave its "
+            "contamination in. Cut in the bnt frame without whitening, or cut by band, snr or ell."
+        )
+    if not matches.any():
+        raise InputError(f"The cut matches nothing: no feature has {asked}. Loosen or remove it.")
+    if matches.all():
+        raise InputError(f"The cut leaves nothing: every feature has {asked}. Narrow it.")
+    return features.isel(feature=np.flatnonzero(~matches))

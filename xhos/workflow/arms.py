@@ -1,0 +1,102 @@
+"""The entries under ``arms``, and what keeps a comparison of them fair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from xhos import checks
+from xhos.inference.fitting import checked_settings
+from xhos.workflow import chains
+from xhos.workflow.chains import Step
+from xhos.workflow.document import Document
+from xhos.workflow.inputs import Inputs
+
+KEYS = ("steps", "join", "compressor", "training", "seeds", "against", "published")
+#: What an arm may set for its own compressor. The flow and the split are the same for all.
+OWN_TRAINING = (
+    "hidden",
+    "network",
+    "summaries",
+    "batch",
+    "learning_rate",
+    "weight_decay",
+    "max_steps",
+    "patience",
+)
+_SHARED_STEPS = ("add_noise", "assign_noise", "mask")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An arm as it is written. ``fit`` holds its own arguments of ``.hos.fit``."""
+
+    steps: list[Step]
+    join: list[str] = field(default_factory=list)
+    fit: dict[str, Any] = field(default_factory=dict)
+    seeds: int | None = None
+    against: str | None = None
+    published: dict[str, float] = field(default_factory=dict)
+
+
+def _own_fit(document: Document, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    key = ("arms", name, "training")
+    fit = {n: value for n, value in document.mapping(key).items() if value is not None}
+    for setting in fit:
+        if setting not in OWN_TRAINING:
+            raise document.error(
+                (*key, setting),
+                f"an arm cannot set {setting}: all arms share one flow and one split, which "
+                f"inference.training sets. {checks.suggestion(setting, OWN_TRAINING)}",
+            )
+    with document.at(("arms", name)):
+        checked_settings(given.get("compressor", "vmim"), "maf", 0, fit)
+    return fit | {n: given[n] for n in ("compressor",) if n in given}
+
+
+def _entry(document: Document, name: str, inputs: Inputs) -> Entry:
+    key = ("arms", name)
+    given = document.get(key)
+    if not isinstance(given, dict) or given.keys() & chains.STEPS.keys():
+        return Entry(chains.parse_chain(document, key, inputs))
+    given = document.mapping(key, KEYS)
+    names = list(document.mapping(("arms",)))
+    earlier, others = names[: names.index(name)], [other for other in names if other != name]
+    rules = {
+        "join": lambda v: [
+            checks.choice("An arm above", n, earlier) for n in checks.names("join", v)
+        ],
+        "seeds": lambda v: checks.integer("seeds", v, 1),
+        "against": lambda v: checks.choice("against", v, others),
+        "published": lambda _: {
+            figure: checks.number(figure, value)
+            for figure, value in document.mapping((*key, "published"), ("fom", "ratio")).items()
+        },
+    }
+    checked = {}
+    for setting, rule in rules.items():
+        if given.get(setting) is not None:
+            with document.at((*key, setting)):
+                checked[setting] = rule(given[setting])
+    steps = chains.parse_chain(document, (*key, "steps"), inputs)
+    if steps and checked.get("join"):
+        raise document.error(key, "an arm has either steps or join. Put the steps in its parts.")
+    return Entry(steps, fit=_own_fit(document, name, given), **checked)
+
+
+def entries(document: Document, inputs: Inputs) -> dict[str, Entry]:
+    """Every arm. With inference, all must read the same noisy, masked maps."""
+    found = {name: _entry(document, name, inputs) for name in document.mapping(("arms",))}
+    own = {
+        name: [step.digest for step in entry.steps if step.name in _SHARED_STEPS]
+        for name, entry in found.items()
+        if not entry.join
+    }
+    first = next(iter(own))
+    for name in own if document.get(("inference",)) else ():
+        if own[name] != own[first]:
+            raise document.error(
+                ("arms", name),
+                f"{name} and {first} get other noise or masks, so their posteriors cannot be "
+                "compared. Move those steps to prepare, and sweep over their settings.",
+            )
+    return found
