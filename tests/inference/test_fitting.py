@@ -26,7 +26,9 @@ def features(seen):
     )
 
 
-@pytest.fixture(scope="module", params=["vmim", "mse", None])
+@pytest.fixture(
+    scope="module", params=[("vmim", "maf"), ("mse", "realnvp"), (None, "maf")], ids=str
+)
 def trained(request):
     rng = np.random.default_rng(0)
     unit = rng.standard_normal((2000, 2)).repeat(3, axis=0)
@@ -34,7 +36,7 @@ def trained(request):
         features(unit + 0.5 * rng.standard_normal(unit.shape)),
         **dict(zip(PRIOR, (unit * SCALES).T, strict=True)),
     )
-    return x, x.hos.fit(list(PRIOR), PRIOR, request.param, flow_layers=2, max_steps=600)
+    return x, x.hos.fit(list(PRIOR), PRIOR, *request.param, flow_layers=2, max_steps=600)
 
 
 def test_the_posterior_is_the_exact_one(trained):

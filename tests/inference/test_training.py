@@ -1,0 +1,68 @@
+"""Flows, ensembles, checkpoints and divergence."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xhos
+from xhos.inference import checkpoints
+
+
+def vectors(count=3000):
+    """x = a² + noise, so that a's posterior has two modes."""
+    rng = np.random.default_rng(0)
+    a = rng.uniform(-1, 1, count)
+    values = a[:, None] ** 2 + 0.05 * rng.standard_normal((count, 1))
+    return xr.DataArray(values, {"a": ("sample", a)}, ("sample", "feature"))
+
+
+def test_a_spline_flow_finds_both_modes():
+    posterior = vectors().hos.fit("a", {"a": (-1, 1)}, flow="spline", flow_layers=2, max_steps=500)
+    a = posterior.sample([0.36], 4000).values[:, 0]
+    assert np.mean(a > 0) == pytest.approx(0.5, abs=0.08)
+    assert np.mean(np.abs(np.abs(a) - 0.6) < 0.085) > 0.85  # exactly, 0.95
+
+
+def test_an_ensemble_is_the_mixture_of_its_members_on_one_split(tmp_path):
+    x, settings = vectors(), {"flow": "realnvp", "flow_layers": 1, "max_steps": 50, "refit": True}
+    x.hos.fit("a", ensemble=2, **settings).save(tmp_path / "both.npz")
+    both, first = xhos.load_posterior(tmp_path / "both.npz"), x.hos.fit("a", **settings)
+    np.testing.assert_array_equal(both.seen, first.seen)
+    assert list(both.history.curve) == ["compressor 1", "flow 1", "compressor 2", "flow 2"]
+    summaries = x[:3].hos.compress(both).values
+    np.testing.assert_allclose(summaries[:, :10], x[:3].hos.compress(first), atol=1e-6)
+    assert not np.allclose(summaries[:, :10], summaries[:, 10:], atol=0.01)
+    grid = np.linspace(-1, 1, 2001)[1:-1]
+    density = np.exp(both.log_prob(grid[:, None], [0.3]).values)
+    assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
+    assert both.sample([0.3], 20_000).std() ** 2 == pytest.approx(
+        np.cov(grid, aweights=density, ddof=0), rel=0.04
+    )
+
+
+def test_a_killed_training_resumes_to_the_same_posterior(tmp_path, monkeypatch):
+    x, settings = vectors(), {"flow": "realnvp", "flow_layers": 1, "max_steps": 200}
+    monkeypatch.setattr(checkpoints, "SECONDS", 0)
+    save, saved = checkpoints.Checkpoints.save, []
+
+    def dying(self, name, state):
+        saved.append(state["history"][-1][0])
+        if len(saved) == 3:
+            raise KeyboardInterrupt
+        save(self, name, state)
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", dying)
+    with pytest.raises(KeyboardInterrupt):
+        x.hos.fit("a", checkpoint=tmp_path, **settings)
+    resumed = x.hos.fit("a", checkpoint=tmp_path, **settings)
+    assert saved == [50, 100, 150, 150, 200]
+    whole = x.hos.fit("a", **settings)
+    xr.testing.assert_identical(resumed.history, whole.history)
+    assert resumed.ensemble.digest == whole.ensemble.digest
+    with pytest.raises(xhos.InputError, match="other maps, steps or settings"):
+        (x + 1e-3 * x**2).hos.fit("a", checkpoint=tmp_path, **settings)
+
+
+def test_a_diverged_training_gives_no_posterior():
+    with pytest.raises(xhos.InputError, match=r"diverged.*Lower learning_rate"):
+        vectors().hos.fit("a", learning_rate=1, hidden=[256] * 6, flow_layers=1, max_steps=300)
