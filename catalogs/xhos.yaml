@@ -7,6 +7,8 @@ aliases:
   lognormal_patches: lognormal_patches
   lognormal_fiducial: lognormal_fiducial
   lognormal_fiducial_baryons: lognormal_fiducial_baryons
+  lognormal_sphere: lognormal_sphere
+  cosmogrid: cosmogrid
   suite: suite
 entries:
   lognormal_patches:
@@ -30,6 +32,20 @@ entries:
     kwargs: {fiducial: true, realisations: 200, baryons: true}
     metadata:
       description: The same fiducial fields, with baryons.
+  lognormal_sphere:
+    reader: xhos.sources.catalog:LognormalSphere
+    output_instance: xarray:DataArray
+    user_parameters: {}
+    kwargs: {}
+    metadata:
+      description: Simulated tomographic HEALPix maps, over a design or at the fiducial.
+  cosmogrid:
+    reader: xhos.sources.catalog:CosmoGrid
+    output_instance: xarray:DataArray
+    user_parameters: {}
+    kwargs: {}
+    metadata:
+      description: Your download of CosmoGrid, V1 or v1.1, whole or in part.
   suite:
     reader: xhos.sources.catalog:Suite
     output_instance: xarray:DataArray

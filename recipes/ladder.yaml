@@ -1,6 +1,7 @@
 description: How close do fixed statistics come to a network? From the auto ℓ1-norm, by cross maps and the joint ℓ1-norm, to a CNN.
 
 settings:
+  cosmogrid: null     # its folder, to run on CosmoGrid at the published size
   size: short         # or long, or published; see presets
   sigma_e: 0.26
   n_gal: 10
@@ -13,8 +14,17 @@ settings:
   network: {network: cnn, max_steps: 8000}
   network_seeds: 1
   seed: 0
+  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
+  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+  patches: null       # the step that cuts spheres
 
 presets:
+  cosmogrid:
+    any:
+      size: published
+      simulations: {catalog: cosmogrid, root: $cosmogrid, cosmologies: $cosmologies, permutations: 2}
+      fiducial: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, permutations: 50}
+      patches: {patches: {lmax: 1024}}
   size:
     short: {}
     long:
@@ -31,11 +41,12 @@ presets:
       network_seeds: 3
 
 sources:  # replace these two to use another suite; fiducial may be null
-  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
-  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+  simulations: $simulations
+  fiducial: $fiducial
 
 prepare:
   - add_noise: {sigma_e: $sigma_e, n_gal: $n_gal, seed: 1}
+  - $patches
   - demean
 
 arms:  # the published figures are those of Tersenov's COSMO-26 talk, on CosmoGrid

@@ -1,6 +1,7 @@
 description: What survives BNT nulling? The share of the figure of merit that each summary keeps, by how jointly it reads the bins.
 
 settings:
+  cosmogrid: null     # its folder, to run on CosmoGrid at the published size
   size: short         # or long, or published; see presets
   sigma_e: 0.26
   n_gal: 10
@@ -13,8 +14,21 @@ settings:
   network: {network: cnn, max_steps: 8000}
   network_seeds: 1
   seed: 0
+  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
+  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+  patches: null       # the step that cuts spheres
+  bnt: bnt
 
 presets:
+  cosmogrid:
+    any:
+      size: published
+      simulations: {catalog: cosmogrid, root: $cosmogrid, cosmologies: $cosmologies, permutations: 2}
+      fiducial: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, permutations: 50}
+      patches: {patches: {lmax: 1024}}
+      bnt:
+        bnt:
+          matrix: [[1, 0, 0, 0], [-1, 1, 0, 0], [0.4521097, -1.4521097, 1, 0], [0, 0.25127807, -1.251278, 1]]
   size:
     short: {}
     long:
@@ -31,46 +45,47 @@ presets:
       network_seeds: 3
 
 sources:  # replace these two to use another suite; fiducial may be null
-  simulations: {catalog: lognormal_patches, cosmologies: $cosmologies, realisations: $realisations}
-  fiducial: {catalog: lognormal_fiducial, realisations: $mocks}
+  simulations: $simulations
+  fiducial: $fiducial
 
 prepare:
   - add_noise: {sigma_e: $sigma_e, n_gal: $n_gal, seed: 1}
+  - $patches
   - demean
 
 arms:  # the published figures are those of Tersenov's COSMO-26 talk, on CosmoGrid
   auto: &l1 [starlet, l1: {edges: frozen}]
   auto_bnt:
-    steps: [bnt, *l1]
+    steps: [$bnt, *l1]
     against: auto
     published: {ratio: 0.16}
   auto_whitened:
-    steps: [bnt, whiten, *l1]
+    steps: [$bnt, whiten, *l1]
     against: auto
     published: {ratio: 1.06}
   product: [cross_maps, *l1]
   product_bnt:
-    steps: [bnt, cross_maps, *l1]
+    steps: [$bnt, cross_maps, *l1]
     against: product
     published: {ratio: 0.24}
   joint: &joint [starlet, joint_l1: {edges: frozen}]
   joint_bnt:
-    steps: [bnt, *joint]
+    steps: [$bnt, *joint]
     against: joint
     published: {ratio: 0.72}
   cl: [cl]
   cl_bnt:
-    steps: [bnt, cl]
+    steps: [$bnt, cl]
     against: cl
   cl_auto: [cl: {cross: false}]
   cl_auto_bnt:
-    steps: [bnt, cl: {cross: false}]
+    steps: [$bnt, cl: {cross: false}]
     against: cl_auto
   cnn:
     training: $network
     seeds: $network_seeds
   cnn_bnt:
-    steps: [bnt]
+    steps: [$bnt]
     training: $network
     seeds: $network_seeds
     against: cnn

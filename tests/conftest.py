@@ -75,8 +75,8 @@ def cupy(request, monkeypatch):
 
 
 @pytest.fixture(params=["numpy", "dask", pytest.param("cuda", marks=pytest.mark.cuda)])
-def wrap(request, monkeypatch):
-    """``flat_maps`` for each back end.
+def place(request, monkeypatch):
+    """Puts maps on each back end.
 
     The Dask array is split along every axis. For CUDA, each kernel's input is sent to the device
     and its output fetched, so that one test body can look at every array.
@@ -90,12 +90,23 @@ def wrap(request, monkeypatch):
 
         monkeypatch.setattr(core, "run", via_device)
 
-    def flat_maps(array, pixel_arcmin=7.5, dims=None):
-        maps = xhos.flat_maps(array, pixel_arcmin, dims)
+    def placed(maps):
         halves = {dim: -(-size // 2) for dim, size in maps.sizes.items()}
         return maps.chunk(halves) if request.param == "dask" else maps
 
-    return flat_maps
+    return placed
+
+
+@pytest.fixture
+def wrap(place):
+    return lambda array, pixel_arcmin=7.5, dims=None: place(
+        xhos.flat_maps(array, pixel_arcmin, dims)
+    )
+
+
+@pytest.fixture
+def wrap_sphere(place):
+    return lambda array, order="ring": place(xhos.healpix_maps(array, order))
 
 
 @pytest.fixture

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from xhos import accessor as accessor
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
-from xhos.maps.geometry import flat_maps
+from xhos.maps.flat import flat_maps
+from xhos.maps.healpix import healpix_maps
 from xhos.sources.mapfiles import open_maps, open_mask
 from xhos.sources.nz import read_nz
 from xhos.sources.parameters import read_parameters
 
 if TYPE_CHECKING:
+    from xhos.diagnostics.safety import SafeCut
     from xhos.inference.posterior import OutlierWarning, Posterior, load_posterior
     from xhos.inference.priors import Prior
     from xhos.inference.settings import Training
@@ -26,10 +28,12 @@ __all__ = [
     "Posterior",
     "Prior",
     "Results",
+    "SafeCut",
     "Training",
     "bnt_matrix",
     "dry_run",
     "flat_maps",
+    "healpix_maps",
     "list_recipes",
     "load_posterior",
     "open_maps",
@@ -42,6 +46,7 @@ __all__ = [
 
 #: Imported on first use, to keep ``import xhos`` quick.
 _LATER = {
+    "diagnostics.safety": ("SafeCut",),
     "inference.posterior": ("OutlierWarning", "Posterior", "load_posterior"),
     "inference.priors": ("Prior",),
     "inference.settings": ("Training",),

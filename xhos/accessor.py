@@ -1,208 +1,25 @@
 """The ``.hos`` accessor: signatures and docstrings that forward to the functions doing the work."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from xhos.files import PathLike
-from xhos.maps import blocks, cross, frames, masks, noise, record, redshifts, wavelets
-from xhos.maps.variables import each_variable
-from xhos.summaries import custom, cuts, histograms, shapes, spectra, vectors
+from xhos.maps import blocks, noise, record, redshifts
+from xhos.maps.geometry import WITHIN
+from xhos.steps import Names, Steps
 from xhos.summaries import edges as bin_edges
+from xhos.summaries import export
 
 if TYPE_CHECKING:
     from getdist import MCSamples
+    from sacc import Sacc
 
+    from xhos.diagnostics.safety import SafeCut
     from xhos.inference.posterior import Posterior
     from xhos.plots.accessor import Plots
-
-T = TypeVar("T", xr.DataArray, xr.Dataset)
-Names = str | Sequence[str]
-Span = slice | Sequence[float | None]
-
-
-class Steps(Generic[T]):
-    """Steps that turn one array into another. Each can stand in a recipe."""
-
-    def __init__(self, obj: T) -> None:
-        self._obj: T = obj
-
-    def _apply(self, step: Callable[..., xr.DataArray], *args: Any) -> T:
-        return each_variable(self._obj, step, *args)
-
-    def add_noise(self, sigma_e: ArrayLike, n_gal: ArrayLike, seed: int, shared: Names = ()) -> T:
-        """Draw Gaussian shape noise and record it.
-
-        ``sigma_e`` is per shear component and ``n_gal`` per arcmin² and bin; each is a number or
-        one per channel. The noise depends only on ``seed`` and each map's labels. Maps get the same
-        noise along the dimensions named in ``shared``, and across a Dataset's variables.
-        """
-        return self._apply(noise.add_noise, sigma_e, n_gal, seed, shared)
-
-    def assign_noise(self, sigma_e: ArrayLike, n_gal: ArrayLike) -> T:
-        """Record the shape noise that observed maps already hold. No pixel changes."""
-        return self._apply(noise.assign_noise, sigma_e, n_gal)
-
-    def assign_nz(self, nz: xr.DataArray) -> T:
-        """Attach each channel's redshift distribution, for ``bnt``."""
-        return self._apply(redshifts.assign_nz, nz)
-
-    def mask(self, mask: ArrayLike) -> T:
-        """Set pixels to NaN where ``mask``, over (y, x) or (channel, y, x), is false."""
-        return self._apply(masks.mask, mask)
-
-    def demean(self) -> T:
-        """Subtract from each map its mean over the observed pixels."""
-        return self._apply(masks.demean)
-
-    def scale(self, factor: ArrayLike) -> T:
-        """Multiply the maps and their recorded noise by a number, or by one per channel."""
-        return self._apply(frames.scale, factor)
-
-    def rebin(self, factor: int) -> T:
-        """Average blocks of ``factor`` × ``factor`` pixels, and update the recorded noise."""
-        return self._apply(frames.rebin, factor)
-
-    def bnt(self, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None) -> T:
-        """Null each channel's low-redshift lensing, with the maps' own n(z), ``nz`` or ``matrix``.
-
-        Labels are kept, and ``frame`` becomes "bnt". Add noise first.
-        """
-        return self._apply(frames.bnt, nz, matrix)
-
-    def whiten(self) -> T:
-        """Mix the channels by C^(−1/2), so that their noise is independent with unit variance."""
-        return self._apply(frames.whiten)
-
-    def cross_maps(self, kind: str = "product") -> T:
-        """Append a channel for each pair of bins: their "product" or "convolution", with its σ.
-
-        They are labelled as in "prod(1,2)" and "conv(1,2)". Add noise, mask and null first.
-        """
-        return self._apply(cross.cross_maps, kind)
-
-    def starlet(self, bands: int = 4, border: str = "reflect") -> T:
-        """Split maps into ``bands`` wavelet bands, finest first, and a coarse map with the mean.
-
-        ``.sum("band")`` gives the maps back. ``border`` is "reflect", "edge" or "symmetric", as in
-        ``numpy.pad``.
-        """
-        return self._apply(wavelets.starlet, bands, border)
-
-    def l1(
-        self,
-        edges: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
-        outside: str = "clamp",
-        coarse: bool = False,
-    ) -> T:
-        """The ℓ1-norm of bands: Σ|ν| per channel, band and bin of ν = w/σ.
-
-        ``edges`` is a list, or comes from ``freeze_edges``. ``sigma`` replaces the recorded noise:
-        a number, one per band, or a DataArray. Values ``outside`` the edges join the outer bins
-        ("clamp") or are left out ("drop"). The coarse map is read only with ``coarse=True``.
-        """
-        return self._apply(histograms.histogram, "l1", edges, sigma, outside, coarse)
-
-    def peaks(
-        self,
-        edges: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
-        outside: str = "clamp",
-        coarse: bool = False,
-    ) -> T:
-        """Count the pixels above all eight neighbours, per bin of ν. Arguments as for ``l1``."""
-        return self._apply(histograms.histogram, "peaks", edges, sigma, outside, coarse)
-
-    def joint_l1(
-        self,
-        edges: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
-        outside: str = "clamp",
-        coarse: bool = False,
-    ) -> T:
-        """Σ ½(|ν_i| + |ν_j|) per pair, band and cell of (ν_i, ν_j). Arguments as for ``l1``."""
-        return self._apply(histograms.histogram, "joint_l1", edges, sigma, outside, coarse)
-
-    def minima(
-        self,
-        edges: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
-        outside: str = "clamp",
-        coarse: bool = False,
-    ) -> T:
-        """Count the pixels below all eight neighbours, per bin of ν. Arguments as for ``l1``."""
-        return self._apply(histograms.histogram, "minima", edges, sigma, outside, coarse)
-
-    def pdf(
-        self,
-        edges: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
-        outside: str = "clamp",
-        coarse: bool = False,
-    ) -> T:
-        """The probability density of ν in each band. Arguments as for ``l1``."""
-        return self._apply(histograms.histogram, "pdf", edges, sigma, outside, coarse)
-
-    def minkowski(
-        self, edges: ArrayLike | None = None, sigma: ArrayLike | None = None, coarse: bool = False
-    ) -> T:
-        """The Minkowski functionals V0, V1 and V2 of each band, at the midpoints of bins in ν."""
-        return self._apply(shapes.minkowski, edges, sigma, coarse)
-
-    def moments(self, sigma: ArrayLike | None = None, coarse: bool = False) -> T:
-        """Nine moments of ν and its derivatives in each band, up to fourth order."""
-        return self._apply(shapes.moments, sigma, coarse)
-
-    def measure(
-        self,
-        function: Callable[..., Any],
-        pairs: bool = False,
-        sigma: ArrayLike | None = None,
-        coarse: bool = False,
-        **options: Any,
-    ) -> T:
-        """Your own statistic: ``function(nu, **options)`` of each channel's and band's ν.
-
-        ``nu`` is a NumPy image with NaN where masked, and the result a number, an array or a dict
-        of numbers. With ``pairs=True`` the function gets the images of two channels.
-        """
-        return self._apply(custom.measure, function, pairs, sigma, coarse, options)
-
-    def cl(self, edges: ArrayLike | None = None, cross: bool = True) -> T:
-        """Every auto and ``cross`` power spectrum, in bins of ℓ with the given ``edges``."""
-        return self._apply(spectra.cl, edges, cross)
-
-    def compress(self, posterior: "Posterior") -> T:
-        """Apply the trained compressor of ``posterior`` to maps or a summary, giving a vector.
-
-        A later ``fit`` on it keeps the compressor's split, so that the test set stays unseen.
-        """
-        from xhos.inference.compression import compress
-
-        return self._apply(compress, posterior)
-
-    def vector(self) -> T:
-        """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
-        return self._apply(vectors.vector)
-
-    def cut(
-        self,
-        channel: Names | None = None,
-        band: int | Sequence[int] | None = None,
-        snr: Span | None = None,
-        ell: Span | None = None,
-        statistic: Names | None = None,
-    ) -> T:
-        """Drop the features that match every condition given.
-
-        ``channel`` reaches every pair and cross map that reads it.
-        ``snr`` and ``ell`` are ranges such as
-        ``slice(3, None)``, and match any overlap: either axis of a joint cell, and bands by ℓ.
-        """
-        return self._apply(cuts.cut, channel, band, snr, ell, statistic)
 
 
 class DatasetAccessor(Steps[xr.Dataset]):
@@ -214,7 +31,7 @@ class Accessor(Steps[xr.DataArray]):
 
     def chunk(self) -> xr.DataArray:
         """The maps as a Dask array, in chunks that suit the kernels."""
-        return blocks.chunk(self._obj, ("band", *masks.PLANES))
+        return blocks.chunk(self._obj, ("band", *WITHIN))
 
     def nz(self) -> xr.DataArray:
         """The (channel, z) redshift distributions that the maps carry."""
@@ -268,6 +85,42 @@ class Accessor(Steps[xr.DataArray]):
         return fit(
             self._obj, parameters, prior, compressor, flow, seed, prepare, checkpoint, **training
         )
+
+    def to_sacc(self, maps: xr.DataArray, mocks: xr.DataArray | None = None) -> "Sacc":
+        """One sample's spectra as a sacc data set, with the n(z) and the windows of its ``maps``.
+
+        The same spectra of many ``mocks`` give it a covariance.
+        """
+        return export.to_sacc(self._obj, maps, mocks)
+
+    def bias(
+        self, contaminated: xr.DataArray, posterior: "Posterior", paired: bool = True
+    ) -> xr.Dataset:
+        """The ``tension`` and ``shift`` between the posteriors of two sets' mean summaries.
+
+        The ``contaminated`` mocks are these clean ones, with the same noise, and a systematic.
+        Two sets that have nothing in common need ``paired=False``.
+        """
+        from xhos.diagnostics.bias import bias
+
+        return bias(self._obj, contaminated, posterior, paired)
+
+    def safe_cut(
+        self,
+        contaminated: xr.DataArray,
+        varied: xr.DataArray,
+        parameters: Names,
+        threshold: float = 0.3,
+        channel: str | None = None,
+    ) -> "SafeCut":
+        """The highest ℓmax at which a Fisher estimate of the tension stays under ``threshold``.
+
+        It slides over band powers and whole bands, in one ``channel`` or in all. ``varied`` is the
+        training set. Half the mocks are read, and the result names the others, to confirm it on.
+        """
+        from xhos.diagnostics.safety import safe_cut
+
+        return safe_cut(self._obj, contaminated, varied, parameters, threshold, channel)
 
     def fisher(
         self, varied: xr.DataArray, parameters: Names, by: Names | None = None

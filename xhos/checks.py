@@ -53,6 +53,17 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     return int(value)
 
 
+def multipole(name: str, value: Any, nside: int) -> int:
+    """``value`` as a multipole that a HEALPix map holds."""
+    ell = integer(name, value, 1)
+    if ell >= 3 * nside:
+        raise InputError(
+            f"{name} is {ell}, but maps of nside {nside} hold multipoles only below {3 * nside}. "
+            "Lower it, or use finer maps."
+        )
+    return ell
+
+
 def finite(name: str, value: Any) -> np.ndarray:
     """``value`` as an array of finite float64 numbers."""
     if hasattr(type(value), "unit"):

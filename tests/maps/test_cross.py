@@ -4,8 +4,7 @@ from compare import assert_close
 from scipy import signal
 
 import xhos
-from xhos.maps import cross
-from xhos.maps.geometry import Flat
+from xhos.maps.flat import Flat
 
 BOTH = ("product", "convolution")
 
@@ -22,13 +21,13 @@ def test_products_and_convolutions_follow_their_definitions(wrap, kappa):
     np.testing.assert_array_equal(maps[:, :3], kappa[:1, :3])
     a, b = (image - image.mean(dtype=float) for image in kappa[0, [0, 2]])
     assert_close(maps.sel(channel="prod(1,3)")[0], a * b)
-    window = cross.taper(Flat(36, 44, 1))
+    window = Flat(36, 44, 1).taper()
     wrapped = np.pad(a * window, [(35, 0), (43, 0)], "wrap")
     assert_close(maps.sel(channel="conv(1,3)")[0], signal.convolve2d(wrapped, b * window, "valid"))
 
 
 def test_the_taper_rises_over_a_tenth_of_each_side():
-    window = cross.taper(Flat(80, 40, 1))
+    window = Flat(80, 40, 1).taper()
     assert (window[8:72, 4:36] == 1).all()
     assert (window[[7, 72]] < 1).all()
     assert window[:8, 20].mean() == pytest.approx(0.5)

@@ -89,7 +89,7 @@ def test_arms_of_every_kind_are_compared_on_one_split(comparing, tmp_path):
         ("{max_steps: 20}", "{flow_layers: 9}", "line 15: an arm cannot set flow_layers"),
         ("{max_steps: 20}", "{test: 0.1}", "one flow and one split"),
         ("[bnt, ", f"[mask: {{mask: {np.tri(16).tolist()}}}, ", "other noise or masks"),
-        ("against: l1", "against: l2", "Did you mean 'l1'"),
+        ("against: l1", "against: l2", "The choices are: l1"),
         ("[l1, mine]", "[l1, cnn]", "An arm above"),
         ("mine.py:power", "mine.py:powr", "Did you mean 'power'"),
         ("mine.py:power", "os:system", "must name a file"),

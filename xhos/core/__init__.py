@@ -17,6 +17,8 @@ SUMMARIES = (
     "minkowski",
     "moments",
     "spectra",
+    "sphere_extrema",
+    "sphere_spectra",
 )
 
 

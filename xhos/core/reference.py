@@ -43,6 +43,15 @@ def peaks(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
     return np.bincount(index[index >= 0], minlength=len(edges) - 1)
 
 
+def sphere_peaks(nu: np.ndarray, edges: Any) -> np.ndarray:
+    """Of a RING map."""
+    import healpy
+
+    neighbours = healpy.get_all_neighbours(healpy.npix2nside(len(nu)), np.arange(len(nu)))
+    index = bin_of(nu[nu > np.append(nu, -np.inf)[neighbours].max(axis=0)], edges, True)
+    return np.bincount(index, minlength=len(edges) - 1)
+
+
 def minima(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
     return peaks(-nu, -np.nextafter(edges, -np.inf)[::-1], clamp)[::-1]
 

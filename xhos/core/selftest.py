@@ -93,6 +93,39 @@ def _histogram_cases(maps: np.ndarray) -> Iterator[Case]:
     )
 
 
+def _sphere_cases(dtype: Any) -> Iterator[Case]:
+    """NESTED maps at nside 8, against healpy."""
+    import healpy
+
+    ring = np.random.default_rng(0).normal(0.5, 1, (2, 768)).astype(dtype)
+    nest, nested = healpy.nest2ring(8, np.arange(768)), {"nested": True}
+    maps, centred = ring[None, :, None, nest], ring - ring.mean(axis=1, keepdims=True, dtype=float)
+
+    keys = np.array([[1, 2]], np.uint64)
+    noise = np.array([reference.normals(key, 768) for key in (1, 2)])
+    settings: dict[str, Any] = {"keys": keys, "sigma": np.ones(2)}
+    yield "nested_noise", maps, settings, (ring + noise)[None, :, None, nest]
+
+    alms = [healpy.map2alm(plane, 11, iter=0) for plane in centred]
+    spline = np.abs(np.arange(12)[:, None] / 6 + np.arange(-2, 3)) ** 3 @ [1, -4, 6, -4, 1] / 8
+    smooth = np.array([healpy.alm2map(healpy.almxfl(alm, spline), 8) for alm in alms])
+    bands = np.stack([centred - smooth, ring - centred + smooth], axis=1)[None, :, :, None, nest]
+    yield "sphere_starlet", maps, {"bands": 1, "iterations": 0} | nested, bands
+
+    powers = [[healpy.alm2cl(alms[i], alms[j]) for i, j in ((0, 0), (0, 1), (1, 1))]]
+    settings = {"window": None, "binning": np.array([np.eye(12)] * 3), "keep_mean": False}
+    yield "sphere_spectra", maps, settings | {"iterations": 0} | nested, powers
+
+    cells = np.arange(24).reshape(3, 2, 4) * 31
+    cut = maps[:, :, 0, cells].swapaxes(1, 2)
+    yield "patches", maps, {"cells": cells, "lmax": None} | nested, cut
+
+    settings = {"use": np.array([0]), "edges": np.array([[_EDGES]] * 2), "sigma": np.ones((2, 1))}
+    settings |= {"clamp": True, "minima": False} | nested
+    counts = [[[reference.sphere_peaks(plane, _EDGES)] for plane in ring]]
+    yield "sphere_extrema", maps[:, :, None], settings, counts
+
+
 def errors(
     send: Callable[[np.ndarray], Any], dtypes: Any = (np.float32, np.float64), shapes: Any = SHAPES
 ) -> dict[str, float]:
@@ -101,7 +134,11 @@ def errors(
     for dtype, shape in itertools.product(dtypes, shapes):
         maps = np.random.default_rng(0).normal(0.5, 1, shape).astype(dtype)
         maps[0, 1, 3:6, 7] = np.nan
-        for name, array, settings, expected in (*_map_cases(maps), *_histogram_cases(maps)):
+        cases = *_map_cases(maps), *_histogram_cases(maps)
+        for name, array, settings, expected in (
+            *cases,
+            *(_sphere_cases(dtype) if shape == shapes[0] else ()),
+        ):
             found = core.to_host(core.run(name, send(array), **settings))
             error = np.nanmax(np.abs(found - expected)) / np.nanmax(np.abs(expected))
             same_holes = np.array_equal(np.isnan(found), np.isnan(expected))

@@ -1,4 +1,4 @@
-"""From a back end's sums over pixels to densities, Minkowski functionals and moments."""
+"""From a back end's sums to densities, band powers, Minkowski functionals and moments."""
 
 import numpy as np
 
@@ -10,6 +10,13 @@ FUNCTIONALS = ("V0", "V1", "V2")
 def density(counts: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """(…, bin) counts as a probability density over the pixels counted."""
     return counts / counts.sum(axis=-1, keepdims=True).clip(1) / np.diff(edges)
+
+
+def unmixed(powers: np.ndarray, unmixing: np.ndarray | None) -> np.ndarray:
+    """(sample, pair, bin) band powers times each pair's matrix, if there is one."""
+    if unmixing is None:
+        return powers
+    return np.einsum("pab,spb->spa", unmixing, powers).astype(powers.dtype)
 
 
 def halved(edges: np.ndarray) -> np.ndarray:

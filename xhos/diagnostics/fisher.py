@@ -25,7 +25,7 @@ NEAREST = 0.4
 _OWN_DIMS = (*SUMMARY_DIMS, "feature")
 
 
-def _parameters(summary: xr.DataArray, names: Sequence[str]) -> np.ndarray:
+def parameters_of(summary: xr.DataArray, names: Sequence[str]) -> np.ndarray:
     """The (row, parameter) true values of a summary's samples."""
     leading = [dim for dim in summary.dims if dim not in _OWN_DIMS]
     if "sample" not in leading or not has_truth(summary, names, leading):
@@ -35,18 +35,31 @@ def _parameters(summary: xr.DataArray, names: Sequence[str]) -> np.ndarray:
     return truth(summary, names, leading)
 
 
-def _regression(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The terms of a polynomial that the design can bear, and each row's weight in its fit."""
-    points = np.unique(offsets, axis=0)
+def fiducial_point(mocks: xr.DataArray, names: Sequence[str]) -> np.ndarray:
+    """The parameters that all ``mocks`` share."""
+    points = np.unique(parameters_of(mocks, names), axis=0)
+    if len(points) > 1:
+        raise InputError(
+            f"Call this on mocks of one cosmology, not of {len(points):,}, and pass the others."
+        )
+    return points[0]
+
+
+def polynomial(offsets: np.ndarray) -> np.ndarray:
+    """The (row, term) values of 1, each offset, and their products if the design can bear them."""
     terms = [np.ones(len(offsets)), *offsets.T]
-    pairs = list(itertools.combinations_with_replacement(offsets.T, 2))
-    spare = len(points) / (len(terms) + len(pairs))
-    terms += [a * b for a, b in pairs] * (spare >= 2)
-    if spare < 10:
-        return np.column_stack(terms), np.ones(len(offsets))
+    products = [a * b for a, b in itertools.combinations_with_replacement(offsets.T, 2)]
+    enough = len(np.unique(offsets, axis=0)) >= 2 * (len(terms) + len(products))
+    return np.column_stack(terms + products * enough)
+
+
+def _nearness(offsets: np.ndarray, terms: int) -> np.ndarray:
+    """Each row's weight in the fit: equal in a small design, and tricube in a large one."""
+    points = np.unique(offsets, axis=0)
+    if len(points) < 10 * terms:
+        return np.ones(len(offsets))
     reach = np.quantile(np.linalg.norm(points, axis=1), NEAREST)
-    nearness = 1 - (np.linalg.norm(offsets, axis=1) / reach) ** 3
-    return np.column_stack(terms), nearness.clip(0) ** 3
+    return (1 - (np.linalg.norm(offsets, axis=1) / reach) ** 3).clip(0) ** 3
 
 
 def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.ndarray:
@@ -54,13 +67,15 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
 
     Samples with one label share their random numbers, and so stay in one fold.
     """
-    theta = _parameters(varied, names)
+    theta = parameters_of(varied, names)
     if ((point <= theta.min(axis=0)) | (point >= theta.max(axis=0))).any():
         raise InputError(
             f"The varied simulations must lie on both sides of the fiducial in each of "
             f"{checks.listing(names)}. Give steps up and down, or a design around it."
         )
-    terms, weights = _regression((theta - point) / theta.std(axis=0))
+    offsets = (theta - point) / theta.std(axis=0)
+    terms = polynomial(offsets)
+    weights = _nearness(offsets, terms.shape[1])
     leading = {dim: size for dim, size in varied.sizes.items() if dim not in _OWN_DIMS}
     position = xr.Variable("sample", np.arange(leading["sample"])).set_dims(leading).values.ravel()
     folds = pd.factorize(varied["sample"].values)[0][position] % FOLDS
@@ -118,17 +133,13 @@ def fisher(
 ) -> xr.DataArray:
     """The information on each parameter in each cell of the dimensions ``by``."""
     names = checks.names("parameters", parameters)
-    points = np.unique(_parameters(fiducial, names), axis=0)
-    if len(points) > 1:
-        raise InputError(
-            f"Call fisher on mocks of one cosmology, not of {len(points):,}, and pass the others."
-        )
+    point = fiducial_point(fiducial, names)
     dims = [dim for dim in _OWN_DIMS if dim in fiducial.dims]
     by = [d for d in dims if d in ("band", "snr", "ell")] if by is None else checks.names("by", by)
     by = [checks.choice("by", dim, dims) for dim in by]
     x = vector(fiducial)
     Features.of(x).require_same(Features.of(vector(varied.isel(sample=[0]))))
-    mocks, folds = finite_rows(x), slopes(varied, names, points[0])
+    mocks, folds = finite_rows(x), slopes(varied, names, point)
 
     shape = [fiducial.sizes[dim] for dim in by]
     features = xr.Variable(

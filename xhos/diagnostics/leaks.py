@@ -14,7 +14,7 @@ from xhos.diagnostics.merit import covariance
 from xhos.inference.design import has_truth, truth
 from xhos.inference.posterior import OutlierWarning, Posterior
 from xhos.maps import blocks, labels, masks
-from xhos.maps.geometry import plain_maps
+from xhos.maps.geometry import WITHIN, only_flat, plain_maps
 
 #: A shift counts as a leak above this many posterior widths, if chance does not explain it.
 TOLERANCE = 0.1
@@ -63,8 +63,8 @@ def leaks(
     maps: xr.DataArray, posterior: Posterior, chain: Callable[[xr.DataArray], Any]
 ) -> xr.Dataset:
     """How far ``posterior`` moves with the maps' means, their orientation and their place."""
-    grid, names = plain_maps(maps, "leaks"), posterior.parameters
-    flat = set(maps.dims) - set(masks.PLANES) == {"sample"}
+    grid, names = only_flat(plain_maps(maps, "leaks"), "leaks"), posterior.parameters
+    flat = set(maps.dims) - set(WITHIN) == {"sample"}
     if not flat or not has_truth(maps, names, ["sample"]) or maps.sizes["sample"] < MIN_MOCKS:
         raise InputError(
             f"leaks needs {MIN_MOCKS} or more simulated maps along sample, with their parameters. "
@@ -107,14 +107,12 @@ def leaks(
 
 def largest_scales(maps: xr.DataArray) -> xr.DataArray:
     """Each channel's share of variance in a tilt across the patch, over all the maps."""
-    grid = plain_maps(maps, "largest_scales")
+    grid = only_flat(plain_maps(maps, "largest_scales"), "largest_scales")
     maps = masks.demean(maps).transpose(..., "channel", *grid.dims, missing_dims="ignore")
     names = labels.channels(maps)
     terms = np.array([np.ones(grid.shape), *np.indices(grid.shape)]).reshape(3, -1)
     sums = np.zeros((2, len(names)))
-    for values in blocks.in_turn(
-        maps if maps.dims[0] not in masks.PLANES else maps.expand_dims("_")
-    ):
+    for values in blocks.in_turn(maps if maps.dims[0] not in WITHIN else maps.expand_dims("_")):
         planes = values.reshape(-1, len(names), terms.shape[1])
         seen = planes > UNSEEN_BELOW
         planes = np.where(seen, planes, 0)

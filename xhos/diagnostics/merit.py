@@ -41,8 +41,16 @@ def _squared_distance(offset: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.sum(offset * np.linalg.solve(correlation, offset[..., None])[..., 0], axis=-1)
 
 
+def sigmas(q: np.ndarray, size: int) -> np.ndarray:
+    """The Gaussian σ with the same two-sided tail as a χ² of ``size`` degrees of freedom."""
+    # Far out, χ²'s tail underflows; its leading term is then accurate.
+    far = stats.chi2.logpdf(np.maximum(q, 1), size) + np.log(2)
+    log_tail = np.where(q < 1000, stats.chi2.logsf(np.minimum(q, 1000), size), far)
+    return np.abs(special.ndtri_exp(log_tail - np.log(2)))
+
+
 def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) -> xr.DataArray:
-    """Q = Δμᵀ(C₁ + C₂)⁻¹Δμ, as the Gaussian σ with the same two-sided tail as its χ²."""
+    """Q = Δμᵀ(C₁ + C₂)⁻¹Δμ, in σ."""
     draws = select(draws, parameters)
     other = select(other, parameter_names(draws)).drop_vars("parameter", errors="ignore")
     try:
@@ -59,9 +67,5 @@ def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) ->
     q = _squared_distance(
         first.mean(axis=-2) - second.mean(axis=-2), covariance(first) + covariance(second)
     )
-    size = first.shape[-1]
-    # Far out, χ²'s tail underflows; its leading term is then accurate.
-    far = stats.chi2.logpdf(np.maximum(q, 1), size) + np.log(2)
-    log_tail = np.where(q < 1000, stats.chi2.logsf(np.minimum(q, 1000), size), far)
-    sigma = _per_posterior(draws, np.abs(special.ndtri_exp(log_tail - np.log(2))), "tension")
+    sigma = _per_posterior(draws, sigmas(q, first.shape[-1]), "tension")
     return sigma.assign_coords(Q=(sigma.dims, q), shift=(sigma.dims, np.sqrt(2 * q)))

@@ -30,7 +30,9 @@ class Features:
         distinct: dict[str, int] = {}
         texts: Iterable[str] = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
         origins = [distinct.setdefault(text, len(distinct)) for text in texts]
-        return cls(x.sizes["feature"], names, [json.loads(text) for text in distinct], origins)
+        return cls(
+            x.sizes["feature"], names, [json.loads(text or "[]") for text in distinct], origins
+        )
 
     def require_same(self, found: "Features") -> None:
         """Raise unless ``found`` describes the same features, made in the same way."""

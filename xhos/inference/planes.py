@@ -1,6 +1,7 @@
 """Maps or bands as a network's input: planes without their means, in whitened combinations."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,14 +9,15 @@ import xarray as xr
 from xhos import core
 from xhos.checks import InputError
 from xhos.maps import labels, masks
-from xhos.maps.geometry import Flat, geometry
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import geometry, has_pixels, only_flat
 
 _WITHIN = ("channel", "band", *Flat.dims)
 
 
-def are_maps(array: object) -> bool:
-    """Whether ``array`` holds maps or bands, as against a summary."""
-    return isinstance(array, xr.DataArray) and set(Flat.dims) <= set(array.dims)
+def are_maps(array: Any) -> bool:
+    """Whether ``array`` holds maps or bands, which must then be flat, as against a summary."""
+    return has_pixels(array) and bool(only_flat(geometry(array), "A network on maps"))
 
 
 def leading(maps: xr.DataArray) -> list[str]:

@@ -173,6 +173,14 @@ def _lazily(
     )
 
 
+def mask_of(array: xr.DataArray, axes: Sequence[str]) -> np.ndarray | None:
+    """The ``mask`` coordinate over (channel, row, column) ``axes``; one channel if all share it."""
+    if "mask" not in array.coords:
+        return None
+    values = labels.read(array, "mask", axes)
+    return values if "channel" in array.coords.variables["mask"].dims else values[:1]
+
+
 def apply(
     kernel: Kernel,
     array: xr.DataArray,
@@ -201,8 +209,8 @@ def apply(
     }
     shapes = tuple(array.sizes.get(dim, 1) for dim in reads), tuple(sizes.values())
     # xarray's own methods, such as sum and fillna, turn NaN into numbers but keep the mask.
-    remask = "mask" in array.coords and "band" not in reads and kernel not in ("mask", "add_noise")
-    observed = labels.read(array, "mask", reads).astype(bool) if remask else None
+    observed = mask_of(array, reads) if "band" not in reads and kernel != "mask" else None
+    observed = None if observed is None else observed.astype(bool, copy=False)
     run = partial(
         _run,
         kernel=kernel,

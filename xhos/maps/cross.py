@@ -1,6 +1,7 @@
 """Cross maps: one more channel for each pair of bins, made from the patch alone."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,14 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, labels, masks, record
-from xhos.maps.geometry import Flat, plain_maps
+from xhos.maps.geometry import only_flat, plain_maps, planes
 from xhos.maps.noise import Noise, recorded_noise
 
 #: Each kind, and how its channels' labels start.
 KINDS = {"product": "prod", "convolution": "conv"}
-#: The share of a side over which the convolution's taper rises, at each end.
-TAPER = 0.1
 
 
-def taper(grid: Flat) -> np.ndarray:
-    """A raised cosine at each edge, and one elsewhere."""
-    positions = ((np.arange(size) + 0.5) / size for size in grid.shape)
-    rises = (np.minimum(np.minimum(at, 1 - at) / TAPER, 1) for at in positions)
-    return np.outer(*(np.sin(np.pi / 2 * rise) ** 2 for rise in rises))
-
-
-def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, prefix: str) -> Noise:
+def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str) -> Noise:
     """The product of two sums of unit sources is a sum of their products, which are uncorrelated.
 
     So each pair of sources is one more source, and the covariance of cross maps stays exact.
@@ -36,8 +28,21 @@ def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, prefix: s
     rows = (left[:, a] * right[:, b] + left[:, b] * right[:, a]) / np.where(a == b, 2**0.5, 1)
     old = np.pad(noise.factor, [(0, 0), (0, len(a))])
     new = np.pad(rows * gains[:, None], [(0, 0), (len(noise.sources), 0)])
-    names = [f"{prefix}({noise.sources[k]},{noise.sources[m]})" for k, m in zip(a, b, strict=True)]
-    return Noise(np.vstack([old, new]), [*noise.sources, *names], noise.pixel_arcmin)
+    names = [
+        f"{KINDS[kind]}({noise.sources[k]},{noise.sources[m]})" for k, m in zip(a, b, strict=True)
+    ]
+    resampled = [how and replace(how, kind=kind) for how in (noise.resampled[k] for k in i)]
+    sources = [*noise.sources, *names]
+    return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.resampled, *resampled])
+
+
+def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.ndarray:
+    """The r.m.s. over its observed pixels of each convolution of unit white noise."""
+    if observed is None:
+        return np.sum(taper**2) / np.sqrt(taper.size)
+    modes = np.fft.rfft2(observed * taper**2)
+    variances = np.fft.irfft2(modes[i] * modes[j], taper.shape)
+    return np.sqrt(np.mean(variances, axis=(1, 2), where=observed[i] & observed[j]))
 
 
 def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
@@ -58,16 +63,13 @@ def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
     settings: dict[str, Any] = {"first": i, "second": j}
     gains = np.ones(len(i))
     if kind == "convolution":
-        settings["taper"] = window = taper(grid)
+        settings["taper"] = window = only_flat(grid, "A convolution").taper()
         observed = masks.footprint(maps)
-        weights = np.ones((len(names), 1, 1)) if observed is None else observed
-        power = np.sum(weights * window**2, axis=(1, 2))
-        gains = np.sqrt(power[i] * power[j] / window.size)
-    sizes = {"channel": len(names) + len(made), "y": None, "x": None}
-    out = blocks.apply(f"{kind}s", maps, masks.PLANES, sizes, **settings)
+        gains = gains * _convolution_gains(window, observed, i, j)
+    sizes = dict.fromkeys(planes(maps)) | {"channel": len(names) + len(made)}
+    out = blocks.apply(f"{kind}s", maps, planes(maps), sizes, **settings)
     out = labels.assign(out, {"channel": labels.text([*names, *made])})
     if (noise := recorded_noise(maps)) is not None:
-        out = _with_cross_noise(noise, i, j, gains, prefix).attach(out)
-    if (observed := masks.declared(maps)) is not None:
-        out = masks.declare(out, np.concatenate([observed, observed[i] & observed[j]]))
+        out = _with_cross_noise(noise, i, j, gains, kind).attach(out)
+    out = masks.combine(out, maps, [*zip(range(len(names))), *zip(i, j, strict=True)])
     return record.noted(out, "cross_maps", kind=kind, channels=made)

@@ -10,8 +10,9 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps import blocks, labels, masks, record, redshifts
-from xhos.maps.geometry import Flat, plain_maps
-from xhos.maps.noise import Noise, recorded_noise, required_noise
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import only_flat, plain_maps, planes
+from xhos.maps.noise import recorded_noise, required_noise
 
 
 def frame(array: xr.DataArray) -> str:
@@ -20,12 +21,10 @@ def frame(array: xr.DataArray) -> str:
 
 
 def _mix(maps: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
-    mixed = blocks.apply("mix", maps, masks.PLANES, matrix=matrix)
+    mixed = blocks.apply("mix", maps, planes(maps), matrix=matrix)
     if (noise := recorded_noise(maps)) is not None:
-        mixed = replace(noise, factor=matrix @ noise.factor).attach(mixed)
-    if (observed := masks.declared(maps)) is not None:
-        mixed = masks.declare(mixed, np.array([observed[row != 0].all(axis=0) for row in matrix]))
-    return mixed
+        mixed = noise.mixed(matrix).attach(mixed)
+    return masks.combine(mixed, maps, map(np.flatnonzero, matrix))
 
 
 def _into_frame(maps: xr.DataArray, matrix: np.ndarray, name: str) -> xr.DataArray:
@@ -83,7 +82,7 @@ def scale(maps: xr.DataArray, factor: Any) -> xr.DataArray:
 
 def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
     """Average blocks of pixels."""
-    grid = plain_maps(maps, "rebin")
+    grid = only_flat(plain_maps(maps, "rebin"), "rebin")
     factor = checks.integer("factor", factor, 1, min(grid.shape) // 2)
     if grid.ny % factor or grid.nx % factor:
         raise InputError(
@@ -92,13 +91,19 @@ def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
         )
     ny, nx = grid.ny // factor, grid.nx // factor
     sizes = {"channel": None, "y": ny, "x": nx}
-    rebinned = blocks.apply("rebin", maps, masks.PLANES, sizes, factor=factor)
+    rebinned = blocks.apply("rebin", maps, planes(maps), sizes, factor=factor)
     for dim in Flat.dims:
         centres = maps[dim].values.reshape(-1, factor).mean(axis=1)
         rebinned.coords[dim] = (dim, centres, maps[dim].attrs)
     if (noise := recorded_noise(maps)) is not None:
-        averaged = Noise(noise.factor / factor, noise.sources, noise.pixel_arcmin * factor)
+        if any(noise.resampled):
+            raise InputError(
+                "The noise of patches is not white. Cut them with fewer pixels instead."
+            )
+        averaged = replace(
+            noise, factor=noise.factor / factor, pixel_arcmin=noise.pixel_arcmin * factor
+        )
         rebinned = averaged.attach(rebinned)
-    if (observed := masks.declared(maps)) is not None:
+    if (observed := masks.weights(maps)) is not None:
         rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).min((2, 4)))
     return record.noted(rebinned, "rebin", factor=factor)

@@ -1,4 +1,7 @@
-"""Masks and footprints. Masked pixels are NaN; the ``mask`` coordinate says where, even lazily."""
+"""Masks and footprints. Masked pixels are NaN; the ``mask`` coordinate says where, even lazily.
+
+That coordinate is boolean, or holds the weights of an apodised mask. Only ``cl`` reads weights.
+"""
 
 import math
 from typing import Any
@@ -6,69 +9,67 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xhos import checks
 from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, labels, record
-from xhos.maps.geometry import Flat, plain_maps
+from xhos.maps import blocks, labels, record, windows
+from xhos.maps.geometry import Grid, plain_maps, planes
 
-PLANES = ("channel", *Flat.dims)
+
+def weights(maps: xr.DataArray) -> np.ndarray | None:
+    """The ``mask`` coordinate over ``planes``, with one channel if all share it."""
+    return blocks.mask_of(maps, planes(maps))
+
+
+def per_channel(maps: xr.DataArray, values: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(values, (maps.sizes.get("channel", 1), *values.shape[1:]))
 
 
 def declared(maps: xr.DataArray) -> np.ndarray | None:
-    """The (channel, y, x) pixels that the ``mask`` coordinate calls observed, if there is one."""
-    return labels.read(maps, "mask", PLANES).astype(bool) if "mask" in maps.coords else None
+    """The pixels of each channel that the ``mask`` coordinate calls observed, if there is one."""
+    values = weights(maps)
+    return None if values is None else per_channel(maps, values.astype(bool, copy=False))
 
 
-def declare(maps: xr.DataArray, observed: np.ndarray) -> xr.DataArray:
-    """``maps`` with (channel, y, x) ``observed`` as their ``mask`` coordinate."""
-    if (observed == observed[0]).all():
-        return maps.assign_coords(mask=(Flat.dims, observed[0]))
-    return maps.assign_coords(mask=(PLANES, observed))
+def declare(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+    """``maps`` with ``values``, over ``planes``, as their ``mask`` coordinate."""
+    shared = all(np.array_equal(plane, values[0]) for plane in values[1:])
+    mask = labels.along(maps, planes(maps)[shared:], values[0] if shared else values)
+    return labels.assign(maps, {"mask": mask})
 
 
-def _as_observed(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
-    names = labels.channels(maps)
-    if isinstance(mask, xr.DataArray) and set(Flat.dims) <= set(mask.dims):
-        mask = labels.align("The mask", mask, "channel", names).transpose(..., *Flat.dims)
-        for dim in set(Flat.dims) & set(mask.indexes):
-            if mask.indexes[dim][::-1].equals(maps.indexes[dim]):
-                mask = mask.isel({dim: slice(None, None, -1)})
-    values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else mask
-    values = to_host(np.ma.filled(values, 0) if np.ma.isMaskedArray(values) else values)
-    if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"The mask must be an array, not {mask!r}. Read a file with xhos.open_mask(path)."
-        )
-    if values.shape not in (grid.shape, (len(names), *grid.shape)):
-        raise InputError(
-            f"The mask has shape {values.shape}, but the maps are {grid.ny} × {grid.nx}. "
-            f"Give one of shape {grid.shape}, or {(len(names), *grid.shape)} for one per channel."
-        )
-    observed = values == 1
-    if (other := ~observed & (values != 0) & (values.astype(float) > UNSEEN_BELOW)).any():
-        raise InputError(
-            f"A mask holds 1 where observed and 0 elsewhere, but this one holds "
-            f"{checks.listing(np.unique(values[other]), 3)}. Threshold it, as in mask > 0.5."
-        )
-    return np.broadcast_to(observed, (len(names), *grid.shape))
+def combine(result: xr.DataArray, maps: xr.DataArray, terms: Any) -> xr.DataArray:
+    """``result`` masked wherever one of each channel's ``terms``, positions in ``maps``, is."""
+    values = weights(maps)
+    if values is not None and len(values) > 1:
+        values = np.array([values[list(own)].min(axis=0) for own in terms])
+    return result if values is None else declare(result, values)
 
 
-def mask(maps: xr.DataArray, mask: Any) -> xr.DataArray:
-    """Set the pixels outside ``mask`` to NaN."""
-    observed = _as_observed(mask, maps, plain_maps(maps, "mask"))
-    if (before := declared(maps)) is not None:
-        observed = observed & before
-    if not observed.any(axis=(1, 2)).all():
+def mask(
+    maps: xr.DataArray, mask: Any = None, area_deg2: Any = None, apodise_deg: Any = None
+) -> xr.DataArray:
+    """Set the pixels outside ``mask``, and outside a cap of ``area_deg2``, to NaN."""
+    grid = plain_maps(maps, "mask")
+    parts = [] if mask is None else [windows.given(mask, maps, grid)]
+    parts += [] if area_deg2 is None else [windows.cap(area_deg2, grid)]
+    if not parts and apodise_deg is None:
+        raise InputError("mask needs a mask, or area_deg2 for a cap on the sphere.")
+    values = parts.pop() if parts else np.ones((1, *grid.shape), bool)
+    for other in (*parts, weights(settled(maps) if apodise_deg else maps)):
+        values = values if other is None else np.minimum(values, other)
+    if not values.any(axis=(1, 2)).all():
         raise InputError("The mask leaves no pixel. It must be 1 (True) where the sky is observed.")
-    return declare(blocks.apply("mask", maps, PLANES, observed=observed), observed)
+    if apodise_deg is not None and not values.all():
+        values = windows.apodised(values, grid, apodise_deg)
+    observed = values.astype(bool, copy=False)
+    return declare(blocks.apply("mask", maps, planes(maps), observed=observed), values)
 
 
 def demean(maps: xr.DataArray) -> xr.DataArray:
     """Subtract from each map its mean over the observed pixels."""
     plain_maps(maps, "demean")
-    return record.noted(blocks.apply("demean", maps, PLANES), "demean")
+    return record.noted(blocks.apply("demean", maps, planes(maps)), "demean")
 
 
 def stray_pixels(grid_size: int) -> int:
@@ -77,19 +78,21 @@ def stray_pixels(grid_size: int) -> int:
 
 
 def footprint(maps: xr.DataArray) -> np.ndarray | None:
-    """The (channel, y, x) pixels that every sample observes, or None if that is all of them.
+    """The pixels of each channel that every sample observes, or None if that is all of them.
 
-    A few stray holes do not count. For lazy maps, only the ``mask`` coordinate can tell.
+    A few stray holes do not count. For lazy maps, only the ``mask`` coordinate can tell. Patches
+    each have their own holes, which the record of the sphere's mask stands for.
     """
-    observed = declared(maps)
-    if not blocks.is_lazy(maps) and maps.size:
-        order = [*(d for d in maps.dims if d not in PLANES), *(d for d in PLANES if d in maps.dims)]
-        planes = maps.data.transpose(maps.get_axis_num(order))
+    observed, axes = declared(maps), planes(maps)
+    cut_out = any(step["step"] == "patches" for step in record.steps(maps))
+    if not (blocks.is_lazy(maps) or cut_out) and maps.size:
+        order = [*(d for d in maps.dims if d not in axes), *(d for d in axes if d in maps.dims)]
+        values = maps.data.transpose(maps.get_axis_num(order))
         if "band" in order:  # all bands have the holes of their map
-            planes = planes[(slice(None),) * order.index("band") + (0,)]
-        if not planes.min() > UNSEEN_BELOW:
-            shape = [maps.sizes.get(dim, 1) for dim in PLANES]
-            seen = (planes > UNSEEN_BELOW).reshape(-1, *shape)
+            values = values[(slice(None),) * order.index("band") + (0,)]
+        if not values.min() > UNSEEN_BELOW:
+            shape = [maps.sizes.get(dim, 1) for dim in axes]
+            seen = (values > UNSEEN_BELOW).reshape(-1, *shape)
             observed = np.ones(shape, bool) if observed is None else observed
             lacking = observed.sum(axis=(1, 2)) - to_host(np.count_nonzero(seen, axis=(2, 3)))
             for row in np.flatnonzero((lacking > stray_pixels(shape[1] * shape[2])).any(axis=1)):
@@ -97,18 +100,43 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
     return None if observed is None or observed.all() else observed
 
 
-def noted_footprint(maps: xr.DataArray, grid: Flat) -> xr.DataArray:
+def settled(maps: xr.DataArray) -> xr.DataArray:
+    """``maps`` with their whole footprint, undeclared holes included, as their mask."""
+    observed, values = footprint(maps), weights(maps)
+    if observed is None:
+        return maps.drop_vars("mask") if values is not None and (values == 1).all() else maps
+    if values is not None and np.array_equal(observed, declared(maps)):  # type: ignore[arg-type]
+        return maps
+    return declare(maps, observed if values is None else observed * values)
+
+
+def digest(values: np.ndarray | None, grid: Grid) -> str | None:
+    """A mask's fingerprint, which is the same in either HEALPix order."""
+    if values is None:
+        return None
+    values = grid.canonical(values)
+    return record.digest(
+        np.packbits(values) if values.dtype == bool else (255 * values).astype("u1")
+    )
+
+
+def noted_footprint(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
     """``maps`` with their channels, their grid and a digest of their mask in the record."""
     observed = footprint(maps)
-    masked, digest = 0, None
-    if observed is not None:
-        masked, digest = (~observed).any(axis=0).sum(), record.digest(np.packbits(observed))
     return record.noted(
         maps,
         "footprint",
         channels=maps.sizes.get("channel", 1),
-        pixels=grid.shape,
+        pixels=[maps.sizes[dim] for dim in grid.dims],
         pixel_arcmin=grid.pixel_arcmin,
-        masked_pixels=masked,
-        mask=digest,
+        masked_pixels=0 if observed is None else np.count_nonzero(~observed.all(axis=0)),
+        mask=digest(observed, grid),
     )
+
+
+def area_deg2(steps: list[record.Step]) -> float:
+    """The observed area of the maps behind a summary with this record; NaN if it has none."""
+    for step in (step for step in steps if step["step"] == "footprint"):
+        pixels = math.prod(step["pixels"]) - step["masked_pixels"]
+        return pixels * (step["pixel_arcmin"] / 60) ** 2
+    return math.nan

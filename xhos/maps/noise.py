@@ -8,7 +8,7 @@ stays true when channels are selected, and rows mix as the channels do.
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,16 +18,19 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import blocks, labels, record
-from xhos.maps.geometry import Flat, geometry, plain_maps
+from xhos.maps.geometry import geometry, plain_maps, planes
+from xhos.maps.healpix import Healpix
+from xhos.maps.resampling import Resampling
 
 
 @dataclass(frozen=True)
 class Noise:
-    """White pixel noise, as a (channel, source) factor of its covariance."""
+    """Pixel noise, as a (channel, source) factor of its covariance; white unless resampled."""
 
     factor: np.ndarray
     sources: Sequence[str]
     pixel_arcmin: float
+    resampled: Sequence[Resampling | None]
 
     @property
     def covariance(self) -> np.ndarray:
@@ -37,13 +40,27 @@ class Noise:
     def sigma(self) -> np.ndarray:
         return np.linalg.norm(self.factor, axis=1)
 
+    def mixed(self, matrix: np.ndarray) -> "Noise":
+        """The noise of ``matrix`` times the channels."""
+        kinds = [{self.resampled[term] for term in np.flatnonzero(row)} for row in matrix]
+        if any(len(own) > 1 for own in kinds):
+            raise InputError(
+                "The noise of these channels differs in colour. Mix before cross_maps."
+            )
+        return replace(self, factor=matrix @ self.factor, resampled=[own.pop() for own in kinds])
+
     def attach(self, maps: xr.DataArray) -> xr.DataArray:
         """``maps`` with this as their noise record."""
         rows = [
             {source: x for source, x in zip(self.sources, row, strict=True) if x}
             for row in self.factor.tolist()
         ]
-        texts = [json.dumps({"factor": row, "pixel_arcmin": self.pixel_arcmin}) for row in rows]
+        texts = [
+            json.dumps(
+                {"factor": row, "pixel_arcmin": self.pixel_arcmin, "resampled": how and asdict(how)}
+            )
+            for row, how in zip(rows, self.resampled, strict=True)
+        ]
         return labels.assign(maps, {"noise": labels.along(maps, ["channel"], labels.text(texts))})
 
 
@@ -67,7 +84,8 @@ def recorded_noise(maps: xr.DataArray) -> Noise | None:
             "Several channels record one and the same noise, as when bins get their noise before "
             "they are joined. Join the bins first, then call add_noise or assign_noise once."
         )
-    return Noise(factor, sources, pixel)
+    resampled = [row["resampled"] and Resampling(**row["resampled"]) for row in rows]
+    return Noise(factor, sources, pixel, resampled)
 
 
 def required_noise(maps: xr.DataArray, step: str) -> Noise:
@@ -105,7 +123,7 @@ def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
     names = labels.channels(maps)
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
-    maps = Noise(np.diag(sigma), names, grid.pixel_arcmin).attach(maps)
+    maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)
     return record.noted(maps, "noise", sigma=dict(zip(names, sigma.tolist(), strict=True)))
 
 
@@ -116,18 +134,18 @@ def add_noise(
     seed = checks.integer("seed", seed)
     maps = assign_noise(maps, sigma_e, n_gal)
     noise = required_noise(maps, "add_noise")
-    reads = ("channel", *Flat.dims)
+    grid, reads = geometry(maps), planes(maps)
     leading = [dim for dim in maps.dims if dim not in reads]
     shared = checks.names("shared", shared)
     for dim in shared:
         checks.choice("shared", dim, leading)
 
     # Tiles cut from one large map start at different pixels, and so draw different noise.
-    corner = [
-        round(float(maps.coords.variables[dim].values[0]) / noise.pixel_arcmin) for dim in Flat.dims
-    ]
+    axes = () if isinstance(grid, Healpix) else (maps.coords.variables[dim] for dim in grid.dims)
+    corner = [round(float(axis.values[0]) / noise.pixel_arcmin) for axis in axes]
     own = [dim for dim in leading if dim not in shared]
     per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))
-    return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=noise.sigma)
+    kernel = "nested_noise" if isinstance(grid, Healpix) and grid.nested else "add_noise"
+    return blocks.apply(kernel, maps, reads, keys=per_channel, sigma=noise.sigma)

@@ -43,6 +43,20 @@ def digest(values: np.ndarray) -> str:
     return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()[:12]
 
 
+class Keyed:
+    """An array that can key a cache, by its digest."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self._digest = digest(np.packbits(values) if values.dtype == bool else values), values.shape
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Keyed) and self._digest == other._digest
+
+
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)

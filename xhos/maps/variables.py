@@ -14,13 +14,15 @@ def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
     """Apply ``step``. In a Dataset, masks and variables without pixels or bins pass through."""
     if isinstance(obj, xr.DataArray):
         return step(obj, *args)
-    marks = {"x", "snr", "snr_i", "ell", "term", "feature"}
+    marks = {"x", "cell", "snr", "snr_i", "ell", "term", "feature"}
     names = [
         name
         for name, array in obj.data_vars.items()
         if marks & set(array.dims) and array.dtype != bool
     ]
     if not names:
-        raise InputError("The Dataset holds no maps. Wrap each variable with xhos.flat_maps.")
+        raise InputError(
+            "The Dataset holds no maps. Wrap each variable with flat_maps or healpix_maps."
+        )
     others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}
     return xr.Dataset({name: step(obj[name], *args) for name in names} | others, attrs=obj.attrs)

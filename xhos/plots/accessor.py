@@ -7,7 +7,17 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from xhos.diagnostics.calibration import calibration
-from xhos.plots import coverage, images, information, nulling, posteriors, summaries, training
+from xhos.maps.geometry import has_pixels
+from xhos.plots import (
+    coverage,
+    images,
+    information,
+    nulling,
+    posteriors,
+    summaries,
+    systematics,
+    training,
+)
 
 
 class Plots:
@@ -23,7 +33,7 @@ class Plots:
             return self.losses()
         if "parameter" in self._array.dims:
             return self.fisher()
-        if "x" not in self._array.dims:
+        if not has_pixels(self._array):
             return self.summary()
         return self.bands() if "band" in self._array.coords else self.maps()
 
@@ -34,6 +44,14 @@ class Plots:
     def bands(self) -> Figure:
         """The first sample's wavelet bands."""
         return images.bands(self._array)
+
+    def filters(self) -> Figure:
+        """The bands' responses in ℓ."""
+        return systematics.filters(self._array)
+
+    def response(self, contaminated: xr.DataArray) -> Figure:
+        """The fractional change from this summary of mocks to their ``contaminated`` twins."""
+        return systematics.response(self._array, contaminated)
 
     def nulling(self, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None) -> Figure:
         """The kernels, first maps and noise covariance before and after ``bnt(nz, matrix)``."""

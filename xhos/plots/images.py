@@ -1,33 +1,57 @@
 """Pictures of maps and of their wavelet bands."""
 
+from functools import lru_cache
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
 
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, labels
-from xhos.maps.geometry import Flat, geometry
+from xhos.maps.geometry import Grid, geometry
+from xhos.maps.healpix import Healpix
 from xhos.plots import style
 
 _MOST_PIXELS = 1024
 
 
-def first_planes(array: xr.DataArray, dims: tuple[str, ...]) -> np.ndarray:
-    """The first sample over ``dims``, thinned to what a figure can show."""
-    stride = slice(None, None, -(-max(geometry(array).shape) // _MOST_PIXELS))
+@lru_cache(maxsize=2)
+def _mollweide(grid: Healpix) -> np.ndarray:
+    """The cell behind each pixel of a picture of the whole sky, or −1."""
+    import healpy
+
+    x, y = np.meshgrid(np.linspace(-1, 1, 600), np.linspace(-0.999, 0.999, 300))
+    angle = np.arcsin(y)
+    lat, lon = np.arcsin((2 * angle + np.sin(2 * angle)) / np.pi), -np.pi * x / np.cos(angle)
+    cells = healpy.ang2pix(grid.nside, np.pi / 2 - lat, lon, nest=grid.nested)
+    return np.where(np.abs(lon) <= np.pi, cells, -1)
+
+
+def first_planes(array: xr.DataArray, outer: tuple[str, ...]) -> np.ndarray:
+    """The first sample's images over ``outer``, thinned to what a figure can show."""
+    grid = geometry(array)
+    dims, stride = (*outer, *grid.dims), slice(None, None, -(-max(grid.shape) // _MOST_PIXELS))
     array = style.first(array, dims).isel(
         channel=slice(style.MOST_PANELS), y=stride, x=stride, missing_dims="ignore"
     )
     planes = xr.Variable(array.dims, blocks.to_host(array))
-    return planes.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
+    values = planes.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
+    return values[..., _mollweide(grid)] if isinstance(grid, Healpix) else values
 
 
-def show(ax: Any, plane: np.ndarray, grid: Flat, limit: float) -> Any:
-    extent = (0, grid.nx * grid.pixel_arcmin / 60, 0, grid.ny * grid.pixel_arcmin / 60)
+def show(ax: Any, plane: np.ndarray, grid: Grid, limit: float) -> Any:
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
+    if isinstance(grid, Healpix):
+        image = ax.imshow(
+            plane, colours, vmin=-limit, vmax=limit, origin="lower", extent=(-2, 2, -1, 1)
+        )
+        image.set_clip_path(Ellipse((0, 0), 3.98, 1.99, transform=ax.transData))
+        ax.set(xticks=[], yticks=[], frame_on=False)
+        return image
+    extent = (0, grid.nx * grid.pixel_arcmin / 60, 0, grid.ny * grid.pixel_arcmin / 60)
     return ax.imshow(plane, colours, vmin=-limit, vmax=limit, origin="lower", extent=extent)
 
 
@@ -43,16 +67,17 @@ def _channel(array: xr.DataArray, name: str) -> str:
 
 def maps(array: xr.DataArray) -> Figure:
     """The first sample's channels, on one colour scale."""
-    planes, grid = first_planes(array, ("channel", *Flat.dims)), geometry(array)
-    columns = min(len(planes), 5)
-    figure, axes = style.grid(-(-len(planes) // columns), columns, (2.5, 2.4), sharey=True)
+    planes, grid = first_planes(array, ("channel",)), geometry(array)
+    most, panel, unit = (2, (3.6, 1.9), "") if isinstance(grid, Healpix) else (5, (2.5, 2.4), "deg")
+    columns = min(len(planes), most)
+    figure, axes = style.grid(-(-len(planes) // columns), columns, panel, sharey=True)
     for ax, plane, name in zip(axes.flat, planes, labels.channels(array), strict=False):
         image = show(ax, plane, grid, colour_limit(planes))
         ax.set_title(_channel(array, name), fontsize=10)
-        ax.set_xlabel("deg", fontsize=9)
+        ax.set_xlabel(unit, fontsize=9)
     for ax in axes.flat[len(planes) :]:
         ax.set_visible(False)
-    axes[0, 0].set_ylabel("deg", fontsize=9)
+    axes[0, 0].set_ylabel(unit, fontsize=9)
     figure.colorbar(image, ax=axes, label="κ", shrink=0.85, pad=0.02)
     return figure
 
@@ -61,8 +86,9 @@ def bands(array: xr.DataArray) -> Figure:
     """The first sample's bands: a row per channel, and a colour scale per band."""
     if "coarse" not in array.coords:
         raise InputError("plot.bands draws wavelet bands. Call .hos.starlet() first.")
-    planes, grid = first_planes(array, ("channel", "band", *Flat.dims)), geometry(array)
-    figure, axes = style.grid(len(planes), planes.shape[1], (2.0, 2.0 + 0.4 / len(planes)))
+    planes, grid = first_planes(array, ("channel", "band")), geometry(array)
+    height = 1.2 if isinstance(grid, Healpix) else 2.0
+    figure, axes = style.grid(len(planes), planes.shape[1], (2.0, height + 0.4 / len(planes)))
     described = (
         labels.read(array, name, ["band"]) for name in ("band", "coarse", "ell_low", "ell_high")
     )

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record, redshifts
-from xhos.maps.geometry import Flat, geometry
+from xhos.maps.geometry import WITHIN, geometry
 from xhos.maps.noise import recorded_noise
 from xhos.plots import images, style
 
@@ -39,7 +39,7 @@ def _covariance(ax: Any, covariance: np.ndarray, names: list[str]) -> None:
 
 def nulling(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> Figure:
     """A row before BNT and a row after: the kernels, the first sample, the noise covariance."""
-    before = style.first(maps, ("channel", *Flat.dims))
+    before = style.first(maps, WITHIN)
     before = before if nz is None else redshifts.assign_nz(before, nz)
     after = frames.bnt(before, matrix=matrix)
     names, noise = labels.channels(before), recorded_noise(before)
@@ -52,7 +52,7 @@ def nulling(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> Figure:
     for row, own, mixing, when in zip(
         axes, (before, after), mixings, ("before", "after"), strict=True
     ):
-        panels, planes = iter(row), images.first_planes(own, ("channel", *Flat.dims))
+        panels, planes = iter(row), images.first_planes(own, ("channel",))
         if "nz" in before.coords:
             _kernels(ax := next(panels), redshifts.nz(before), mixing, names)
             ax.set_title(f"kernels, {when}", fontsize=9)

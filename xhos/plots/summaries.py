@@ -41,7 +41,7 @@ def _curves(array: xr.DataArray, hue: str | None) -> tuple[xr.DataArray, np.ndar
     return x, np.array([values[x[hue].values == value].mean(axis=0) for value in chosen]), chosen
 
 
-def _centres(low: pd.Series, high: pd.Series) -> np.ndarray:
+def centres(low: pd.Series, high: pd.Series) -> np.ndarray:
     """Bin centres, an open-ended bin being drawn as wide as its neighbour."""
     widths = (high - low).replace(np.inf, np.nan).bfill().ffill().fillna(1)
     return np.nan_to_num(np.where(np.isfinite(low), low + widths / 2, high - widths / 2), posinf=0)
@@ -50,7 +50,7 @@ def _centres(low: pd.Series, high: pd.Series) -> np.ndarray:
 def _lines(ax: Any, part: pd.DataFrame, curves: np.ndarray, colours: Any) -> None:
     statistic, values = part["statistic"].iloc[0], curves[:, part.index]
     if statistic == "cl":
-        at = _centres(part["ell_low"], part["ell_high"])
+        at = centres(part["ell_low"], part["ell_high"])
         values = values * at * (at + 1) / (2 * np.pi)
         ax.set(
             xscale="log", xlabel="ℓ", yscale="log" if (values.mean(axis=0) > 0).all() else "linear"
@@ -61,7 +61,7 @@ def _lines(ax: Any, part: pd.DataFrame, curves: np.ndarray, colours: Any) -> Non
         step = -(-len(part) // 10)
         ax.set_xticks(at[::step], [*map(style.plain, part["term"][::step])], rotation=90)
     else:
-        at = _centres(part["snr_low"], part["snr_high"])
+        at = centres(part["snr_low"], part["snr_high"])
         filled = np.flatnonzero(values.any(axis=0))
         shown = slice(max(filled[0] - 1, 0), filled[-1] + 2) if filled.size else slice(None)
         at, values = at[shown], values[:, shown]

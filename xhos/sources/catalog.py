@@ -36,6 +36,18 @@ class LognormalPatches(MapReader):
     func = "xhos.sources.lognormal:lognormal_patches"
 
 
+class LognormalSphere(MapReader):
+    """HEALPix maps from the embedded simulator."""
+
+    func = "xhos.sources.lognormal_sphere:lognormal_sphere"
+
+
+class CosmoGrid(MapReader):
+    """A download of CosmoGrid."""
+
+    func = "xhos.sources.cosmogrid:cosmogrid"
+
+
 class Suite(MapReader):
     """Map files with a parameter table."""
 

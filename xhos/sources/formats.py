@@ -14,7 +14,8 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps.geometry import Flat, arcmin_per, geometry
+from xhos.maps.flat import Flat, arcmin_per, flat_grid
+from xhos.maps.healpix import ORDERS, is_size
 from xhos.sources.paths import reading
 
 
@@ -29,9 +30,19 @@ class Stored:
     sliceable: bool = True
     dims: tuple[str, ...] | None = None
     coords: Callable[[], xr.Dataset] | None = None
+    order: str | None = None
 
 
 Arrays = Iterator[dict[str, Stored]]
+
+
+def _order(*attributes: Any) -> str | None:
+    """The HEALPix ordering that an array's attributes state, or else its file's."""
+    names = ("order", "ordering", "ORDERING")
+    stated = (
+        np.array(a[name]).astype(str).item() for a in attributes for name in names if name in a
+    )
+    return next((order for order in stated if order.strip().lower() in ORDERS), None)
 
 
 def _wcs_pixel(header: Any) -> float | None:
@@ -61,6 +72,39 @@ def _wcs_pixel(header: Any) -> float | None:
     return side(1) * unit
 
 
+def _is_healpix(hdu: Any) -> bool:
+    stated = (
+        str(hdu.header.get("PIXTYPE", "")).strip().upper() == "HEALPIX" or "NSIDE" in hdu.header
+    )
+    return stated and hdu.header.get("XTENSION") == "BINTABLE"
+
+
+def _healpix_columns(hdu: Any) -> dict[str, Stored]:
+    """The maps in a table, which lists every pixel in turn or names each in its first column."""
+    header, columns = hdu.header, list(hdu.columns)
+    partial = "EXPLICIT" in str(header.get("INDXSCHM")) or "PARTIAL" in str(header.get("OBJECT"))
+    first = columns.pop(0) if partial else None
+
+    def stored(column: Any) -> Stored:
+        dtype = np.dtype(np.float64 if column.dtype.base.itemsize == 8 else np.float32)
+        cells = (
+            12 * header["NSIDE"] ** 2 if first else header["NAXIS2"] * math.prod(column.dtype.shape)
+        )
+
+        def read(index: tuple[slice, ...]) -> np.ndarray:
+            values = hdu.data[column.name].astype(dtype).ravel()
+            values[values == dtype.type(header.get("BAD_DATA", np.nan))] = np.nan
+            if first is None:
+                return values[index]
+            sky = np.full(cells, np.nan, dtype)
+            sky[hdu.data[first.name].ravel()] = values
+            return sky[index]
+
+        return Stored((cells,), dtype, read, dims=("cell",), order=header.get("ORDERING"))
+
+    return {column.name: stored(column) for column in columns}
+
+
 @contextmanager
 def _fits(path: Path) -> Arrays:
     from astropy.io import fits
@@ -76,10 +120,9 @@ def _fits(path: Path) -> Arrays:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "File may have been truncated")
         with fits.open(path, memmap=False) as hdus:
-            if any(hdu.header.get("PIXTYPE") == "HEALPIX" for hdu in hdus):
-                raise InputError(
-                    f"{path} is a HEALPix map; xhos reads flat maps. Project it first."
-                )
+            if tables := [hdu for hdu in hdus if _is_healpix(hdu)]:
+                yield {n: array for hdu in tables for n, array in _healpix_columns(hdu).items()}
+                return
             images = [(i, hdu) for i, hdu in enumerate(hdus) if hdu.is_image and hdu.shape]
             names = [hdu.name for hdu in hdus]
             yield {
@@ -121,7 +164,10 @@ def _hdf5(path: Path) -> Arrays:
     def visit(name: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and node.shape:
             pixel = node.attrs.get("pixel_arcmin", file.attrs.get("pixel_arcmin"))
-            found[name] = Stored(node.shape, node.dtype, node.__getitem__, lambda: pixel)
+            order = _order(node.attrs, file.attrs)
+            found[name] = Stored(
+                node.shape, node.dtype, node.__getitem__, lambda: pixel, order=order
+            )
 
     found: dict[str, Stored] = {}
     with h5py.File(path) as file:
@@ -143,15 +189,23 @@ def _labelled(path: Path) -> Arrays:
                 dim in array.dims and arcmin_per(array[dim].attrs.get("units", ""))
                 for dim in Flat.dims
             ):
-                return geometry(array.isel(channel=0, missing_dims="ignore")).pixel_arcmin
+                return flat_grid(array).pixel_arcmin
             return array.attrs.get("pixel_arcmin", dataset.attrs.get("pixel_arcmin"))
 
         def coords() -> xr.Dataset:
             return array.coords.to_dataset().drop_encoding().compute()
 
         dims = tuple(map(str, array.dims))
+        order = str(array["order"].values) if "order" in array.coords else _order(array.attrs)
         return Stored(
-            array.shape, array.dtype, lambda i: array.variable[i].values, pixel, True, dims, coords
+            array.shape,
+            array.dtype,
+            lambda i: array.variable[i].values,
+            pixel,
+            True,
+            dims,
+            coords,
+            order,
         )
 
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False}
@@ -167,7 +221,8 @@ def _zarr(path: Path) -> Arrays:
 
     def stored(array: Any) -> Stored:
         pixel = array.attrs.get("pixel_arcmin", node.attrs.get("pixel_arcmin"))
-        return Stored(array.shape, array.dtype, array.__getitem__, lambda: pixel)
+        order = _order(array.attrs, node.attrs)
+        return Stored(array.shape, array.dtype, array.__getitem__, lambda: pixel, order=order)
 
     node = zarr.open(str(path), mode="r")
     is_group = isinstance(node, zarr.Group)
@@ -196,9 +251,14 @@ FORMATS = {
 
 
 def _pick(arrays: dict[str, Stored], variable: str | None, path: Path) -> Stored:
-    maps = {k: a for k, a in arrays.items() if len(a.shape) >= 2 and a.dtype.kind in "biuf"}
+    real = {k: a for k, a in arrays.items() if a.shape and a.dtype.kind in "biuf"}
+    # A short list is more likely some parameters than a HEALPix map.
+    maps = {
+        k: a for k, a in real.items() if a.shape[1:] or (is_size(a.shape[0]) and a.shape[0] > 999)
+    }
+    maps = maps or real
     if not maps:
-        raise InputError(f"{path} holds no array of real numbers with two or more axes.")
+        raise InputError(f"{path} holds no array of real numbers.")
     if variable is None:
         if len(maps) > 1:
             raise InputError(

@@ -1,6 +1,5 @@
 """The embedded simulator: flat patches of lognormal matter shells, summed with lensing kernels."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,37 +10,22 @@ import scipy.fft
 import xarray as xr
 
 from xhos import checks
-from xhos.checks import InputError
 from xhos.core import cpu
 from xhos.core.keys import keys
-from xhos.cosmology import shells as matter
-from xhos.cosmology.distributions import checked_nz, stage_iii_nz
-from xhos.cosmology.models import FIDUCIAL
-from xhos.maps import blocks, labels
-from xhos.maps.geometry import Flat, flat_maps
-from xhos.maps.redshifts import assign_nz
-from xhos.sources.design import RANGES, given_design, sobol_design
-from xhos.sources.nz import read_nz
+from xhos.cosmology.shells import Shells
+from xhos.maps import blocks
+from xhos.maps.flat import Flat, flat_maps
+from xhos.sources.simulations import Cosmology, Matter, Simulations
 
 MAX_PIXELS = 2048
-MAX_PATCHES = 10**7
-#: A sample's label is its cosmology's label times this, plus its realisation.
-STRIDE = 10**6
 #: Patches per periodic box. Cutting a box in four gives patches real edges and longer modes.
 PER_BOX = 4
-
-Cosmology = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
 class Simulator:
-    """Everything but the cosmology. The n(z) is packed as bytes, so that this can key a cache."""
-
     patch: Flat
-    packed_z: bytes
-    packed_n: bytes
-    edges: tuple[float, ...]
-    baryons: float
+    matter: Matter
 
     @property
     def box(self) -> Flat:
@@ -67,15 +51,11 @@ class Simulator:
 
 
 @lru_cache(maxsize=4096)
-def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarray, matter.Shells]:
+def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarray, Shells]:
     box = simulator.box
     nyquist = np.pi / box.pixel_radians
     ell = np.geomspace(2 * nyquist / max(box.shape), np.sqrt(2) * nyquist, 48)
-    z = np.frombuffer(simulator.packed_z)
-    n = np.frombuffer(simulator.packed_n).reshape(-1, len(z))
-    return ell, matter.shells(
-        dict(cosmology), z, n, np.array(simulator.edges), ell, simulator.baryons
-    )
+    return ell, simulator.matter.shells(cosmology, ell)
 
 
 def _gaussian_shells(
@@ -125,54 +105,16 @@ def lognormal_patches(
     a ``baryon_strength`` of 1 matches CosmoGrid. ``nz`` is an array or what ``read_nz`` takes.
     ``pixels`` is one side or (y, x).
     """
-    seed = checks.integer("seed", seed, 0, STRIDE - 1)
-    realisations = checks.integer("realisations", realisations, 1, STRIDE)
-    strength = checks.number("baryon_strength", baryon_strength, 0, 20)
-    if not checks.flag("baryons", baryons) and strength != 1:
-        raise InputError("baryon_strength has no effect without baryons=True. Set both.")
-    if checks.flag("fiducial", fiducial) + (design is not None) + (ranges is not None) > 1:
-        raise InputError("Choose the cosmologies in one way: fiducial, design or ranges.")
-    if fiducial:
-        table = given_design({name: FIDUCIAL[name] for name in RANGES})
-    else:
-        table = sobol_design(cosmologies, ranges, seed) if design is None else given_design(design)
-    count = len(table["Om"])
-    if count * realisations > MAX_PATCHES:
-        raise InputError(f"That is {count * realisations:,} patches; the limit is {MAX_PATCHES:,}.")
-
+    runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
     sides = pixels if isinstance(pixels, list | tuple) and len(pixels) == 2 else (pixels, pixels)
     ny, nx = (checks.integer("pixels", side, 4, MAX_PIXELS) for side in sides)
     patch = Flat(ny, nx, checks.number("pixel_arcmin", pixel_arcmin, 0.1, 120))
-    if isinstance(nz, str | os.PathLike | list):
-        nz = read_nz(nz)
-    nz = stage_iii_nz() if nz is None else checked_nz(nz)
-    z, n = nz["z"].values, nz.values
-    edges = matter.shell_edges(z, n, checks.integer("shells", shells, 1, 64))
-    simulator = Simulator(patch, z.tobytes(), n.tobytes(), tuple(edges), strength * baryons)
-
-    shape = (len(n), ny, nx)
+    matter = Matter.of(nz, shells, baryons, baryon_strength)
+    shape = (len(matter.channels), ny, nx)
     # Each chunk pays for its cosmology's spectra, so these are larger than the default.
-    step = PER_BOX * -(-blocks.samples_per_chunk(shape) // 2)
-    names = seed * STRIDE + np.arange(count) + (not fiducial)
-    rows = zip(*(values.tolist() for values in table.values()), strict=True)
-    jobs = [
-        (
-            tuple(zip(table, row, strict=True)),
-            name * STRIDE + start,
-            min(step, realisations - start),
-        )
-        for name, row in zip(names.tolist(), rows, strict=True)
-        for start in range(0, realisations, step)
-    ]
-    data = blocks.generate(
-        "lognormal", simulator, jobs, [job[2] for job in jobs], shape, np.float32
-    )
-
-    per_cosmology = table | {"cosmology": names}
-    coords: dict[str, Any] = {
-        "sample": (names[:, None] * STRIDE + np.arange(realisations)).ravel(),
-        "patch": ("sample", np.tile(np.arange(realisations) % PER_BOX, count)),
-        "channel": labels.text(labels.channels(nz)),
-        **{name: ("sample", values.repeat(realisations)) for name, values in per_cosmology.items()},
-    }
-    return assign_nz(flat_maps(data, patch.pixel_arcmin).assign_coords(coords), nz)
+    jobs = runs.jobs(PER_BOX * -(-blocks.samples_per_chunk(shape) // 2))
+    lengths = [job[2] for job in jobs]
+    data = blocks.generate("lognormal", Simulator(patch, matter), jobs, lengths, shape, np.float32)
+    quarters = np.tile(np.arange(runs.realisations) % PER_BOX, len(runs.names))
+    maps = runs.labelled(flat_maps(data, patch.pixel_arcmin), matter)
+    return maps.assign_coords(patch=("sample", quarters))

@@ -15,7 +15,10 @@ from xhos.checks import InputError
 from xhos.core.pixels import as_pixels, working_dtype
 from xhos.files import PathLike
 from xhos.maps import blocks, labels, masks
-from xhos.maps.geometry import Flat, flat_maps, name_axes
+from xhos.maps.flat import MAX_SIDE, Flat, flat_maps
+from xhos.maps.geometry import WITHIN
+from xhos.maps.healpix import Healpix, checked_order, healpix_maps, is_size
+from xhos.maps.wrapping import name_axes
 from xhos.sources import formats, paths
 
 _CHANNEL_NAMES = ("bin", "bins", "channels", "tomo", "tomo_bin", "zbin", "z_bin", "redshift_bin")
@@ -48,10 +51,22 @@ class Header:
     pixel_arcmin: float | None
     sliceable: bool
     coords: xr.Dataset | None
+    order: str | None
 
 
-def _axes(stored: formats.Stored, dims: Sequence[str] | None) -> tuple[str, ...]:
+def _sphere_axes(stored: formats.Stored, dims: Sequence[str] | None) -> tuple[str, ...]:
+    if dims is None and stored.dims and "cell" in stored.dims:
+        dims = ["channel" if dim.lower() in _CHANNEL_NAMES else dim for dim in stored.dims]
+    elif dims is None and len(stored.shape) == 2 and stored.shape[0] > stored.shape[1]:
+        dims = ("cell", "channel")
+    return name_axes(len(stored.shape), dims, Healpix.dims)
+
+
+def _axes(stored: formats.Stored, dims: Sequence[str] | None, order: Any) -> tuple[str, ...]:
     shape = stored.shape
+    wide = shape[-1] > MAX_SIDE and is_size(shape[-1])
+    if order or stored.order or wide or len(shape) == 1 or "cell" in (dims or stored.dims or ()):
+        return _sphere_axes(stored, dims)
     if dims is None and stored.dims and set(Flat.dims) <= {dim.lower() for dim in stored.dims}:
         dims = ["channel" if dim.lower() in _CHANNEL_NAMES else dim for dim in stored.dims]
         dims = [dim.lower() if dim.lower() in Flat.dims else dim for dim in dims]
@@ -59,17 +74,29 @@ def _axes(stored: formats.Stored, dims: Sequence[str] | None) -> tuple[str, ...]
         *_, first, second, last = shape
         if last < 5 <= min(first, second) or last <= 16 < first == second:  # too narrow to be x
             dims = ("sample", "y", "x", "channel")[-len(shape) :]
-    return name_axes(len(shape), dims)
+    return name_axes(len(shape), dims, Flat.dims)
 
 
-def read_header(path: Path, variable: str | None, dims: Sequence[str] | None) -> Header:
+def _agreed_order(cells: int, stated: str | None, given: str | None) -> str:
+    order = Healpix.of(cells, stated or given).order
+    if given and checked_order(given) != order:
+        raise InputError(f"its ordering is {order}, not {given}. Leave out order=.")
+    return order
+
+
+def read_header(
+    path: Path, variable: str | None, dims: Sequence[str] | None, order: str | None
+) -> Header:
     """Look at one file without reading its pixels."""
     with formats.opened(path, variable) as stored:
         try:
-            axes = _axes(stored, dims)
+            axes = _axes(stored, dims, order)
             sizes = dict(zip(axes, stored.shape, strict=True))
-            Flat(sizes["y"], sizes["x"], 1.0)
-            pixel = stored.pixel_arcmin()
+            if "cell" in sizes:
+                pixel, order = None, _agreed_order(sizes["cell"], stored.order, order)
+            else:
+                Flat(sizes["y"], sizes["x"], 1.0)
+                pixel = stored.pixel_arcmin()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         coords = None
@@ -77,16 +104,16 @@ def read_header(path: Path, variable: str | None, dims: Sequence[str] | None) ->
             renamed = {was: now for was, now in zip(stored.dims, axes, strict=True) if was != now}
             coords = stored.coords()
             coords = coords.rename({was: now for was, now in renamed.items() if was in coords.dims})
-            coords = coords.drop_vars(Flat.dims, errors="ignore")
+            coords = coords.drop_vars([*Flat.dims, "order", "nside"], errors="ignore")
         counted = next(
-            (dim for dim in ("sample", *axes) if dim in sizes and dim not in masks.PLANES), None
+            (dim for dim in ("sample", *axes) if dim in sizes and dim not in WITHIN), None
         )
         part = Part(path, variable, None if counted is None else axes.index(counted))
         count = 1 if counted is None else sizes.pop(counted)
         if not count:
             raise InputError(f"{path} holds no maps. Write it again, or leave it out.")
         dtype = working_dtype(stored.dtype)
-        return Header(part, counted, count, sizes, dtype, pixel, stored.sliceable, coords)
+        return Header(part, counted, count, sizes, dtype, pixel, stored.sliceable, coords, order)
 
 
 def _pixel_scale(headers: Sequence[Header], given: float | None) -> float:
@@ -136,6 +163,11 @@ def _check_alike(groups: Sequence[Sequence[Header]]) -> None:
     for group in groups:
         for header in group:
             like = first if header.sizes != first.sizes else group[0]
+            if header.order != first.order:
+                raise InputError(
+                    f"{header.part.path} is {header.order or 'flat'}, but {first.part.path} is "
+                    f"{first.order or 'flat'}. Open them separately."
+                )
             if (header.sizes, header.count) != (like.sizes, like.count):
                 raise InputError(
                     f"{header.part.path} holds {header.count} × {header.sizes}, but "
@@ -181,7 +213,9 @@ def assemble(
     _check_alike(groups)
     headers = [header for group in groups for header in group]
     first, dtype = headers[0], np.result_type(*{header.dtype for header in headers})
-    pixel_arcmin = _pixel_scale(headers, pixel_arcmin)
+    if first.order and pixel_arcmin is not None:
+        raise InputError(f"{first.part.path} is a HEALPix map. Leave out pixel_arcmin.")
+    pixel_arcmin = None if first.order else _pixel_scale(headers, pixel_arcmin)
     sizes = ({"channel": len(groups[0])} if len(groups[0]) > 1 else {}) | first.sizes
     shape = tuple(sizes.values())
     read = partial(_read, shape=shape, dtype=dtype)
@@ -194,7 +228,8 @@ def assemble(
         coords = first.coords.coords if first.coords is not None and len(headers) == 1 else None
         dims = (first.counted, *sizes) if first.counted else tuple(sizes)
         maps = xr.DataArray(data if first.counted else data[0], coords, dims)
-    maps = flat_maps(maps.rename("kappa"), pixel_arcmin)
+    maps = maps.rename("kappa")
+    maps = healpix_maps(maps, first.order) if first.order else flat_maps(maps, pixel_arcmin)
     if "mask" in maps.coords:
         return maps
 
@@ -208,31 +243,38 @@ def assemble(
 def open_maps(
     path: paths.Paths,
     pixel_arcmin: float | None = None,
+    order: str | None = None,
     variable: str | Sequence[str] | None = None,
     dims: Sequence[str] | None = None,
     along: str = "sample",
 ) -> xr.DataArray:
-    """Open flat maps lazily from FITS, npy, npz, HDF5, NetCDF or Zarr.
+    """Open flat or HEALPix maps lazily from FITS, npy, npz, HDF5, NetCDF or Zarr.
 
     ``path`` is a file, a glob or a list. Several files are joined ``along`` "sample", labelled by
     file name, or along "channel", in natural order. ``variable`` names the array in a file that
     holds several; a list of names gives one channel each. ``dims`` names the stored axes where the
-    file does not; it defaults to the last of (sample, channel, y, x). ``pixel_arcmin`` is needed
-    unless the file states it.
+    file does not; it defaults to the last of (sample, channel, y, x) or (sample, channel, cell).
+    ``pixel_arcmin``, or the HEALPix ``order``, is needed unless the file states it.
     """
     checks.choice("along", along, ("sample", "channel"))
     files = paths.expand(path)
     variables = list(variable) if isinstance(variable, list | tuple) else [variable]
-    groups = [[read_header(file, name, dims) for name in variables] for file in files]  # type: ignore[arg-type]
+    groups = [[read_header(file, name, dims, order) for name in variables] for file in files]  # type: ignore[arg-type]
     if along == "channel" or paths.is_single(path):
         return assemble([[header for group in groups for header in group]], None, pixel_arcmin)
     return assemble(groups, paths.short_names(files, path), pixel_arcmin)
 
 
-def open_mask(path: PathLike, variable: str | None = None) -> np.ndarray:
+def open_mask(path: PathLike, variable: str | None = None, order: str | None = None) -> Any:
     """Read a mask for ``.hos.mask``, from any format that ``open_maps`` reads."""
     with formats.opened(paths.existing(path), variable) as stored:
         values = np.asarray(stored.read((slice(None),) * len(stored.shape)))
-        if stored.dims and set(stored.dims) <= set(masks.PLANES):
+        if order or stored.order or values.ndim == 1:
+            try:
+                order = _agreed_order(values.shape[-1], stored.order, order)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            return healpix_maps(values, order).drop_vars("channel", errors="ignore")
+        if stored.dims and set(stored.dims) <= set(WITHIN):
             return xr.Variable(stored.dims, values).transpose(..., *Flat.dims).values
     return values

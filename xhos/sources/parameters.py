@@ -20,6 +20,7 @@ _SPELLINGS = {
 }
 #: Names that maps, summaries and draws use for themselves.
 _RESERVED = {
+    *("cell", "order", "nside"),
     *("x", "y", "channel", "sample", "cosmology", "band", "mask", "noise", "nz", "frame", "steps"),
     *("sigma", "coarse", "pair", "snr", "ell", "modes", "statistic", "feature", "draw"),
     *("parameter", "derived", "prior", "seen", "outlier"),

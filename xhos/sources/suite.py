@@ -100,6 +100,7 @@ def suite(
     variable: str | Sequence[str] | None = None,
     dims: Sequence[str] | None = None,
     nz: Any = None,
+    order: str | None = None,
 ) -> xr.DataArray:
     """Your own simulations, as lazy maps with their parameters on ``sample``.
 
@@ -135,7 +136,9 @@ def suite(
     for sample, (_, files) in samples.items():
         if missing := [name for name in channels if name not in files]:
             raise InputError(f"{sample} has no file for # = {checks.listing(missing)}. Restore it.")
-        groups.append([read_header(files[c], name, dims) for c in channels for name in variables])
+        groups.append(
+            [read_header(files[c], name, dims, order) for c in channels for name in variables]
+        )
 
     array = assemble(groups, paths.short_names(list(samples), maps), pixel_arcmin)
     used = [row for row, _ in samples.values()]

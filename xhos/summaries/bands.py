@@ -9,10 +9,9 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, labels, masks, record
-from xhos.maps.geometry import Flat, geometry
+from xhos.maps.geometry import geometry, planes
+from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
-
-READS = ("channel", "band", *Flat.dims)
 
 
 @dataclass(frozen=True)
@@ -92,13 +91,17 @@ class Bands:
         array = self.array
         if "band" not in array.dims:
             writes = writes | {"band": None}
+        dtype = np.int32 if kernel in ("peaks", "minima", "counts") else dtype
+        if kernel in ("peaks", "minima") and isinstance(grid := geometry(array), Healpix):
+            settings |= {"minima": kernel == "minima", "nested": grid.nested}
+            kernel = "sphere_extrema"
         result = blocks.apply(
             kernel,
             array,
-            READS,
+            ("channel", "band", *planes(array)[1:]),
             writes,
-            dtype=np.int32 if kernel in ("peaks", "minima", "counts") else dtype,
-            drop=("noise", "nz", "sigma"),
+            dtype=dtype,
+            drop=("noise", "nz", "sigma", "order", "nside"),
             use=self.use,
             sigma=self.sigma,
             **settings,

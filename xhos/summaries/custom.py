@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.pixels import require_finite
 from xhos.maps import labels, masks
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry import Grid, geometry
 from xhos.summaries.bands import Bands
 from xhos.summaries.pairs import pair_coords
 
@@ -27,6 +27,7 @@ class _Kernel:
     function: Callable[..., Any]
     options: Mapping[str, Any]
     groups: list[tuple[int, ...]]
+    grid: Grid
     terms: list[str] | None = None
 
     @property
@@ -35,7 +36,8 @@ class _Kernel:
 
     def evaluate(self, planes: list[np.ndarray]) -> tuple[list[str], np.ndarray]:
         """The names and values of what the function returns."""
-        result = self.function(*planes, **self.options)
+        images = (plane.reshape(self.grid.shape[-len(self.grid.dims) :]) for plane in planes)
+        result = self.function(*images, **self.options)
         named = isinstance(result, Mapping)
         values = checks.finite(f"What {self.name} returns", [*result.values()] if named else result)
         terms = [*map(str, result if named else range(values.size))]
@@ -51,16 +53,18 @@ class _Kernel:
         require_finite(not np.isinf(bands).any())
         out = np.empty((len(bands), len(self.groups), len(use), len(self.terms or ())))
         for n, g, b in np.ndindex(out.shape[:3]):
-            planes = [bands[n, c, use[b]] / sigma[c, b] for c in self.groups[g]]
+            planes = [
+                self.grid.canonical(bands[n, c, use[b]]) / sigma[c, b] for c in self.groups[g]
+            ]
             out[n, g, b] = self.evaluate(planes)[1]
         return out
 
 
 def _trial(kernel: _Kernel, bands: xr.DataArray) -> tuple[list[str], float]:
     """The function's terms and a fingerprint of what it does, from one fixed random map."""
-    shape, observed = geometry(bands).shape, masks.declared(bands)
-    planes = np.random.RandomState(0).laplace(size=(len(kernel.groups[0]), *shape))
-    planes[:, ~observed[0] if observed is not None else False] = np.nan
+    grid, observed = kernel.grid, masks.declared(bands)
+    planes = np.random.RandomState(0).laplace(size=(len(kernel.groups[0]), *grid.shape))
+    planes[:, ~grid.canonical(observed[0]) if observed is not None else False] = np.nan
     terms, values = kernel.evaluate(list(planes))
     return terms, float(np.abs(values) @ np.sqrt(np.arange(1, len(values) + 1)))
 
@@ -80,7 +84,7 @@ def measure(
     groups = [*itertools.combinations(range(len(channels)), 1 + checks.flag("pairs", pairs))]
     if not groups:
         raise InputError("pairs=True needs two or more channels, but there is only one.")
-    kernel = _Kernel(function, dict(options or {}), groups)
+    kernel = _Kernel(function, dict(options or {}), groups, geometry(array))
     try:
         inspect.signature(function).bind(*groups[0], **kernel.options)
     except TypeError as error:
@@ -95,7 +99,7 @@ def measure(
     if pairs:
         sizes = {"pair": len(groups), "band": len(bands.use), "term": len(terms)}
         coords |= pair_coords(channels, *np.transpose(groups))
-    summary = bands.run(_Kernel(function, kernel.options, groups, terms), sizes, np.float64)
+    summary = bands.run(replace(kernel, terms=terms), sizes, np.float64)
     return bands.labelled(
         summary, "measure", coords, kernel.name, function=kernel.name, fingerprint=fingerprint
     )

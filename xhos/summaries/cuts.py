@@ -1,6 +1,7 @@
 """Cuts on the features of a vector."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,27 @@ def _reading(features: xr.DataArray, name: str, wanted: Any, columns: list[str])
     return _among(labels.assign(features, sources), name, wanted, [*columns, *sources])
 
 
+def _beyond(features: xr.DataArray, name: str, lmax: Any, columns: list[str]) -> np.ndarray:
+    """The features that reach above ``lmax``, or above that of any channel that they read."""
+    if isinstance(lmax, Mapping):
+        each = [
+            _beyond(features, name, v, columns) & _reading(features, "channel", c, columns)
+            for c, v in lmax.items()
+        ]
+        return np.any([np.zeros(features.sizes["feature"], bool), *each], axis=0)
+    if np.ndim(lmax):
+        raise InputError('lmax must be a number, or map channels to numbers: {"1": 300, "2": 500}.')
+    return features["ell_high"].values > checks.number(name, lmax, 0)
+
+
+def _refuse_whitened(features: xr.DataArray, matches: np.ndarray) -> None:
+    if (features["frame"].values[matches] == "whitened").any():
+        raise InputError(
+            "Whitening mixes every channel into every other, so a cut by channel would leave its "
+            "contamination in. Cut in the bnt frame without whitening, or cut by band, snr or ell."
+        )
+
+
 def cut(
     features: xr.DataArray,
     channel: Any = None,
@@ -60,6 +82,7 @@ def cut(
     snr: Any = None,
     ell: Any = None,
     statistic: Any = None,
+    lmax: Any = None,
 ) -> xr.DataArray:
     """Drop the features that match every condition given."""
     features = vector(features)
@@ -71,6 +94,7 @@ def cut(
         "statistic": (statistic, _among, ["statistic"]),
         "snr": (snr, _overlaps, ["snr", "snr_j"]),
         "ell": (ell, _overlaps, ["ell"]),
+        "lmax": (lmax, _beyond, ["channel_i", "channel_j"]),
     }
     given = {name: condition for name, condition in conditions.items() if condition[0] is not None}
     if not given:
@@ -85,13 +109,23 @@ def cut(
     )
     asked = ", ".join(f"{name}={value!r}" for name, (value, *_) in given.items())
 
-    if channel is not None and (features["frame"].values[matches] == "whitened").any():
-        raise InputError(
-            "Whitening mixes every channel into every other, so a cut by channel would leave its "
-            "contamination in. Cut in the bnt frame without whitening, or cut by band, snr or ell."
-        )
+    if channel is not None or isinstance(lmax, Mapping):
+        _refuse_whitened(features, matches)
     if not matches.any():
         raise InputError(f"The cut matches nothing: no feature has {asked}. Loosen or remove it.")
     if matches.all():
         raise InputError(f"The cut leaves nothing: every feature has {asked}. Narrow it.")
     return features.isel(feature=np.flatnonzero(~matches))
+
+
+def reach(features: xr.DataArray, channel: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's highest ℓ, and whether an ℓmax in ``channel``, or in all, applies to it."""
+    if "ell_high" not in features.coords or np.isnan(features["ell_high"].values).any():
+        raise InputError(
+            "Only band powers and statistics of wavelet bands have a range in ℓ to cut."
+        )
+    if channel is None:
+        return features["ell_high"].values, np.ones(features.sizes["feature"], bool)
+    sliding = _reading(features, "channel", channel, ["channel_i", "channel_j"])
+    _refuse_whitened(features, sliding)
+    return features["ell_high"].values, sliding

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xhos import checks
+from xhos.checks import InputError
 from xhos.inference.fitting import checked_settings
 from xhos.workflow import chains
 from xhos.workflow.chains import Step
-from xhos.workflow.document import Document
+from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs
 
-KEYS = ("steps", "join", "compressor", "training", "seeds", "against", "published")
+KEYS = ("steps", "join", "safe", "compressor", "training", "seeds", "against", "published")
 #: What an arm may set for its own compressor. The flow and the split are the same for all.
 OWN_TRAINING = (
     "hidden",
@@ -23,6 +24,7 @@ OWN_TRAINING = (
     "max_steps",
     "patience",
 )
+PUBLISHED = ("fom", "ratio", "tension", "lmax", "slope")
 _SHARED_STEPS = ("add_noise", "assign_noise", "mask")
 
 
@@ -32,10 +34,18 @@ class Entry:
 
     steps: list[Step]
     join: list[str] = field(default_factory=list)
+    safe: dict[str, Any] | None = None  # the arguments of a search for a safe cut
     fit: dict[str, Any] = field(default_factory=dict)
     seeds: int | None = None
     against: str | None = None
     published: dict[str, float] = field(default_factory=dict)
+
+
+def _steps(document: Document, key: Key, inputs: Inputs) -> list[Step]:
+    steps = chains.parse_chain(document, key, inputs)
+    if any(step.name == "patches" for step in steps):
+        raise document.error(key, "patches makes new samples, for all arms. Move it to prepare.")
+    return steps
 
 
 def _own_fit(document: Document, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,13 +63,31 @@ def _own_fit(document: Document, name: str, given: Mapping[str, Any]) -> dict[st
     return fit | {n: given[n] for n in ("compressor",) if n in given}
 
 
+def _published(document: Document, key: Key) -> dict[str, float]:
+    """Each figure is a number, or numbers by the value of a setting: ``{at: $area, 2000: 1.5}``."""
+    found = {}
+    for figure, value in document.mapping(key, PUBLISHED).items():
+        value = value.get(str(value.get("at"))) if isinstance(value, dict) else value
+        if value is not None:
+            found[figure] = checks.number(figure, value)
+    return found
+
+
+def _safe(document: Document, key: Key) -> dict[str, Any] | None:
+    if document.get(("systematic",)) is None:
+        raise InputError("safe needs a systematic section, which says what to be safe from.")
+    if isinstance(document.get(key), dict):
+        return document.mapping(key, ["channel"])
+    return {} if checks.flag("safe", document.get(key)) else None
+
+
 def _entry(document: Document, name: str, inputs: Inputs) -> Entry:
     key = ("arms", name)
     given = document.get(key)
     if not isinstance(given, dict) or given.keys() & chains.STEPS.keys():
-        return Entry(chains.parse_chain(document, key, inputs))
+        return Entry(_steps(document, key, inputs))
     given = document.mapping(key, KEYS)
-    names = list(document.mapping(("arms",)))
+    names = document.named(("arms",))
     earlier, others = names[: names.index(name)], [other for other in names if other != name]
     rules = {
         "join": lambda v: [
@@ -67,25 +95,23 @@ def _entry(document: Document, name: str, inputs: Inputs) -> Entry:
         ],
         "seeds": lambda v: checks.integer("seeds", v, 1),
         "against": lambda v: checks.choice("against", v, others),
-        "published": lambda _: {
-            figure: checks.number(figure, value)
-            for figure, value in document.mapping((*key, "published"), ("fom", "ratio")).items()
-        },
+        "published": lambda _: _published(document, (*key, "published")),
+        "safe": lambda _: _safe(document, (*key, "safe")),
     }
     checked = {}
     for setting, rule in rules.items():
         if given.get(setting) is not None:
             with document.at((*key, setting)):
                 checked[setting] = rule(given[setting])
-    steps = chains.parse_chain(document, (*key, "steps"), inputs)
-    if steps and checked.get("join"):
-        raise document.error(key, "an arm has either steps or join. Put the steps in its parts.")
+    steps = _steps(document, (*key, "steps"), inputs)
+    if checked.get("join") and (steps or checked.get("safe") is not None):
+        raise document.error(key, "an arm that joins others has no steps or cuts of its own.")
     return Entry(steps, fit=_own_fit(document, name, given), **checked)
 
 
 def entries(document: Document, inputs: Inputs) -> dict[str, Entry]:
     """Every arm. With inference, all must read the same noisy, masked maps."""
-    found = {name: _entry(document, name, inputs) for name in document.mapping(("arms",))}
+    found = {name: _entry(document, name, inputs) for name in document.named(("arms",))}
     own = {
         name: [step.digest for step in entry.steps if step.name in _SHARED_STEPS]
         for name, entry in found.items()

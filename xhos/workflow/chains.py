@@ -10,7 +10,9 @@ import numpy as np
 import xarray as xr
 
 from xhos import checks
-from xhos.accessor import Accessor, Steps
+from xhos.accessor import Accessor
+from xhos.checks import InputError
+from xhos.steps import Steps
 from xhos.summaries.edges import DEFAULT, freeze_edges, freeze_settings
 from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
@@ -63,6 +65,17 @@ def _freeze(document: Document, key: Key, statistic: str) -> tuple[dict[str, Any
     return settings, np.linspace(-1, 1, bins + 1)
 
 
+def _even(document: Document, key: Key) -> np.ndarray:
+    """The edges that ``{even: [low, high, bins]}`` stands for."""
+    with document.at(key):
+        values = checks.finite("even", document.mapping(key, ["even"])["even"])
+        if values.shape != (3,):
+            raise InputError("even takes the lowest edge, the highest, and the number of bins.")
+        return np.linspace(
+            *values[:2], checks.integer("The number of bins", values[2], 1, 10**4) + 1
+        )
+
+
 def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
     item = document.get(key)
     names = [name for name in item if name != "when"] if isinstance(item, dict) else [item]
@@ -88,7 +101,9 @@ def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
     with document.at(key):
         values = checks.arguments(name, signature, (), values)
     digest, freeze = fingerprint(name, values | identity), None
-    if name in DEFAULT and isinstance(values["edges"], str | dict):
+    if isinstance(values.get("edges"), dict) and "even" in values["edges"]:
+        values["edges"] = _even(document, (*key, name, "edges"))
+    elif name in DEFAULT and isinstance(values["edges"], str | dict):
         freeze, values["edges"] = _freeze(document, (*key, name, "edges"), name)
     return Step(name, values, digest, freeze, document, key)
 

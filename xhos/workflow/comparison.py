@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xhos.diagnostics.ranking import standings
-from xhos.workflow.plan import Point
+from xhos.workflow.points import Point
 
 #: From worst to best. An arm's verdict is the worst of its seeds'.
 _VERDICTS = ("fail", "uninformative", "inconclusive", "pass")
@@ -41,6 +41,17 @@ def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
     }
 
 
+def _bias(runs: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """The mean over seeds. Errors add their scatter to that of the mocks, which they share."""
+    columns = {n: [run["bias"][n] for run in runs] for n in runs[0]["bias"] if n != "parameters"}
+    found = {name: float(np.mean(values)) for name, values in columns.items()}
+    for name in ("tension", "shift") if len(runs) > 1 else ():
+        found[f"{name}_error"] = float(
+            np.hypot(found[f"{name}_error"], np.std(columns[name], ddof=1))
+        )
+    return found
+
+
 def _ratio(row: dict[str, Any], base: dict[str, Any]) -> dict[str, float | None]:
     ratio = row["fom"] / base["fom"]
     if row["spread"] is None:
@@ -57,6 +68,13 @@ def comparison(
     source = next(iter(lead.arms[0].draws))
     runs = [entries[position]["arms"] for position in group]
     rows = {a.name: _row([r[a.name] for r in runs if a.name in r], source) for a in lead.arms}
+    threshold = lead.systematic.threshold if lead.systematic else None
+    for name, row in rows.items():
+        if "bias" in runs[0][name]:
+            row["bias"] = _bias([run[name] for run in runs if name in run])
+            row["cut"] = runs[0][name].get("cut")
+            if row["verdict"] == "pass" and row["bias"]["tension"] > threshold:
+                row["verdict"] = "biased"
     foms = {name: row["foms"] for name, row in rows.items()}
     passed = {name: row["verdict"] == "pass" for name, row in rows.items()}
     for name, standing in standings(foms, passed).items():
@@ -65,4 +83,20 @@ def comparison(
         against = arm.entry.against
         rows[arm.name] |= {"against": against, "published": arm.entry.published}
         rows[arm.name] |= _ratio(rows[arm.name], rows[against]) if against else {}
-    return {"sweep": lead.unseeded, "points": group, "source": source, "arms": rows}
+    areas = (row["bias"]["area_deg2"] for row in rows.values() if "bias" in row)
+    where = {"sweep": lead.unseeded, "points": group, "source": source}
+    return where | {"area_deg2": next(areas, None), "threshold": threshold, "arms": rows}
+
+
+def slopes(tables: Sequence[dict[str, Any]]) -> dict[str, dict[str, float | None]]:
+    """Each arm's power of the area in its figure of merit, if every table has its own area."""
+    areas = [table["area_deg2"] for table in tables]
+    if len(areas) < 2 or None in areas or len(set(areas)) < len(areas):
+        return {}
+    offsets = np.log(areas) - np.mean(np.log(areas))
+    weights, found = offsets / np.sum(offsets**2), {}
+    for name in (name for name in tables[0]["arms"] if all(name in t["arms"] for t in tables)):
+        foms, spreads = ([t["arms"][name][key] for t in tables] for key in ("fom", "spread"))
+        error = None if None in spreads else float(np.linalg.norm(weights * spreads / foms))
+        found[name] = {"slope": float(weights @ np.log(foms)), "error": error}
+    return found

@@ -78,6 +78,10 @@ class Document:
                 raise self.error((*key, given), f"{name} has no setting {given!r}. {hint}")
         return value or {}
 
+    def named(self, key: Key) -> list[str]:
+        """The keys of the mapping at ``key``, less those that ``null`` has dropped."""
+        return [name for name, value in self.mapping(key).items() if value is not None]
+
     def part(self, key: Key) -> "Document":
         """The value at ``key`` as a document of its own."""
         inner = {

@@ -14,7 +14,7 @@ from xhos.maps import labels
 from xhos.maps.geometry import geometry
 from xhos.maps.wavelets import starlet
 from xhos.workflow.inference import TEST
-from xhos.workflow.plan import Arm, Point
+from xhos.workflow.points import Arm, Point
 from xhos.workflow.stage import Stage
 from xhos.workflow.store import Store
 
@@ -22,8 +22,8 @@ from xhos.workflow.store import Store
 _OVERLAID = 4
 
 
-class Figures:
-    """The figures of ``points``, which differ only by their seed. Most are of the first."""
+class Drawer:
+    """Draws a figure only if the store lacks it."""
 
     def __init__(self, store: Store, points: Sequence[Point]) -> None:
         self.store, self.points, self.point = store, points, points[0]
@@ -46,6 +46,10 @@ class Figures:
             + base64.b64encode(self.store.path(stage).read_bytes()).decode()
         )
 
+
+class Figures(Drawer):
+    """The figures of ``points``, which differ only by their seed. Most are of the first."""
+
     def _of_arms(self, kind: str, stages: dict[str, Any], draw: Callable[[Any], Any]) -> str:
         def joined() -> Any:
             parts = [self.store.read(stage) for stage in stages.values()]
@@ -67,8 +71,8 @@ class Figures:
 
         def draw() -> Any:
             maps = self.store.read(preview)
-            most = (min(geometry(maps).shape) - 1).bit_length() - 1
-            return starlet(maps, min(settings["bands"], most), settings["border"]).hos.plot.bands()
+            bands = min(settings["bands"], geometry(maps).most_bands)
+            return starlet(maps, bands, settings["border"]).hos.plot.bands()
 
         return self._cached("bands", [preview.key, settings], draw)
 

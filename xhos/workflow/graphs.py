@@ -12,7 +12,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.optimization import cull
 
-from xhos.maps.masks import PLANES
+from xhos.maps.geometry import WITHIN
 
 
 def compute(arrays: Sequence[xr.DataArray]) -> tuple[xr.DataArray, ...]:
@@ -27,7 +27,7 @@ def culled(maps: xr.DataArray) -> xr.DataArray:
 
 def spans(maps: xr.DataArray, budget: int) -> list[range]:
     """Runs of whole chunks along the first dimension, of about ``budget`` bytes each."""
-    if maps.dims[0] in PLANES:
+    if maps.dims[0] in WITHIN:
         return [range(1)]
     # Two workers that share a simulated cosmology both compute its spectra, so runs end with one.
     grouped = "cosmology" in maps.coords and maps["cosmology"].dims == maps.dims[:1]
@@ -68,12 +68,12 @@ def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
     for rows in runs:
         low, high = (
             (0, data.numblocks[0])
-            if first in PLANES
+            if first in WITHIN
             else np.searchsorted(starts, [rows.start, rows.stop]).tolist()
         )
         keys = np.empty((high - low, *data.numblocks[1:]), object)
         for i, *rest in np.ndindex(keys.shape):
             keys[i, *rest] = (data.name, low + i, *rest)
-        own = template if first in PLANES else template.isel({first: slice(rows.start, rows.stop)})
+        own = template if first in WITHIN else template.isel({first: slice(rows.start, rows.stop)})
         chunks = (data.chunks[0][low:high], *data.chunks[1:])
         yield Block(rows, cull(graph, list(keys.flat))[0], keys, chunks, own, maps.dims, maps.dtype)

@@ -24,7 +24,7 @@ from xhos.sources.suite import suite_files
 from xhos.workflow.document import Document, Key
 
 #: Arguments that name files, and the readers of those whose function wants an array instead.
-FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior")
+FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior", "root")
 _READERS: dict[str, Callable[..., Any]] = {
     "nz": read_nz,
     "mask": open_mask,

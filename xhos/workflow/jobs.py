@@ -18,12 +18,14 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.core.cpu.memory import keep_freed_memory
 from xhos.core.cuda import device
+from xhos.diagnostics.bias import bias
 from xhos.diagnostics.calibration import calibration
 from xhos.diagnostics.draws import derive
 from xhos.diagnostics.fisher import fisher
 from xhos.diagnostics.leaks import MIN_MOCKS, largest_scales, leaks
+from xhos.diagnostics.safety import SafeCut, safe_cut
 from xhos.inference.fitting import fit
-from xhos.inference.posterior import OutlierWarning, load_posterior
+from xhos.inference.posterior import OutlierWarning, Posterior, load_posterior
 from xhos.maps import blocks
 from xhos.summaries.vectors import joined
 from xhos.workflow import chains, graphs
@@ -77,6 +79,9 @@ class Job:
     def work(self) -> None:
         raise NotImplementedError
 
+    def _with_cut(self, summary: xr.DataArray, cut: Stage | None) -> xr.DataArray:
+        return summary if cut is None else SafeCut(self.store.read(cut)).apply(summary)
+
 
 @dataclass(frozen=True)
 class Prepare(Job):
@@ -127,8 +132,8 @@ class Mapped:
         return chains.apply(self.chain, maps, self.observed)
 
 
-#: What a posterior reads of one source: maps, or stored summaries to be joined.
-Reading = Mapped | list[Stage]
+#: What a posterior reads of one source: maps, or stored summaries to be cut and joined.
+Reading = Mapped | list[tuple[Stage, Stage | None]]
 
 
 def _joined(parts: list[xr.DataArray]) -> xr.DataArray:
@@ -137,7 +142,7 @@ def _joined(parts: list[xr.DataArray]) -> xr.DataArray:
 
 @dataclass(frozen=True)
 class Infer(Job):
-    """A posterior, its draws for (source, reading, settings), and their calibrations."""
+    """A posterior, its draws for (source, reading, settings), their calibrations, and biases."""
 
     gpu: bool
     training: Reading
@@ -145,11 +150,12 @@ class Infer(Job):
     arguments: dict[str, Any]
     draws: dict[Stage, tuple[str, Reading, dict[str, Any]]]
     calibrations: dict[Stage, Stage]
+    biases: dict[Stage, tuple[Any, Any]]
 
     def _read(self, reading: Reading) -> xr.DataArray:
         if isinstance(reading, Mapped):
             return reading.prepare(reading.maps)
-        return _joined([self.store.read(stage) for stage in reading])
+        return _joined([self._with_cut(self.store.read(stage), cut) for stage, cut in reading])
 
     def _train(self) -> None:
         folder = self.store.checkpoints(self.posterior)
@@ -184,21 +190,57 @@ class Infer(Job):
         for stage, draws in self.calibrations.items():
             if not store.has(stage):
                 store.write(stage, calibration(store.read(draws), seed))
+        for stage, pair in self.biases.items():
+            if not store.has(stage):
+                store.write(stage, self._bias(posterior, *pair))
+
+    def _bias(self, posterior: Posterior, clean: Any, contaminated: Any) -> xr.Dataset:
+        """On the mocks that no search read. Two halves of the clean ones give a null test."""
+        ours, theirs = self._read(clean), self._read(contaminated)
+        half = ours.sizes["sample"] // 2
+        null = bias(
+            ours.isel(sample=slice(half)), ours.isel(sample=slice(half, None)), posterior, False
+        )
+        for cut in (cut for _, cut in clean if cut):
+            ours = ours.sel(sample=SafeCut(self.store.read(cut)).unused)
+        found = bias(ours, theirs.sel(sample=ours["sample"].values), posterior)
+        return found.assign(null_tension=null["tension"], null_chance=null["chance"])
+
+
+@dataclass(frozen=True)
+class Search(Job):
+    """A safe cut, from the clean, the contaminated and the training summaries."""
+
+    summaries: list[Stage]
+    arguments: dict[str, Any]
+    stage: Stage
+
+    def work(self) -> None:
+        clean, contaminated, varied = map(self.store.read, self.summaries)
+        try:
+            found = safe_cut(clean, contaminated, varied, **self.arguments)
+        except InputError as error:
+            raise InputError(f"For {self.name}: {error}") from None
+        self.store.write(self.stage, found.table)
 
 
 @dataclass(frozen=True)
 class Probe(Job):
-    """The leak checks of (posterior, its chains with their edges), on one set of held-out maps."""
+    """The leak checks of (posterior, its chains with their edges and cuts), on one set of
+    held-out maps."""
 
     maps: xr.DataArray
     observed: bool
-    stages: dict[Stage, tuple[Stage, list[tuple[list[Step], dict[int, xr.DataArray]]]]]
+    stages: dict[
+        Stage, tuple[Stage, list[tuple[list[Step], dict[int, xr.DataArray], Stage | None]]]
+    ]
 
     def _summarise(self, parts: Any, maps: xr.DataArray) -> xr.DataArray:
         lazy = [
-            chains.apply(chain, maps.hos.chunk(), self.observed, edges) for chain, edges in parts
+            chains.apply(chain, maps.hos.chunk(), self.observed, edges) for chain, edges, _ in parts
         ]
-        return _joined(list(graphs.compute(lazy)))
+        summaries = zip(graphs.compute(lazy), parts, strict=True)
+        return _joined([self._with_cut(summary, cut) for summary, (*_, cut) in summaries])
 
     def work(self) -> None:
         mocks = None
@@ -207,7 +249,9 @@ class Probe(Job):
             posterior = load_posterior(self.store.path(fitted))
             if mocks is None:  # the arms share their split
                 mocks = blocks.loaded(spread(posterior.unseen(self.maps), most // 4 + 1, most))
-            read = (chains.apply(chains.on_maps(chain), mocks, self.observed) for chain, _ in parts)
+            read = (
+                chains.apply(chains.on_maps(chain), mocks, self.observed) for chain, *_ in parts
+            )
             shares = xr.concat(map(largest_scales, read), "channel").drop_duplicates("channel")
             found = xr.Dataset({"largest_scales": shares, "mocks": mocks.sizes["sample"]})
             if found["mocks"] >= MIN_MOCKS:

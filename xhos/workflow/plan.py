@@ -1,7 +1,7 @@
 """From a recipe to its stages. Planning builds every lazy graph, which checks the whole recipe."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,19 @@ from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features
 from xhos.inference.posterior import MAX_DRAWS
 from xhos.inference.priors import as_prior
+from xhos.maps.geometry import rows
+from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 from xhos.workflow import arms, chains
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
 from xhos.workflow.inference import TEST, inference_settings
 from xhos.workflow.inputs import Inputs, Source, fingerprint
+from xhos.workflow.points import FISHER, SEEDS, Arm, Point
 from xhos.workflow.recipe import Recipe
 from xhos.workflow.stage import Stage
+from xhos.workflow.systematic import Systematic
 
-#: A sweep over one of these repeats a comparison, where any other makes a new one.
-SEEDS = ("seed", "inference.seed")
-#: The cells that Fisher information is given for.
-FISHER = {"bands": ("band",), "bins": ("channel", "band", "snr")}
 _RESULT_NAMES = (
     "arm",
     "source",
@@ -39,69 +39,6 @@ _RESULT_NAMES = (
     "median",
     "mocks",
 )
-
-
-@dataclass
-class Arm:
-    """One arm at one point of the sweep. Its stages are by source, and ``edges`` by step.
-
-    An arm either has ``summaries``, or ``joins`` arms that have, or else trains on maps.
-    """
-
-    name: str
-    entry: arms.Entry
-    chain: list[Step]
-    joins: list["Arm"] = field(default_factory=list)
-    edges: dict[int, Stage] = field(default_factory=dict)
-    summaries: dict[str, Stage] = field(default_factory=dict)
-    inputs: dict[str, str] = field(default_factory=dict)  # digests of what the posterior reads
-    fit: dict[str, Any] = field(default_factory=dict)
-    posterior: Stage | None = None
-    draws: dict[str, Stage] = field(default_factory=dict)
-    calibration: Stage | None = None
-    leaks: Stage | None = None
-    fisher: dict[str, Stage] = field(default_factory=dict)
-
-    @property
-    def parts(self) -> list["Arm"]:
-        return self.joins or [self]
-
-    @property
-    def reads_maps(self) -> bool:
-        return not (self.summaries or self.joins)
-
-    @property
-    def fitted(self) -> list[Stage]:
-        return [*filter(None, [self.posterior, *self.draws.values(), self.calibration])]
-
-    @property
-    def stages(self) -> list[Stage]:
-        checked = [*filter(None, [self.leaks]), *self.fisher.values()]
-        return [*self.edges.values(), *self.summaries.values(), *self.fitted, *checked]
-
-
-@dataclass
-class Point:
-    """The work at one point of the sweep. ``turn`` counts its seed among those swept."""
-
-    labels: dict[str, Any]
-    turn: int
-    document: Document
-    sources: dict[str, Source]
-    prepare: list[Step]
-    train: str | None
-    inference: dict[str, Any] | None
-    fiducial: str | None = None  # the source that Fisher information is taken at
-    previews: dict[str, Stage] = field(default_factory=dict)
-    arms: list[Arm] = field(default_factory=list)
-
-    @property
-    def unseeded(self) -> dict[str, Any]:
-        return {name: value for name, value in self.labels.items() if name not in SEEDS}
-
-    @property
-    def stages(self) -> list[Stage]:
-        return [*self.previews.values(), *(stage for arm in self.arms for stage in arm.stages)]
 
 
 def size_of(array: xr.DataArray) -> str:
@@ -124,6 +61,7 @@ class _Output:
 
     size: str
     dims: dict[Any, int]
+    labels: xr.DataArray  # the features, with their coordinates
     features: Features
 
     @property
@@ -135,11 +73,12 @@ class _Planner:
     def __init__(self) -> None:
         self.inputs = Inputs()
         self.outputs: dict[str, _Output] = {}
+        self.patched: dict[str, xr.DataArray] = {}
         self.designs: dict[str, tuple[Any, int]] = {}
 
     def point(self, labels: dict[str, Any], turn: int, document: Document) -> Point:
-        named = [name for name, spec in document.mapping(("sources",)).items() if spec is not None]
-        for section, found in (("sources", named), ("arms", document.mapping(("arms",)))):
+        named = document.named(("sources",))
+        for section, found in (("sources", named), ("arms", document.named(("arms",)))):
             if not found:
                 raise document.error(
                     (section,), f"the recipe needs at least one entry under {section}."
@@ -150,10 +89,22 @@ class _Planner:
             raise document.error(
                 ("prepare",), "prepare must give maps. Move starlet and summaries to the arms."
             )
-        inference = inference_settings(document, sources)
+        # Patches are new samples, so the steps up to them are part of each source.
+        early = max((i + 1 for i, step in enumerate(prepare) if step.name == "patches"), default=0)
+        sources = {name: self.cut_out(source, prepare[:early]) for name, source in sources.items()}
+        prepare, inference = prepare[early:], inference_settings(document, sources)
         simulated = (name for name, source in sources.items() if not source.observed)
         train = inference["train"] if inference else next(simulated, None)
-        point = Point(labels, turn, document, sources, prepare, train, inference)
+        point = Point(
+            labels,
+            turn,
+            document,
+            sources,
+            prepare,
+            train,
+            inference,
+            Systematic.of(document, sources, inference),
+        )
         for name, source in sources.items():
             inputs = source.key, [step.digest for step in prepare]
             point.previews[name] = Stage.of("preview", name, "the first map", inputs)
@@ -165,6 +116,14 @@ class _Planner:
         for arm in point.arms if inference else ():
             self.inference(point, arm, inference or {})
         return point
+
+    def cut_out(self, source: Source, chain: list[Step]) -> Source:
+        if not chain:
+            return source
+        key = fingerprint(source.key, [step.digest for step in chain])
+        if key not in self.patched:
+            self.patched[key] = chains.apply(chain, source.maps, bool(source.observed))
+        return replace(source, maps=self.patched[key], key=key)
 
     def arm(self, point: Point, name: str, entry: arms.Entry) -> Arm:
         arm = Arm(name, entry, point.prepare + entry.steps)
@@ -185,7 +144,7 @@ class _Planner:
                 with point.document.at(("arms", name)):
                     read = planes.planes(made) if planes.are_maps(made) else vector(made)
                     self.outputs[digest] = _Output(
-                        size_of(made), dict(made.sizes), Features.of(read)
+                        size_of(made), dict(made.sizes), read["feature"], Features.of(read)
                     )
             if not (output := self.outputs[digest]).is_maps:
                 label = f"{name} of {source_name}"
@@ -215,14 +174,14 @@ class _Planner:
         )
         digest = fingerprint(source.key, names, prior, settings["within_design"])
         if digest not in self.designs:
-            rows = source.maps.isel(channel=0, y=0, x=0, drop=True, missing_dims="ignore")
+            samples = rows(source.maps)
             with point.document.at(("inference", "parameters")):
-                design = Design.of(rows, names, None)
+                design = Design.of(samples, names, None)
             with point.document.at(("inference", "prior")):
                 if prior is not None:
                     prior = as_prior(prior, names)
-                    prior = prior.within(rows) if settings["within_design"] else prior
-                    design = Design.of(rows, names, prior)
+                    prior = prior.within(samples) if settings["within_design"] else prior
+                    design = Design.of(samples, names, prior)
             self.designs[digest] = prior, len(np.unique(design.groups[design.weights > 0]))
         return self.designs[digest]
 
@@ -238,13 +197,15 @@ class _Planner:
         count = sum(self.outputs[digest].features.size for digest in training)
         size = f"{count:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
         identity = sorted(fit.items()), prior and prior.to_dict()
-        arm.posterior = Stage.of("posterior", arm.name, size, training, identity)
+        if arm.entry.safe is not None:
+            self.search(point, arm, settings["parameters"])
+        made = [part.cut and part.cut.key for part in arm.parts]
+        arm.posterior = Stage.of("posterior", arm.name, size, training, made, identity)
         for name, digests in read.items():
             with point.document.at(("sources", name)):
                 for ours, theirs in zip(training, digests, strict=True):
                     self.outputs[ours].features.require_same(self.outputs[theirs].features)
-                maps = point.sources[name].maps
-                count = maps.isel(channel=0, y=0, x=0, missing_dims="ignore").size
+                count = rows(point.sources[name].maps).size
                 if count * settings["draws"] > MAX_DRAWS:
                     raise InputError(
                         f"{count:,} observations need over {MAX_DRAWS:,} draws. Lower draws."
@@ -255,10 +216,27 @@ class _Planner:
         inputs = [arm.posterior.key, settings["derived"]]
         arm.draws[TEST] = Stage.of("draws", f"{arm.name} of {TEST}", "held-out mocks", inputs)
         arm.calibration = Stage.of("calibration", arm.name, "held-out mocks", inputs)
-        if settings["leaks"] and not point.turn:
+        if (pair := point.systematic) and not arm.reads_maps:
+            inputs = [arm.posterior.key, read[pair.clean], read[pair.contaminated]]
+            arm.bias = Stage.of("bias", arm.name, f"from {pair.contaminated}", inputs)
+        if (
+            settings["leaks"]
+            and not point.turn
+            and "x" in point.sources[settings["train"]].maps.dims
+        ):
             arm.leaks = Stage.of("leaks", arm.name, "held-out mocks", arm.posterior.key)
         if arm.name in settings["fisher"] and not point.turn:
             self.fisher(point, arm, settings["parameters"])
+
+    def search(self, point: Point, arm: Arm, names: list[str]) -> None:
+        pair: Any = point.systematic
+        with point.document.at(("arms", arm.name, "safe")):
+            cuts.reach(
+                self.outputs[arm.inputs[pair.clean]].labels, (arm.entry.safe or {}).get("channel")
+            )
+        read = [arm.inputs[str(name)] for name in (pair.clean, pair.contaminated, point.train)]
+        size = f"for {pair.threshold:g}σ"
+        arm.cut = Stage.of("cut", arm.name, size, read, names, pair.threshold, arm.entry.safe)
 
     def fisher(self, point: Point, arm: Arm, names: list[str]) -> None:
         """Fisher information is taken at the first source with enough mocks of one cosmology."""

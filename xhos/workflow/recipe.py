@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,15 @@ SECTIONS = (
     "prepare",
     "arms",
     "inference",
+    "systematic",
     "cluster",
     "sweep",
 )
 MAX_SWEEP = 1000
 #: The value of a setting that the user has to give.
 REQUIRED = "???"
+#: The one choice of a preset that applies whenever its setting has a value.
+ANY = "any"
 _REFERENCE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
@@ -110,21 +113,22 @@ def _place(document: Document, key: Key, value: Document) -> None:
     document.origins |= {(*key, *k): origin for k, origin in value.origins.items()}
 
 
-def _choose_presets(document: Document, given: set[str]) -> None:
-    """Apply the settings that each preset's choice stands for, except those ``given`` directly."""
+def _choose_presets(document: Document, names: Collection[str], given: set[str]) -> None:
+    """Apply what the values of the settings ``names`` stand for, except to those ``given``."""
     settings = document.mapping(("settings",))
     given = {name.removeprefix("settings.").split(".")[0] for name in given}
-    for name in document.mapping(("presets",), settings):
+    for name in (name for name in document.mapping(("presets",), settings) if name in names):
+        choices = list(document.mapping(("presets", name)))
         with document.at(("settings", name)):
-            chosen = checks.choice(name, settings[name], list(document.mapping(("presets", name))))
-        for choice in document.mapping(("presets", name)):
+            if choices == [ANY]:
+                chosen = None if settings[name] is None else ANY
+            else:
+                chosen = checks.choice(name, settings[name], choices)
+        for choice in choices:
             changed = document.mapping(("presets", name, choice), settings)
             for setting in changed.keys() - given if choice == chosen else ():
-                _place(
-                    document,
-                    ("settings", setting),
-                    document.part(("presets", name, choice, setting)),
-                )
+                value = document.part(("presets", name, choice, setting))
+                _place(document, ("settings", setting), value)
 
 
 def _substitute(document: Document) -> None:
@@ -182,6 +186,11 @@ class Recipe:
 def _sweep(document: Document) -> dict[str, list[Any]]:
     sweep = {}
     for name, values in document.mapping(("sweep",)).items():
+        if (match := _REFERENCE.fullmatch(str(values))) and match[1] in document.mapping(
+            ("settings",)
+        ):
+            _place(document, ("sweep", name), document.part(("settings", match[1])))
+            values = document.get(("sweep", name))
         if not isinstance(values, list) or not values:
             raise document.error(
                 ("sweep", name), f"the sweep over {name} must be a list of values."
@@ -228,13 +237,16 @@ def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe
         given = Document(value, {(): Origin(f"--set {name}", Path())})
         _place(document, whole or _locate(document, name), given)
 
+    swept = document.mapping(("sweep",))
+    fixed = [name for name in document.mapping(("presets",)) if name not in swept]
+    _choose_presets(document, fixed, {*overrides, *swept})
     sweep, points = _sweep(document), []
     for indices in itertools.product(*(range(len(values)) for values in sweep.values())):
         point = Document(copy.deepcopy(document.data), dict(document.origins))
         for name, index in zip(sweep, indices, strict=True):
             with document.at(("sweep", name)):
                 _place(point, _locate(point, name), document.part(("sweep", name, index)))
-        _choose_presets(point, {*overrides, *sweep})
+        _choose_presets(point, sweep, {*overrides, *sweep})
         _substitute(point)
         points.append(({n: sweep[n][i] for n, i in zip(sweep, indices, strict=True)}, point))
     text = recipe_text(path)

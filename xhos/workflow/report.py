@@ -9,7 +9,7 @@ from xhos.diagnostics.leaks import LARGEST_SHARE
 from xhos.workflow.comparison import groups
 from xhos.workflow.figures import Figures
 from xhos.workflow.inference import TEST
-from xhos.workflow.plan import Point
+from xhos.workflow.points import Point
 from xhos.workflow.store import Store
 
 #: A sweep's first points get figures; all get tables.
@@ -41,5 +41,11 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
     seeded = groups(points)
     figures = [Figures(store, [points[i] for i in group])() for group in seeded[:ILLUSTRATED]]
     titles = [points[group[0]].unseeded for group in seeded]
+    firsts, biases = [points[group[0]] for group in seeded], None
+    if figures and all(point.systematic for point in firsts):
+        from xhos.workflow.bias_figures import BiasFigures
+
+        tables = record["comparisons"][:ILLUSTRATED]
+        biases = BiasFigures(store, firsts[:ILLUSTRATED], tables)(bool(record["slopes"]))
     page = environment.get_template("report.html")
-    return page.render(**record, groups=seeded, titles=titles, figures=figures)
+    return page.render(**record, groups=seeded, titles=titles, figures=figures, biases=biases)

@@ -14,13 +14,14 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics import merit
+from xhos.diagnostics.safety import SafeCut
 from xhos.files import PathLike
 from xhos.inference.posterior import Posterior, load_posterior
 from xhos.maps import labels
 from xhos.sources.paths import existing, reading
-from xhos.workflow.comparison import comparison, groups
+from xhos.workflow.comparison import comparison, groups, slopes
 from xhos.workflow.inference import TEST
-from xhos.workflow.plan import Arm, Point
+from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe import Recipe, label
 from xhos.workflow.store import FORMAT, Store, read_netcdf
 
@@ -41,6 +42,8 @@ _WHY_NOT = {
     "draws": "The recipe has no inference.",
     "posterior": "The recipe has no inference.",
     "leaks": "They need inference with leaks: true, and run for the first seed.",
+    "bias": "It needs a systematic section, and a summary.",
+    "cut": "Give the arm safe: true.",
     "fisher": "List the arm in inference.fisher, and give fiducial mocks.",
 }
 
@@ -93,6 +96,13 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         entry["largest_scales"] = found["largest_scales"].to_series().to_dict()
         if "check" in found.dims:
             entry["leaks"] = found[["shift", "limit", "verdict"]].to_pandas().to_dict("index")
+    if arm.bias:
+        files["bias"], entry["bias"] = arm.bias.file, _values(store.read(arm.bias))
+    if arm.cut:
+        files["cut"], cut = arm.cut.file, SafeCut(store.read(arm.cut))
+        chosen = {name: v.item() for name, v in cut.table.sel(lmax=cut.lmax).items()}
+        entry["cut"] = chosen | {"lmax": cut.lmax, "arguments": cut.arguments}
+        entry["cut"]["of_features"] = cut.table["features"].max().item()
     if arm.fisher:
         files["fisher"] = {by: stage.file for by, stage in arm.fisher.items()}
     dataset = _join(list(merits.values()), "source", list(merits))
@@ -139,7 +149,7 @@ def collect(
     dataset = dataset.assign(
         {n: dataset[n].fillna("") for n in ("verdict", "reason") if n in dataset}
     )
-    record = {
+    record: dict[str, Any] = {
         "format": FORMAT,
         "recipe": {
             "name": recipe.name,
@@ -157,6 +167,7 @@ def collect(
             if points[group[0]].inference
         ],
     }
+    record["slopes"] = slopes(record["comparisons"])
     return json.loads(json.dumps(record), parse_constant=lambda _: None), dataset
 
 
@@ -165,6 +176,10 @@ def _standing(row: dict[str, Any], source: str) -> str:
     parts = [f"FoM {row['fom']:6.4g}{spread} on {source}"]
     parts += [f"calibration: {'/'.join(dict.fromkeys(row['verdicts']))}"]
     parts += [f"{row['ratio']:.2f} × {row['against']}"] if row["against"] else []
+    if found := row.get("bias"):
+        parts += [f"bias {found['tension']:.2f} ± {found['tension_error']:.2f}σ"]
+    if cut := row.get("cut"):
+        parts += [f"ℓmax {cut['lmax']:.0f}" if cut["safe"] else "no cut is safe"]
     parts += [f"rank {row['rank']}"] if row["rank"] else []
     parts += [f"(ties {checks.listing(row['ties'], 3)})"] if row["ties"] else []
     return "  ".join(parts)
@@ -251,6 +266,14 @@ class Results:
     def fisher(self, arm: str, by: str = "bins", **point: Any) -> xr.DataArray:
         """An arm's Fisher information, by "bins" or by "bands"."""
         return read_netcdf(self._file("fisher", arm, by, point))
+
+    def bias(self, arm: str, **point: Any) -> xr.Dataset:
+        """An arm's bias from the systematic, with the draws for both mean summaries."""
+        return read_netcdf(self._file("bias", arm, None, point))
+
+    def safe_cut(self, arm: str, **point: Any) -> SafeCut:
+        """The search for an arm's safe cut. Its ``apply`` makes that cut on a summary."""
+        return SafeCut(read_netcdf(self._file("cut", arm, None, point)))
 
     def posterior(self, arm: str, **point: Any) -> Posterior:
         """An arm's trained posterior."""

@@ -8,7 +8,8 @@ from typing import Any
 from xhos.files import PathLike
 from xhos.workflow import report
 from xhos.workflow.cluster import Cluster, pool
-from xhos.workflow.plan import Point, plan, size_of
+from xhos.workflow.plan import plan, size_of
+from xhos.workflow.points import Point
 from xhos.workflow.recipe import Recipe, load
 from xhos.workflow.results import Results, collect
 from xhos.workflow.stages import Work

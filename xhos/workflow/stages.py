@@ -8,12 +8,12 @@ from typing import Any
 import xarray as xr
 from tqdm.auto import tqdm
 
-from xhos.maps.masks import PLANES
+from xhos.maps.geometry import WITHIN, geometry
 from xhos.workflow import chains, graphs, jobs
 from xhos.workflow.cluster import Pool
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
-from xhos.workflow.plan import FISHER, Arm, Point
+from xhos.workflow.points import FISHER, Arm, Point
 from xhos.workflow.stage import Stage, code_digest
 from xhos.workflow.store import Store
 
@@ -28,11 +28,11 @@ _PROBED_TOGETHER = 4
 
 
 def _first_map(maps: xr.DataArray) -> xr.DataArray:
-    return maps.isel({dim: 0 for dim in maps.dims if dim not in PLANES})
+    return maps.isel({dim: 0 for dim in maps.dims if dim not in WITHIN})
 
 
 def _freezing_maps(maps: xr.DataArray) -> xr.DataArray:
-    most = max(FREEZE_PIXELS // (maps.sizes["y"] * maps.sizes["x"]), 4)
+    most = max(FREEZE_PIXELS // math.prod(geometry(maps).shape), 4)
     return jobs.spread(maps, FREEZE_COSMOLOGIES, most)
 
 
@@ -53,6 +53,7 @@ class Work:
     def run(self, pool: Pool) -> None:
         self._run(pool, "edges", list(self._preparations()))
         self._summaries(pool)
+        self._run(pool, "cuts", self._searches())
         self._run(pool, "posteriors", self._inferences(), alone=True)
         self._run(pool, "checks", list(self._checks()), alone=True)
 
@@ -123,16 +124,31 @@ class Work:
         for stage, (chain, edges) in stages.items():
             store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
 
+    def _searches(self) -> list[jobs.Search]:
+        found = {}
+        for point in self.points:
+            for arm in point.arms:
+                if (pair := point.systematic) and arm.cut and not self.store.has(arm.cut):
+                    read = [
+                        arm.summaries[str(n)] for n in (pair.clean, pair.contaminated, point.train)
+                    ]
+                    arguments = {"parameters": arm.fit["parameters"], "threshold": pair.threshold}
+                    arguments |= arm.entry.safe or {}
+                    named = self._job(f"the safe cut of {arm.name}")
+                    found[arm.cut] = jobs.Search(*named, read, arguments, arm.cut)
+        self._say(found)
+        return list(found.values())
+
     def _reading(self, point: Point, arm: Arm, name: str) -> jobs.Reading:
         source = point.sources[name]
         if arm.reads_maps:
             return jobs.Mapped(source.maps, arm.chain, bool(source.observed))
-        return [part.summaries[name] for part in arm.parts]
+        return [(part.summaries[name], part.cut) for part in arm.parts]
 
     def _cost(self, job: jobs.Infer) -> float:
         if isinstance(job.training, jobs.Mapped):
             return math.inf
-        return sum(self.store.path(stage).stat().st_size for stage in job.training)
+        return sum(self.store.path(stage).stat().st_size for stage, _ in job.training)
 
     def _inferences(self) -> list[jobs.Infer]:
         """One job for each distinct posterior, the longest first."""
@@ -146,12 +162,16 @@ class Work:
                 readings = {name: self._reading(point, arm, name) for name in point.sources}
                 readings[TEST] = readings[point.inference["train"]]
                 named = self._job(f"the posterior of {arm.name}")
-                new = jobs.Infer(*named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {})
+                new = jobs.Infer(
+                    *named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {}, {}
+                )
                 job = found.setdefault(arm.posterior, new)
                 job.draws.update(
                     {s: (n, readings[n], point.inference) for n, s in arm.draws.items()}
                 )
                 job.calibrations[arm.calibration] = arm.draws[TEST]
+                if arm.bias and (pair := point.systematic):
+                    job.biases[arm.bias] = readings[pair.clean], readings[pair.contaminated]
         self._say(found)
         return sorted(found.values(), key=self._cost, reverse=True)
 
@@ -160,7 +180,10 @@ class Work:
             train, probed = str(point.train), {}
             for arm in point.arms:
                 if arm.leaks and arm.posterior and not self.store.has(arm.leaks):
-                    probed[arm.leaks] = arm.posterior, [*map(self._chain, arm.parts)]
+                    probed[arm.leaks] = (
+                        arm.posterior,
+                        [(*self._chain(part), part.cut) for part in arm.parts],
+                    )
                 if todo := {s: FISHER[by] for by, s in arm.fisher.items() if not self.store.has(s)}:
                     summaries = arm.summaries[str(point.fiducial)], arm.summaries[train]
                     named = self._job(f"the Fisher information of {arm.name}")

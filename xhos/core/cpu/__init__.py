@@ -7,6 +7,13 @@ from xhos.core.cpu.linear import demean, mask, mix, rebin
 from xhos.core.cpu.noise import add_noise, normals
 from xhos.core.cpu.shapes import minkowski, moments
 from xhos.core.cpu.spectra import spectra
+from xhos.core.cpu.sphere import (
+    nested_noise,
+    patches,
+    sphere_extrema,
+    sphere_spectra,
+    sphere_starlet,
+)
 from xhos.core.cpu.starlet import starlet
 
 __all__ = [
@@ -21,11 +28,16 @@ __all__ = [
     "minkowski",
     "mix",
     "moments",
+    "nested_noise",
     "normals",
+    "patches",
     "pdf",
     "peaks",
     "products",
     "rebin",
     "spectra",
+    "sphere_extrema",
+    "sphere_spectra",
+    "sphere_starlet",
     "starlet",
 ]

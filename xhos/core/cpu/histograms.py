@@ -70,7 +70,7 @@ def l1(
 
 
 @kernel(inline="always")
-def _tally(values: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+def tally(values: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
     for i in range(U(len(values))):
         out[slot(values[i], table, edges)] += 1
 
@@ -119,7 +119,7 @@ def _peaks(
                 if count < 0:
                     return False
                 values = -found[:count] if minima else found[:count]
-                _tally(values, table[c, b], edges[c, b], out[n, c, b])
+                tally(values, table[c, b], edges[c, b], out[n, c, b])
     return True
 
 
@@ -156,7 +156,7 @@ def _counts(
     for n in range(len(planes)):
         for c in range(planes.shape[1]):
             for b in range(len(use)):
-                _tally(planes[n, c, use[b]], table[c, b], edges[c, b], out[n, c, b])
+                tally(planes[n, c, use[b]], table[c, b], edges[c, b], out[n, c, b])
 
 
 def counts(

@@ -6,6 +6,7 @@ import scipy.fft
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import demean
 from xhos.core.pixels import UNSEEN_BELOW
+from xhos.core.shapes import unmixed
 
 
 @kernel()
@@ -33,16 +34,25 @@ def _band_powers(
 
 
 def spectra(
-    maps: np.ndarray, positions: np.ndarray, weights: np.ndarray, starts: np.ndarray
+    maps: np.ndarray,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    window: np.ndarray | None = None,
+    unmixing: np.ndarray | None = None,
 ) -> np.ndarray:
     """Band powers per (sample, pair i ≤ j, bin) of (sample, channel, y, x) maps.
 
     Bin k is the weighted sum over ``positions[starts[k]:starts[k + 1]]`` in the raveled half plane,
-    divided by the number of pixels that both channels observe.
+    divided by the number of pixels that both channels observe. The maps are first multiplied by
+    ``window``, and the result by ``unmixing``.
     """
     channels = maps.shape[1]
     out = np.empty((len(maps), channels * (channels + 1) // 2, len(starts) - 1), maps.dtype)
     for sample, powers in zip(maps, out, strict=True):
-        modes = scipy.fft.rfft2(demean(sample, fill=0.0)).reshape(channels, -1)
+        centred = demean(sample, fill=0.0)
+        modes = scipy.fft.rfft2(centred if window is None else centred * window).reshape(
+            channels, -1
+        )
         _band_powers(modes, sample.reshape(channels, -1), positions, weights, starts, powers)
-    return out
+    return unmixed(out, unmixing)

@@ -5,6 +5,13 @@ Maps and bands stay on the GPU, and summaries come back as NumPy arrays.
 
 from xhos.core.cuda import device
 from xhos.core.cuda.maps import add_noise, convolutions, demean, mask, mix, products, rebin, starlet
+from xhos.core.cuda.sphere import (
+    nested_noise,
+    patches,
+    sphere_extrema,
+    sphere_spectra,
+    sphere_starlet,
+)
 from xhos.core.cuda.summaries import (
     counts,
     joint_l1,
@@ -30,10 +37,15 @@ __all__ = [
     "minkowski",
     "mix",
     "moments",
+    "nested_noise",
+    "patches",
     "pdf",
     "peaks",
     "products",
     "rebin",
     "spectra",
+    "sphere_extrema",
+    "sphere_spectra",
+    "sphere_starlet",
     "starlet",
 ]

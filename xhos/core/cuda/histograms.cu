@@ -141,3 +141,26 @@ KERNEL shapes(const real* __restrict__ bands, int size, int nx, int channels, in
     }
     histogram.flush();
 }
+
+// Peaks of `sign` times RING maps. The pixels from starts[r] on have their neighbours at offsets[8r…].
+KERNEL sphere_extrema(const real* __restrict__ bands, int size, int channels, int stored,
+                      const int* use, int used, const real* __restrict__ edges, int bins,
+                      const real* sigma, const int* starts, const int* offsets, int runs, real sign,
+                      int copies, double* totals, int* infinite) {
+    Tile tile = tile_of(size);
+    int own = tile.item % (channels * used), run = 0;
+    const real* plane = bands + (tile.item / used * stored + use[own % used]) * size;
+    for (int span = runs; span > 1; span -= span / 2)
+        if (tile.first >= starts[run + span / 2]) run += span / 2;
+    Histogram histogram = {totals + tile.item * bins, bins, copies};
+    histogram.clear();
+    FOR_THREADS(i, tile.first, tile.last) {
+        while (i >= starts[run + 1]) run++;
+        flag_infinity(plane[i], infinite);
+        bool peak = true;
+        for (int k = 0; k < 8; k++) peak &= sign * plane[i] > sign * plane[i + offsets[8 * run + k]];
+        int bin = peak ? bin_of(plane[i], edges + own * (bins + 1), bins) : -1;
+        if (bin >= 0) histogram.add(bin, 1);
+    }
+    histogram.flush();
+}

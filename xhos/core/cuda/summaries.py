@@ -16,24 +16,24 @@ _HISTOGRAM_BYTES = 16 * 1024
 _KINDS = ("l1", "peaks", "minima", "counts")
 
 
-def _totals(
+def totals(
     name: str, bands: Any, items: tuple[int, ...], cells: tuple[int, ...], *arguments: Any
 ) -> Any:
     """Run a kernel that sums into ``cells`` for each sample and each of ``items``."""
     size, pixels = math.prod(cells), bands.shape[-2] * bands.shape[-1]
     copies = min(32, 1 << (_HISTOGRAM_BYTES // (8 * size)).bit_length() >> 1)
-    totals = device.library().zeros((len(bands), *items, *cells), np.float64)
+    sums = device.library().zeros((len(bands), *items, *cells), np.float64)
     with finite() as flag:
-        blocks, arguments = tiles(totals.size // size, pixels), (*arguments, copies, totals, flag)
+        blocks, arguments = tiles(sums.size // size, pixels), (*arguments, copies, sums, flag)
         launch(f"histograms.{name}", blocks, bands, pixels, *arguments, shared=8 * size * copies)
-    return totals
+    return sums
 
 
-def _layout(bands: Any, use: np.ndarray) -> tuple[Any, ...]:
+def layout(bands: Any, use: np.ndarray) -> tuple[Any, ...]:
     return *bands.shape[1:3], use.astype(np.int32), len(use)
 
 
-def _binning(bands: Any, edges: np.ndarray, sigma: np.ndarray, clamp: bool) -> tuple[Any, ...]:
+def binning(bands: Any, edges: np.ndarray, sigma: np.ndarray, clamp: bool) -> tuple[Any, ...]:
     levels = edges * sigma[..., None]
     if clamp:
         levels[..., [0, -1]] = -np.inf, np.inf
@@ -43,10 +43,10 @@ def _binning(bands: Any, edges: np.ndarray, sigma: np.ndarray, clamp: bool) -> t
 def _histogram(
     kind: str, bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
 ) -> np.ndarray:
-    arguments = bands.shape[-1], *_layout(bands, use), *_binning(bands, edges, sigma, clamp)
+    arguments = bands.shape[-1], *layout(bands, use), *binning(bands, edges, sigma, clamp)
     bins = edges.shape[-1] - 1
-    totals = _totals("single", bands, sigma.shape, (bins,), *arguments, _KINDS.index(kind))
-    return totals.astype(bands.dtype if kind == "l1" else np.int32).get()
+    sums = totals("single", bands, sigma.shape, (bins,), *arguments, _KINDS.index(kind))
+    return sums.astype(bands.dtype if kind == "l1" else np.int32).get()
 
 
 def l1(bands: Any, **settings: Any) -> np.ndarray:
@@ -73,18 +73,18 @@ def joint_l1(
     bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
 ) -> np.ndarray:
     pairs = np.column_stack(np.triu_indices(bands.shape[1], 1)).astype(np.int32)
-    arguments = *_layout(bands, use), pairs, *_binning(bands, edges, sigma, clamp)
+    arguments = *layout(bands, use), pairs, *binning(bands, edges, sigma, clamp)
     grid = (edges.shape[-1] - 1,) * 2
     return (
-        _totals("joint", bands, (len(pairs), len(use)), grid, *arguments).astype(bands.dtype).get()
+        totals("joint", bands, (len(pairs), len(use)), grid, *arguments).astype(bands.dtype).get()
     )
 
 
 def _shape_sums(
     bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, cells: tuple[int, ...]
 ) -> np.ndarray:
-    arguments = bands.shape[-1], *_layout(bands, use), *_binning(bands, edges, sigma, True)
-    return _totals("shapes", bands, sigma.shape, cells, *arguments, math.prod(cells)).get()
+    arguments = bands.shape[-1], *layout(bands, use), *binning(bands, edges, sigma, True)
+    return totals("shapes", bands, sigma.shape, cells, *arguments, math.prod(cells)).get()
 
 
 def minkowski(bands: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray) -> np.ndarray:
@@ -99,23 +99,21 @@ def moments(bands: Any, use: np.ndarray, sigma: np.ndarray) -> np.ndarray:
 
 
 def spectra(
-    maps: Any, positions: np.ndarray, weights: np.ndarray, starts: np.ndarray
+    maps: Any,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    window: np.ndarray | None = None,
+    unmixing: np.ndarray | None = None,
 ) -> np.ndarray:
-    samples, channels, ny, nx = maps.shape
+    (samples, channels, ny, nx), cupy = maps.shape, device.library()
     pairs = np.column_stack(np.triu_indices(channels)).astype(np.int32)
-    out = device.library().empty((samples, len(pairs), len(starts) - 1), maps.dtype)
+    out = cupy.empty((samples, len(pairs), len(starts) - 1), maps.dtype)
     if samples:
-        cupy = device.library()
-        modes = cupy.ascontiguousarray(cupy.fft.rfft2(demeaned(maps, 0.0)[0])).view(maps.dtype)
-        layout = ny * nx, modes, ny * (nx // 2 + 1), channels, pairs
-        binning = positions.astype(np.int32), weights, starts.astype(np.int32), len(starts) - 1
-        launch(
-            "spectra.band_powers",
-            samples * len(pairs),
-            maps,
-            *layout,
-            *binning,
-            out,
-            shared=SUM_BYTES,
-        )
-    return out.get()
+        centred = demeaned(maps, 0.0)[0]
+        centred = centred if window is None else centred * cupy.asarray(window.astype(maps.dtype))
+        modes = cupy.ascontiguousarray(cupy.fft.rfft2(centred)).view(maps.dtype)
+        planes = maps, ny * nx, modes, ny * (nx // 2 + 1), channels, pairs
+        bins = positions.astype(np.int32), weights, starts.astype(np.int32), len(starts) - 1
+        launch("spectra.band_powers", samples * len(pairs), *planes, *bins, out, shared=SUM_BYTES)
+    return shapes.unmixed(out.get(), unmixing)

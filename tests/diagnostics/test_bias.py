@@ -1,0 +1,93 @@
+"""Bias and safe cuts, for a linear model whose answers are known."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xhos
+from xhos.diagnostics.merit import sigmas
+
+PRIOR = {"a": {"mean": 0, "sd": 1}}
+#: Each of 3 pairs × 4 bins measures a with this error, so that all give it a width of 1/√49.
+ERROR = 0.5
+TEMPLATE = (
+    xhos.healpix_maps(np.ones((2, 3072)), "ring")
+    .hos.mask(area_deg2=20_000)
+    .hos.cl([2, 12, 22, 32, 42])
+)
+
+
+def mocks(a, seed, offsets=0):
+    noise = np.random.default_rng(seed).normal(0, ERROR, (len(a), 3, 4))
+    values = TEMPLATE.expand_dims(sample=np.arange(len(a))).copy(
+        data=a[:, None, None] + noise + offsets
+    )
+    return values.assign_coords(a=("sample", a))
+
+
+@pytest.fixture(scope="module")
+def varied():
+    return mocks(np.random.default_rng(0).standard_normal(6000), 1)
+
+
+@pytest.fixture(scope="module")
+def posterior(varied):
+    return varied.hos.fit("a", PRIOR, flow="realnvp", flow_layers=1, max_steps=800)
+
+
+def pair(offsets):
+    return mocks(np.zeros(60), 2), mocks(np.zeros(60), 2, offsets)
+
+
+def test_the_bias_is_the_exact_one(posterior):
+    clean, contaminated = pair(0.3)
+    found = clean.hos.bias(contaminated[::-1], posterior)
+    shift = 0.3 * 48 / 49 * 7
+    assert found["shift"] == pytest.approx(shift, rel=0.1)
+    assert found.offset.item() == pytest.approx(shift, rel=0.1)
+    assert found.tension == pytest.approx(shift / 2**0.5, rel=0.1)
+    assert found.tension > 3 * found.chance
+    assert found.area_deg2 == pytest.approx(20_000, rel=0.03)
+    assert len(clean.hos.plot.response(contaminated).axes) == 1
+
+
+def test_two_clean_sets_are_consistent_with_zero(posterior):
+    sets = [mocks(np.zeros(60), seed) for seed in range(10, 20)]
+    found = [
+        one.hos.bias(other, posterior, paired=False)
+        for one, other in zip(sets[::2], sets[1::2], strict=True)
+    ]
+    assert sum(own.tension > own.chance for own in found) <= 1
+    assert np.mean([own.chance for own in found]) == pytest.approx(1.96 / 60**0.5, rel=0.25)
+
+
+def test_sets_that_are_not_paired_are_refused(posterior):
+    clean, contaminated = pair(0.3)
+    with pytest.raises(xhos.InputError, match="not paired: only one has the samples 59"):
+        clean.hos.bias(contaminated[:-1], posterior)
+    with pytest.raises(xhos.InputError, match=r"not paired: .* their noise do not"):
+        clean.hos.bias(mocks(np.zeros(60), 3), posterior)
+
+
+def test_the_search_keeps_all_that_is_safe_and_reads_half_the_mocks(varied):
+    clean, contaminated = pair(np.array([0, 0.01, 0.1, 1]))
+    contaminated[30:] += 0.3
+    found = clean.hos.safe_cut(contaminated, varied, "a")
+    precision = 1 + 12 * np.arange(1, 5)
+    shifts = 12 * np.cumsum([0, 0.01, 0.1, 1]) / np.sqrt(precision)
+    np.testing.assert_allclose(found.table.fom, np.sqrt(precision), rtol=0.04)
+    np.testing.assert_allclose(found.table.tension, sigmas(shifts**2 / 2, 1), rtol=0.1, atol=1e-6)
+    assert found.arguments == {"lmax": 32}
+    assert list(found.unused) == list(range(30, 60))
+    xr.testing.assert_identical(found.apply(clean), clean.hos.cut(ell=slice(32, None)))
+    assert clean.hos.safe_cut(contaminated, varied, "a", threshold=5).arguments == {}
+
+
+def test_a_cut_in_one_channel_or_no_safe_cut_at_all(varied):
+    clean, first = pair(np.outer([1, 1, 0], [0, 1, 1, 1]))
+    found = clean.hos.safe_cut(first, varied, "a", channel="1")
+    assert found.arguments == {"lmax": {"1": 12}}
+    assert found.apply(clean).sizes["feature"] == 6
+    hopeless = clean.hos.safe_cut(first, varied, "a", channel="2")
+    assert not hopeless.is_safe
+    assert "no cut is safe" in repr(hopeless)

@@ -1,0 +1,70 @@
+"""Spectra under masks."""
+
+import healpy as hp
+import numpy as np
+import pytest
+import sacc
+import spheres
+import xarray as xr
+from compare import assert_close
+
+import xhos
+from xhos.core import reference
+from xhos.summaries import coupling
+
+
+def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
+    golden = np.load(data / "golden/namaster_nside64.npz")
+    maps = wrap_sphere(np.array([golden["map_a"], golden["map_b"]]))
+    maps = maps.hos.mask(np.array([golden["mask_a"], golden["mask_b"]]))
+    found = maps.hos.cl(golden["ell_edges"], iterations=3, keep_mean=True)
+    np.testing.assert_allclose(found, [golden[f"decoupled_{p}"] for p in ("aa", "ab", "bb")], 1e-4)
+    np.testing.assert_array_equal(found.ell, golden["ell_eff"])
+
+    mocks = xr.concat([found * (1 + 0.1 * i) for i in range(3)], "sample")
+    found.hos.to_sacc(maps, mocks).save_fits(tmp_path / "cl.fits")
+    stored = sacc.Sacc.load_fits(tmp_path / "cl.fits")
+    ell, cl, covariance, rows = stored.get_ell_cl("galaxy_convergence_cl", "1", "2", True, True)
+    np.testing.assert_allclose([ell, cl], [golden["ell_eff"], golden["decoupled_ab"]], 1e-4)
+    np.testing.assert_allclose(covariance, 0.01 * np.outer(cl, cl))
+    assert_close(stored.get_bandpower_windows(rows).weight.T, golden["windows_ab"], 1e-4)
+
+
+def test_the_whole_sky_gives_healpys_spectra(wrap_sphere, rng):
+    sky = rng.standard_normal((2, 3072))
+    expected = hp.anafast(*(plane - plane.mean() for plane in sky), lmax=31, iter=0)
+    assert_close(
+        wrap_sphere(sky).hos.cl([2, 12, 32])[1], [expected[2:12].mean(), expected[12:].mean()]
+    )
+
+
+@pytest.mark.parametrize("apodise", [None, 3])
+def test_gaussian_maps_are_unbiased_under_the_des_mask(data, rng, apodise):
+    spectrum, edges = 1 / (np.arange(192) + 10.0), np.arange(20, 141, 20)
+    maps = xhos.healpix_maps(spheres.gaussian(spectrum, 64, 200, rng), "ring", ("sample", "cell"))
+    masked = maps.hos.mask(xhos.open_mask(data / "masks/DESY3_Mask.fits"), apodise_deg=apodise)
+    before = coupling.on_sphere.cache_info().misses
+    found = xr.concat([masked[:100].hos.cl(edges), masked[100:].hos.cl(edges)], "sample")[:, 0]
+    assert coupling.on_sphere.cache_info().misses == before + 1
+    ratio = found / spectrum[20:140].reshape(-1, 20).mean(axis=1)
+    assert (abs(ratio.mean("sample") - 1) < 3.5 * ratio.std("sample") / 200**0.5 + 0.005).all()
+
+
+@pytest.mark.parametrize("apodise", [None, 0.3])
+def test_masked_flat_maps_are_unbiased_where_pseudo_spectra_are_not(wrap, rng, apodise):
+    edges = np.array([300, 500, 800, 1200])
+    power = np.array([40, 20, 5, 1, 0.3])[
+        np.searchsorted(edges, reference.multipoles((32, 40), 7.5))
+    ]
+    fields = np.fft.ifft2(np.fft.fft2(rng.standard_normal((300, 32, 40))) * power**0.5).real
+    maps, mask = wrap(fields[:, None]), np.kron(rng.random((8, 10)) < 0.7, np.ones((4, 4)))
+    masked, whole = maps.hos.mask(mask, apodise_deg=apodise), maps.hos.cl(edges).mean("sample")
+    np.testing.assert_allclose(masked.hos.cl(edges).mean("sample") / whole, 1, atol=0.07)
+    assert masked.hos.cl(edges, decouple=False).mean("sample")[0, -1] > 1.3 * whole[0, -1]
+
+
+def test_a_cross_spectrum_takes_the_lower_lmax_of_its_channels(rng):
+    spectra = xhos.healpix_maps(rng.standard_normal((3, 3072)), "ring").hos.cl([2, 10, 20, 30, 40])
+    x = spectra.hos.cut(lmax={"1": 20, "2": 35})
+    highest = x.ell_high.to_series().groupby([x.channel_i.values, x.channel_j.values]).max()
+    assert highest.tolist() == [20, 20, 20, 30, 30, 40]

@@ -1,0 +1,104 @@
+"""How far a systematic moves a posterior."""
+
+import warnings
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.diagnostics.merit import tension
+from xhos.inference.features import Features, finite_rows
+from xhos.inference.posterior import OutlierWarning, Posterior
+from xhos.maps import labels, masks
+from xhos.summaries.vectors import vector
+
+MIN_MOCKS = 4
+_RESAMPLES = 40
+_DRAWS, _RESAMPLED_DRAWS = 20_000, 2000
+_UNPAIRED = "The clean and the contaminated mocks are not paired:"
+
+
+def require_twins(clean: xr.DataArray, contaminated: xr.DataArray) -> None:
+    """Raise unless two sets have the same samples. Only their labels are read."""
+    ours, theirs = (x.indexes.get("sample") for x in (clean, contaminated))
+    if ours is None or theirs is None or not (ours.is_unique and theirs.is_unique):
+        raise InputError(f"{_UNPAIRED} each needs its own distinct labels along sample.")
+    if len(alone := ours.symmetric_difference(theirs, sort=False)):
+        raise InputError(
+            f"{_UNPAIRED} only one has the samples {checks.listing(alone, 3)}. Give the same "
+            "simulations with and without the systematic, so that they share their noise."
+        )
+
+
+def twins(
+    clean: xr.DataArray, contaminated: xr.DataArray, paired: bool = True
+) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
+    """The clean vector, and both sets' (mock, feature) values, row by row of one simulation."""
+    x, y = vector(clean), vector(contaminated)
+    if {*x.dims, *y.dims} != {"sample", "feature"} or min(x.size, y.size) < MIN_MOCKS * x.sizes[
+        "feature"
+    ]:
+        raise InputError(f"Each set needs {MIN_MOCKS} or more summaries, along sample alone.")
+    y = Features.of(x).match(y)
+    if paired:
+        require_twins(x, y)
+        y = y.sel(sample=x["sample"].values)
+    ours, theirs = (finite_rows(part).astype(float) for part in (x, y))
+    varies = ours.std(axis=0) > 0
+    # Unrelated mocks differ by √2 times their scatter.
+    if paired and np.median((theirs - ours).std(axis=0)[varies] / ours.std(axis=0)[varies]) > 1:
+        raise InputError(
+            f"{_UNPAIRED} their labels agree, but their fields or their noise do not. Give both "
+            "the same seeds, or pass paired=False."
+        )
+    return x, ours, theirs
+
+
+def bias(
+    clean: xr.DataArray, contaminated: xr.DataArray, posterior: Posterior, paired: bool = True
+) -> xr.Dataset:
+    """The tension between the posteriors of the two mean vectors, with errors from the mocks."""
+    x, ours, theirs = twins(clean, contaminated, checks.flag("paired", paired))
+    template = x.isel(sample=0, drop=True).reset_coords(drop=True)
+    template = template.assign_coords({n: c for n, c in x.coords.items() if c.dims == ("feature",)})
+
+    def draws(means: np.ndarray, count: int) -> xr.DataArray:
+        """Rows with one number get the same random numbers, which then cancel in a difference."""
+        rows = template.expand_dims(sample=len(means)).copy(data=means)
+        return posterior.sample(rows, count)
+
+    both = [draws(values.mean(axis=0)[None], _DRAWS)[0] for values in (ours, theirs)]
+    rng = np.random.default_rng(0)
+    count, size = len(ours), _RESAMPLES
+    weights = [rng.multinomial(n, [1 / n] * n, size) / n for n in (count, len(theirs))]
+    pooled = np.vstack([ours, theirs])
+    if paired:  # without a systematic, either twin could be the contaminated one
+        flips = rng.integers(2, size=(size, count))
+        sides, weights[1] = np.hstack([flips, 1 - flips]), weights[0]
+    else:
+        sides = rng.permuted(np.tile(np.arange(len(pooled)) < count, (size, 1)), axis=1)
+    shuffled = [side @ pooled / side.sum(axis=1)[:, None] for side in (sides, 1 - sides)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OutlierWarning)
+        resampled, by_chance = (
+            tension(*(draws(means, _RESAMPLED_DRAWS) for means in pair))
+            for pair in ((weights[0] @ ours, weights[1] @ theirs), shuffled)
+        )
+    found, records = tension(*both), Features.of(x).records
+    figures = {
+        "tension": found.item(),
+        "tension_error": resampled.std().item(),
+        "shift": found["shift"].item(),
+        "shift_error": resampled["shift"].std().item(),
+        "chance": np.quantile(by_chance, 0.95),
+        "area_deg2": masks.area_deg2(records[0] if records else []),
+        "mocks": count,
+    }
+    values = np.array([own.values for own in both])
+    offsets = (values[1].mean(axis=0) - values[0].mean(axis=0)) / values[0].std(axis=0)
+    return xr.Dataset(
+        figures
+        | {"offset": ("parameter", offsets), "draws": (("arm", "draw", "parameter"), values)},
+        {"arm": labels.text(["clean", "contaminated"]), "parameter": both[0]["parameter"].variable},
+    )

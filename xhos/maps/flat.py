@@ -1,0 +1,118 @@
+"""Flat geometry: wrapping arrays as maps, and reading the grid back from their coordinates."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps.wrapping import as_maps
+
+MAX_SIDE = 16_384
+#: The share of a side over which a taper rises, at each end.
+TAPER = 0.1
+
+_ARCMIN_PER = {"arcsec": 1 / 60, "arcmin": 1.0, "deg": 60.0, "rad": 10800 / math.pi}
+
+
+def arcmin_per(unit: str) -> float | None:
+    """Arcminutes in one ``unit``, or None if it is no angle."""
+    return next((n for name, n in _ARCMIN_PER.items() if unit.lower().startswith(name)), None)
+
+
+@dataclass(frozen=True)
+class Flat:
+    """A grid of square pixels on the flat sky."""
+
+    ny: int
+    nx: int
+    pixel_arcmin: float
+
+    dims: ClassVar[tuple[str, ...]] = ("y", "x")
+    axes: ClassVar[tuple[str, str]] = ("y", "x")
+
+    def __post_init__(self) -> None:
+        if not 2 <= min(self.shape) <= max(self.shape) <= MAX_SIDE:
+            raise InputError(
+                f"A map must have 2 to {MAX_SIDE:,} pixels a side, not {self.ny:,} × {self.nx:,}. "
+                "Check which axes are y and x, or cut a large map into tiles."
+            )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.ny, self.nx
+
+    @property
+    def pixel_radians(self) -> float:
+        return math.radians(self.pixel_arcmin / 60)
+
+    @property
+    def most_bands(self) -> int:
+        return (min(self.shape) - 1).bit_length() - 1
+
+    def __str__(self) -> str:
+        return f"{self.ny} × {self.nx}"
+
+    def canonical(self, planes: np.ndarray) -> np.ndarray:
+        return planes
+
+    def taper(self) -> np.ndarray:
+        """A raised cosine at each edge, and one elsewhere."""
+        positions = ((np.arange(size) + 0.5) / size for size in self.shape)
+        rises = (np.minimum(np.minimum(at, 1 - at) / TAPER, 1) for at in positions)
+        return np.outer(*(np.sin(np.pi / 2 * rise) ** 2 for rise in rises))
+
+    def coords(self) -> dict[str, Any]:
+        """Pixel positions in arcmin."""
+        return {
+            dim: (dim, np.arange(size) * self.pixel_arcmin, {"units": "arcmin"})
+            for dim, size in zip(self.dims, self.shape, strict=True)
+        }
+
+    def wavenumbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """ℓ_y as a column and ℓ_x as a row, for the half plane of a real Fourier transform."""
+        spacing = self.pixel_radians / (2 * np.pi)
+        return np.fft.fftfreq(self.ny, spacing)[:, None], np.fft.rfftfreq(self.nx, spacing)[None]
+
+
+def _spacing(maps: xr.DataArray, dim: str) -> float:
+    axis = maps.coords.variables[dim] if dim in maps.coords else maps[dim].variable
+    unit = arcmin_per(axis.attrs.get("units", "arcmin" if axis.dtype.kind == "f" else "pixel"))
+    if dim not in maps.coords or unit is None:
+        raise InputError(
+            f"The maps have no pixel scale: {dim!r} holds no angles. "
+            "Wrap them with xhos.flat_maps(array, pixel_arcmin=...)."
+        )
+    positions = axis.values.astype(float) * unit
+    step = (positions[-1] - positions[0]) / (len(positions) - 1)
+    if not (np.abs(np.diff(positions) - step) < 1e-2 * abs(step)).all():
+        raise InputError(f"Pixels are unevenly spaced along {dim!r}. Select with slices only.")
+    return float(f"{abs(step):.10g}")
+
+
+def flat_grid(maps: xr.DataArray) -> Flat:
+    """The grid of maps that have ``y`` and ``x``."""
+    shape = Flat(maps.sizes["y"], maps.sizes["x"], 1.0).shape
+    dy, dx = (_spacing(maps, dim) for dim in Flat.dims)
+    if not math.isclose(dy, dx, rel_tol=1e-4):
+        raise InputError(f"Pixels must be square, not {dy:g}′ × {dx:g}′. Resample y and x alike.")
+    return Flat(*shape, dx)
+
+
+def flat_maps(
+    array: Any, pixel_arcmin: float | None = None, dims: Sequence[str] | None = None
+) -> xr.DataArray:
+    """Label a NumPy, Dask or xarray array as flat convergence maps.
+
+    ``dims`` names its axes, and defaults to the last of (sample, channel, y, x). NaN, HEALPix's
+    UNSEEN and a masked array's mask all mean masked. A DataArray keeps its other coordinates.
+    """
+    if pixel_arcmin is None:
+        raise InputError("The maps have no pixel scale. Pass pixel_arcmin=, a pixel's side.")
+    pixel_arcmin = checks.number("pixel_arcmin", pixel_arcmin, 1e-6, 1e4)
+    maps = as_maps(array, dims, Flat.dims)
+    return maps.assign_coords(Flat(maps.sizes["y"], maps.sizes["x"], pixel_arcmin).coords())

@@ -1,0 +1,112 @@
+"""Flat patches from HEALPix maps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import blocks, labels, layouts, masks, record
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import plain_maps, planes
+from xhos.maps.healpix import Healpix
+from xhos.maps.noise import recorded_noise
+from xhos.maps.record import Keyed
+from xhos.maps.resampling import Resampling
+
+#: Pixels in all the patches of one sphere.
+MAX_PIXELS = 2**28
+#: A patch's whole-number label is its sphere's times this, plus its own number.
+STRIDE = 10**5
+
+
+def _centres(maps: xr.DataArray, grid: Healpix, size: float, pixels: int, share: Any) -> np.ndarray:
+    share = checks.number("observed", share, 0.01, 1)
+    if (observed := masks.footprint(maps)) is None:
+        return layouts.whole_sky(size)
+    centres = layouts.within(Keyed(observed.all(axis=0)[0]), grid, size, pixels, share)
+    if not len(centres):
+        raise InputError(
+            f"No patch of {size:g}° within {layouts.LATITUDE}° of the equator is {share:.0%} "
+            "observed. Lower size_deg or observed, or give centres."
+        )
+    return centres
+
+
+def _checked_centres(centres: Any) -> np.ndarray:
+    centres = np.atleast_2d(checks.finite("centres", centres))
+    if centres.shape[1:] != (2,) or np.abs(centres[:, 1]).max() > 90 or len(centres) > STRIDE:
+        raise InputError(f"centres must list up to {STRIDE:,} (longitude, latitude) in degrees.")
+    return centres
+
+
+def _as_samples(patches: xr.DataArray, centres: np.ndarray) -> xr.DataArray:
+    """(…, patch, channel, y, x) with its spheres' samples and their patches as one dimension."""
+    count, own = len(centres), np.arange(len(centres))
+    if "sample" not in patches.dims:
+        patches = patches.expand_dims("sample")
+    patches = patches.transpose(..., "sample", "patch", "channel", "y", "x", missing_dims="ignore")
+    names = patches["sample"].values
+    if names.dtype.kind in "iu" and np.abs(names).max() < 2**63 // STRIDE - 1:
+        names = (names[:, None].astype(np.int64) * STRIDE + own).ravel()
+    else:
+        names = labels.text([f"{name}/{patch}" for name in names for patch in own])
+    at, spheres = patches.get_axis_num("sample"), patches.sizes["sample"]
+    data = patches.data.reshape(*patches.shape[:at], len(names), *patches.shape[at + 2 :])
+    coords = patches.coords.to_dataset().drop_vars("sample", errors="ignore")
+    coords = coords.isel(sample=np.arange(spheres).repeat(count), missing_dims="ignore")
+    places = {"patch": own, "lon": centres[:, 0], "lat": centres[:, 1]}
+    dims = [dim for dim in patches.dims if dim != "patch"]
+    return xr.DataArray(data, coords.coords, dims, patches.name).assign_coords(
+        {"sample": names} | {name: ("sample", np.tile(v, spheres)) for name, v in places.items()}
+    )
+
+
+def patches(
+    maps: xr.DataArray,
+    size_deg: float = 10,
+    pixels: int = 80,
+    lmax: int | None = None,
+    centres: Any = None,
+    observed: float = 0.9,
+) -> xr.DataArray:
+    """Gnomonic patches, each pixel from its nearest cell."""
+    grid = plain_maps(maps, "patches")
+    if not isinstance(grid, Healpix):
+        raise InputError("patches cuts HEALPix maps, and these are flat. Use .isel(y=..., x=...).")
+    if record.has_cross_maps(maps):
+        raise InputError(
+            "Cross maps made on the sphere would carry information from outside each patch. "
+            "Call patches first, then cross_maps."
+        )
+    size, pixels = (
+        checks.number("size_deg", size_deg, 1, 45),
+        checks.integer("pixels", pixels, 4, 4096),
+    )
+    lmax = None if lmax is None else checks.multipole("lmax", lmax, grid.nside)
+    maps, flat = masks.settled(maps), Flat(pixels, pixels, 60 * size / pixels)
+    centres = _centres(maps, grid, size, pixels, observed) if centres is None else centres
+    centres = _checked_centres(centres)
+    checks.integer("The number of pixels in all patches", len(centres) * pixels**2, 1, MAX_PIXELS)
+
+    out = blocks.apply(
+        "patches",
+        maps,
+        planes(maps),
+        {"patch": len(centres), "channel": None, "y": pixels, "x": pixels},
+        drop=("order", "nside"),
+        cells=layouts.cells(grid, Keyed(centres), size, pixels),
+        lmax=lmax,
+        nested=grid.nested,
+    )
+    out = _as_samples(out, centres).assign_coords(flat.coords())
+    if (noise := recorded_noise(maps)) is not None:
+        how = Resampling(grid.nside, lmax, size, pixels)
+        factor, resampled = noise.factor * how.pixel_gain(), [how] * len(noise.factor)
+        out = replace(
+            noise, factor=factor, pixel_arcmin=flat.pixel_arcmin, resampled=resampled
+        ).attach(out)
+    settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(masks.footprint(maps), grid)}
+    return record.noted(out, "patches", **settings)

@@ -1,0 +1,141 @@
+"""Making a mask fit a grid: reading it, changing its nside, cutting a cap, tapering its edge.
+
+A mask is (channel, *grid.shape), or has one row for all channels. It is boolean, or holds weights.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core import rings, to_host
+from xhos.core.pixels import UNSEEN_BELOW
+from xhos.maps import blocks, labels
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import Grid
+from xhos.maps.healpix import Healpix
+from xhos.maps.record import Keyed
+
+SKY_DEG2 = 4 * math.pi * math.degrees(1) ** 2
+
+
+def _values(mask: Any) -> np.ndarray:
+    values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else mask
+    values = to_host(np.ma.filled(values, 0) if np.ma.isMaskedArray(values) else values)
+    if values.dtype.kind not in "biuf" or not values.size:
+        raise InputError(
+            f"The mask must be an array, not {mask!r}. Read a file with xhos.open_mask(path)."
+        )
+    if values.dtype == bool:
+        return values
+    values = np.where(values.astype(float) > UNSEEN_BELOW, values, 0)
+    if (other := (values < -1e-6) | (values > 1 + 1e-6)).any():
+        raise InputError(
+            "A mask holds 1 where observed, 0 elsewhere, and weights between, but this one holds "
+            f"{checks.listing(np.unique(values[other]), 3)}. Threshold it, as in mask > 0.5."
+        )
+    return values == 1 if ((values == 0) | (values == 1)).all() else values.clip(0, 1).astype("f4")
+
+
+def _on_plane(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
+    count = len(labels.channels(maps))
+    if isinstance(mask, xr.DataArray) and set(Flat.dims) <= set(mask.dims):
+        mask = mask.transpose(..., *Flat.dims)
+        for dim in set(Flat.dims) & set(mask.indexes):
+            if mask.indexes[dim][::-1].equals(maps.indexes[dim]):
+                mask = mask.isel({dim: slice(None, None, -1)})
+    values = _values(mask)
+    if values.shape not in (grid.shape, (count, *grid.shape)):
+        raise InputError(
+            f"The mask has shape {values.shape}, but the maps are {grid}. "
+            f"Give one of shape {grid.shape}, or {(count, *grid.shape)} for one per channel."
+        )
+    return values.reshape(-1, *grid.shape)
+
+
+@lru_cache(maxsize=4)
+def _regridded(mask: Keyed, own: Healpix, grid: Healpix) -> np.ndarray:
+    values = mask.values if own.nested else rings.from_rings(mask.values, True)
+    if own.nside < grid.nside:
+        values = values.repeat((grid.nside // own.nside) ** 2, axis=-1)
+    else:
+        mean = values.reshape(len(values), grid.shape[1], -1).mean(axis=-1, dtype=np.float32)
+        values = mean > 0.5 if values.dtype == bool else mean
+    return rings.in_rings(values, not grid.nested)
+
+
+def _on_sphere(mask: Any, maps: xr.DataArray, grid: Healpix) -> np.ndarray:
+    order = grid.order
+    if isinstance(mask, xr.DataArray) and "cell" in mask.dims:
+        order = labels.read(mask, "order").item() if "order" in mask.coords else order
+        mask = mask.transpose(..., "cell")
+    values = _values(mask)
+    if values.shape[:-1] not in ((), (len(labels.channels(maps)),)):
+        raise InputError(
+            f"The mask has shape {values.shape}. Give one HEALPix map, or one for each channel."
+        )
+    try:
+        own = Healpix.of(values.shape[-1], order)
+    except InputError as error:
+        raise InputError(f"The mask: {error}") from None
+    values = values.reshape(-1, values.shape[-1])
+    return (values if own == grid else _regridded(Keyed(values), own, grid))[:, None]
+
+
+def given(mask: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray:
+    """A user's mask on ``grid``. A coarser pixel is observed if over half of it is."""
+    if isinstance(mask, xr.DataArray) and "channel" in mask.dims:
+        mask = labels.align("The mask", mask, "channel", labels.channels(maps))
+    return _on_plane(mask, maps, grid) if isinstance(grid, Flat) else _on_sphere(mask, maps, grid)
+
+
+def cap(area_deg2: Any, grid: Grid) -> np.ndarray:
+    """The rings around the north pole that come closest to this area."""
+    import healpy
+
+    if isinstance(grid, Flat):
+        raise InputError("area_deg2 cuts a cap from HEALPix maps. Give flat maps a mask.")
+    area, cells = checks.number("area_deg2", area_deg2, 0, math.ceil(SKY_DEG2)), grid.shape[1]
+    ends = np.append(healpy.ringinfo(grid.nside, np.arange(1, 4 * grid.nside))[0], cells)
+    observed = np.zeros((1, *grid.shape), bool)
+    observed[..., : ends[np.abs(ends - area / SKY_DEG2 * cells).argmin()]] = True
+    return rings.from_rings(observed, grid.nested)
+
+
+def _degrees_to_edge(observed: np.ndarray, grid: Grid, reach: float) -> np.ndarray:
+    """Each pixel's distance to the nearest masked one, or anything larger beyond ``reach``."""
+    if observed.all():
+        return np.full(observed.shape, np.inf)
+    if isinstance(grid, Flat):
+        return ndimage.distance_transform_edt(observed) * grid.pixel_arcmin / 60
+    import healpy
+
+    seen = grid.canonical(observed[0])
+    starts, offsets = rings.neighbour_runs(grid.nside)
+    cells, shore = np.arange(len(seen), dtype=np.int32), np.zeros(len(seen), bool)
+    for column in offsets.T:
+        shore |= seen[cells + column.repeat(np.diff(starts))]
+    tree = KDTree(np.transpose(healpy.pix2vec(grid.nside, np.flatnonzero(shore & ~seen))))
+    distance, inside = np.zeros(len(seen), np.float32), np.flatnonzero(seen)
+    for part in np.array_split(inside, len(inside) // 2**20 + 1):
+        points = np.transpose(healpy.pix2vec(grid.nside, part))
+        chords = tree.query(points, distance_upper_bound=math.radians(reach))[0]
+        distance[part] = np.degrees(2 * np.arcsin(chords.clip(max=2) / 2))
+    return rings.from_rings(distance[None], grid.nested)
+
+
+@lru_cache(maxsize=8)
+def _tapered(mask: Keyed, grid: Grid, degrees: float) -> np.ndarray:
+    rises = [_degrees_to_edge(plane > 0, grid, degrees) / degrees for plane in mask.values]
+    return (mask.values * np.sin(np.pi / 2 * np.minimum(rises, 1)) ** 2).astype(np.float32)
+
+
+def apodised(mask: np.ndarray, grid: Grid, degrees: Any) -> np.ndarray:
+    """``mask`` times a raised cosine, which rises over ``degrees`` from its edge."""
+    return _tapered(Keyed(mask), grid, checks.number("apodise_deg", degrees, 1e-4, 30))

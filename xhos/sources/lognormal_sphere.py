@@ -1,0 +1,98 @@
+"""The embedded simulator on the sphere: the same lognormal shells, as HEALPix maps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from xhos import checks
+from xhos.core import cpu, harmonics
+from xhos.core.keys import keys
+from xhos.maps import blocks
+from xhos.maps.healpix import Healpix, healpix_maps
+from xhos.sources.simulations import Cosmology, Matter, Simulations
+
+MAX_NSIDE = 1024
+#: HEALPix's pixels are rhombi, and so this much wider than squares in the mean.
+_STRETCH = 1.035
+
+
+@lru_cache(maxsize=2)
+def _legendre(lmax: int) -> tuple[np.ndarray, np.ndarray]:
+    """P_ℓ at the nodes of a quadrature that is exact for a product of three, and its weights."""
+    nodes, weights = special.roots_legendre(3 * lmax // 2 + 2)
+    return special.legendre_p_all(lmax, nodes)[0], weights
+
+
+def pixel_window(ell: np.ndarray, nside: int) -> np.ndarray:
+    """HEALPix's pixel window to 2%, as the mean over directions for a square of the same area."""
+    angles = (np.arange(8)[:, None] + 0.5) * np.pi / 32
+    cycles = np.sqrt(ell * (ell + 1.0) * np.pi / 3) / nside / (2 * np.pi) * _STRETCH
+    squares = (np.sinc(cycles * np.cos(angles)) * np.sinc(cycles * np.sin(angles))) ** 2
+    return np.sqrt(squares.mean(axis=0))
+
+
+@lru_cache(maxsize=16)
+def _gaussian_shells(matter: Matter, nside: int, cosmology: Cosmology) -> tuple[np.ndarray, ...]:
+    """Lensing weights, and the spectra and variances of each shell's log density."""
+    ell = np.arange(3 * nside)
+    nodes = np.geomspace(1, ell[-1], 48)
+    shells = matter.shells(cosmology, nodes)
+    logs = np.log(ell.clip(1))
+    power = np.exp([np.interp(logs, np.log(nodes), np.log(row)) for row in shells.spectra])
+    power *= pixel_window(ell, nside) ** 2 * (ell > 0)
+    # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
+    (legendre, weights), modes = _legendre(ell[-1]), (2 * ell + 1) / (4 * np.pi)
+    correlation = np.log1p(((power * modes) @ legendre).clip(-0.99))
+    power = (2 * np.pi * (correlation * weights) @ legendre.T).clip(0)
+    return shells.weights, power, power @ modes
+
+
+@dataclass(frozen=True)
+class _Simulator:
+    matter: Matter
+    nside: int
+
+    def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
+        cosmology, label, _ = job
+        weights, power, variances = _gaussian_shells(self.matter, self.nside, cosmology)
+        lmax = power.shape[1] - 1
+        transform, ell = harmonics.Transform(self.nside, lmax), harmonics.multipoles(lmax)
+        density = np.empty((len(power), 12 * self.nside**2), np.float32)
+        for shell, spectrum in enumerate(power):
+            alm = cpu.normals(keys("sphere", label, shell), 2 * len(ell)).view(np.complex64)
+            alm[: lmax + 1] = alm[: lmax + 1].real * 2**0.5  # m = 0
+            alm *= np.sqrt(spectrum / 2).astype(np.float32)[ell]
+            transform.synthesis(alm, density[shell])
+        density -= (variances[:, None] / 2).astype(np.float32)
+        np.exp(density, out=density)
+        density -= 1
+        return np.einsum("cs,sp->cp", weights.astype(np.float32), density)[None]
+
+
+def lognormal_sphere(
+    cosmologies: int = 256,
+    realisations: int = 1,
+    seed: int = 0,
+    *,
+    fiducial: bool = False,
+    baryons: bool = False,
+    baryon_strength: float = 1.0,
+    nz: Any = None,
+    nside: int = 256,
+    ranges: Mapping[str, Any] | None = None,
+    design: Any = None,
+    shells: int = 12,
+) -> xr.DataArray:
+    """Lazy, noiseless tomographic RING maps. The arguments are as for ``lognormal_patches``."""
+    grid = Healpix.of(12 * checks.integer("nside", nside, 4, MAX_NSIDE) ** 2, "ring")
+    runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
+    matter = Matter.of(nz, shells, baryons, baryon_strength)
+    jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
+    simulator = _Simulator(matter, grid.nside)
+    data = blocks.generate("lognormal", simulator, jobs, [1] * len(jobs), shape, np.float32)
+    return runs.labelled(healpix_maps(data, "ring"), matter)

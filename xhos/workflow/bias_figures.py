@@ -1,0 +1,105 @@
+"""The report's figures of a systematic, across the points of a sweep."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from xhos.diagnostics.safety import SafeCut
+from xhos.maps import labels
+from xhos.maps.geometry import rows
+from xhos.plots import systematics
+from xhos.workflow import chains
+from xhos.workflow.figures import Drawer
+from xhos.workflow.points import Arm, Point
+from xhos.workflow.store import Store
+
+_RESPONDING = ("cl", "l1", "peaks", "minima", "pdf")
+
+
+class BiasFigures(Drawer):
+    """``points`` are those of the first seed, and ``tables`` their comparisons."""
+
+    def __init__(self, store: Store, points: Sequence[Point], tables: Sequence[Any]) -> None:
+        super().__init__(store, points)
+        self.tables = tables
+        self.pair: Any = self.point.systematic
+        self.cases = [", ".join(f"{n} = {v}" for n, v in t["sweep"].items()) for t in tables]
+        shared = set.intersection(*({a.name for a in point.arms if a.bias} for point in points))
+        self.arms: dict[str, list[Any]] = {
+            arm.name: [next(a for a in point.arms if a.name == arm.name) for point in points]
+            for arm in self.point.arms
+            if arm.name in shared
+        }
+
+    def _against_area(self, label: str, series: dict[str, Any], threshold: Any = None) -> str:
+        arguments = [table["area_deg2"] for table in self.tables], series, label, threshold
+        return self._cached("area", arguments, partial(systematics.against_area, *arguments))
+
+    def _trends(self) -> dict[str, str]:
+        tensions, foms = {}, {}
+        for name, arms in self.arms.items():
+            own = [table["arms"][name] for table in self.tables]
+            tensions[name] = [[row["bias"][n] for row in own] for n in ("tension", "tension_error")]
+            if any(part.cut for part in arms[0].parts):
+                foms[name] = [row["fom"] for row in own], [row["spread"] or 0 for row in own]
+        found = {"tension": self._against_area("tension, σ", tensions, self.pair.threshold)}
+        return found | ({"fom": self._against_area("FoM on safe scales", foms)} if foms else {})
+
+    def _drift(self, arms: list[Any]) -> str:
+        def draw() -> Any:
+            draws = [self.store.read(arm.bias)["draws"] for arm in arms]
+            joined = draws[0]
+            if len(draws) > 1:
+                joined = xr.concat([own.sel(arm="contaminated") for own in draws], "arm")
+                joined = joined.assign_coords(arm=labels.text(self.cases))
+            clean = rows(self.point.sources[self.pair.clean].maps)[0]
+            truth = {name: clean[name].item() for name in joined["parameter"].values}
+            return joined.assign_coords(truth).hos.plot.corner()
+
+        return self._cached("drift", [self.cases, [arm.bias.key for arm in arms]], draw)
+
+    def _searches(self) -> str | None:
+        stages = {name: [a.cut for a in arms] for name, arms in self.arms.items() if arms[0].cut}
+
+        def draw() -> Any:
+            found = {
+                name: {c: SafeCut(self.store.read(s)) for c, s in zip(self.cases, own, strict=True)}
+                for name, own in stages.items()
+            }
+            return systematics.searches(found)
+
+        inputs = self.cases, {name: [stage.key for stage in own] for name, own in stages.items()}
+        return self._cached("searches", inputs, draw) if stages else None
+
+    def _response(self, arm: Arm) -> str:
+        stages = [arm.summaries[name] for name in (self.pair.clean, self.pair.contaminated)]
+        inputs = [stage.key for stage in stages]
+        return self._cached(
+            "response", inputs, lambda: systematics.response(*map(self.store.read, stages))
+        )
+
+    def _filters(self) -> str | None:
+        source = self.point.sources[self.pair.clean]
+        for arm in self.point.arms:
+            steps = arm.chain[: len(chains.on_maps(arm.chain)) + 1]
+            if steps and steps[-1].name == "starlet":
+                bands = chains.apply(steps, source.maps[:1], bool(source.observed))
+                inputs = source.key, steps[-1].digest
+                return self._cached("filters", inputs, partial(systematics.filters, bands))
+        return None
+
+    def __call__(self, by_area: bool) -> dict[str, Any]:
+        uncut = {n: arms for n, arms in self.arms.items() if not any(p.cut for p in arms[0].parts)}
+        responding: dict[str, Arm] = {}
+        for arm in self.points[-1].arms:
+            if arm.bias and arm.chain and arm.chain[-1].name in _RESPONDING:
+                responding.setdefault(arm.inputs[self.pair.clean], arm)
+        return {
+            "trends": self._trends() if by_area else {},
+            "drift": {name: self._drift(arms) for name, arms in uncut.items()},
+            "searches": self._searches(),
+            "responses": {arm.name: self._response(arm) for arm in responding.values()},
+            "filters": self._filters(),
+        }

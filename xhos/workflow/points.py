@@ -1,0 +1,82 @@
+"""A plan: the arms at each point of a sweep, and their stages."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xhos.workflow import arms
+from xhos.workflow.chains import Step
+from xhos.workflow.document import Document
+from xhos.workflow.inputs import Source
+from xhos.workflow.stage import Stage
+from xhos.workflow.systematic import Systematic
+
+#: A sweep over one of these repeats a comparison, where any other makes a new one.
+SEEDS = ("seed", "inference.seed")
+#: The cells that Fisher information is given for.
+FISHER = {"bands": ("band",), "bins": ("channel", "band", "snr")}
+
+
+@dataclass
+class Arm:
+    """One arm at one point of the sweep. Its stages are by source, and ``edges`` by step.
+
+    An arm either has ``summaries``, or ``joins`` arms that have, or else trains on maps.
+    """
+
+    name: str
+    entry: arms.Entry
+    chain: list[Step]
+    joins: list["Arm"] = field(default_factory=list)
+    edges: dict[int, Stage] = field(default_factory=dict)
+    summaries: dict[str, Stage] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # digests of what the posterior reads
+    cut: Stage | None = None
+    fit: dict[str, Any] = field(default_factory=dict)
+    posterior: Stage | None = None
+    draws: dict[str, Stage] = field(default_factory=dict)
+    calibration: Stage | None = None
+    bias: Stage | None = None
+    leaks: Stage | None = None
+    fisher: dict[str, Stage] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> list["Arm"]:
+        return self.joins or [self]
+
+    @property
+    def reads_maps(self) -> bool:
+        return not (self.summaries or self.joins)
+
+    @property
+    def fitted(self) -> list[Stage]:
+        return [*filter(None, [self.posterior, *self.draws.values(), self.calibration, self.bias])]
+
+    @property
+    def stages(self) -> list[Stage]:
+        checked = [*filter(None, [self.cut, self.leaks]), *self.fisher.values()]
+        return [*self.edges.values(), *self.summaries.values(), *self.fitted, *checked]
+
+
+@dataclass
+class Point:
+    """The work at one point of the sweep. ``turn`` counts its seed among those swept."""
+
+    labels: dict[str, Any]
+    turn: int
+    document: Document
+    sources: dict[str, Source]
+    prepare: list[Step]
+    train: str | None
+    inference: dict[str, Any] | None
+    systematic: Systematic | None
+    fiducial: str | None = None  # the source that Fisher information is taken at
+    previews: dict[str, Stage] = field(default_factory=dict)
+    arms: list[Arm] = field(default_factory=list)
+
+    @property
+    def unseeded(self) -> dict[str, Any]:
+        return {name: value for name, value in self.labels.items() if name not in SEEDS}
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [*self.previews.values(), *(stage for arm in self.arms for stage in arm.stages)]
