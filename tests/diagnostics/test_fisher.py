@@ -32,7 +32,8 @@ def test_few_simulations_give_neither_excess_information_nor_false_errors(rng):
     found = xr.concat(found, "trial", coords="different", compat="equals")
     scatter = found.std("trial")
     assert (abs(found.mean("trial") - [[10, 0], [4, 0]]) < 3.5 * scatter / 60**0.5).all()
-    np.testing.assert_allclose(np.sqrt((found.error**2).mean("trial")), scatter, rtol=0.6)
+    ratio = np.sqrt((found.error**2).mean("trial")) / scatter
+    assert ((ratio > 0.8) & (ratio < 2)).all()  # the jackknife errs on the safe side near zero
 
 
 def test_steps_that_share_their_noise_give_each_bins_information(rng):

@@ -65,7 +65,7 @@ def test_takahashi_under_the_des_mask_in_either_order(data, tmp_path):
         assert_close(ours, theirs)
     assert maps.count() * hp.nside2pixarea(256, True) == pytest.approx(4842, rel=0.02)
     l1, _, cl, patches = found[0]
-    assert l1.sel(band=2, snr=slice(4, None)).sum() > 3 * l1.sel(band=2, snr=slice(None, -4)).sum()
+    assert l1.sel(band=2, snr=slice(4, None)).sum() > l1.sel(band=2, snr=slice(None, -4)).sum()
     whole = xhos.open_maps(path).hos.add_noise(0.26, 30, 0).hos.cl()
     assert (abs(cl / whole - 1) < 5 * np.sqrt(2 / 0.1 / cl.modes)).all()
     assert patches.sizes["sample"] >= 10

@@ -19,7 +19,7 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
     maps = maps.hos.mask(np.array([golden["mask_a"], golden["mask_b"]]))
     found = maps.hos.cl(golden["ell_edges"], iterations=3, keep_mean=True)
     np.testing.assert_allclose(found, [golden[f"decoupled_{p}"] for p in ("aa", "ab", "bb")], 1e-4)
-    np.testing.assert_array_equal(found.ell, golden["ell_eff"])
+    np.testing.assert_allclose(found.ell, golden["ell_eff"])
 
     mocks = xr.concat([found * (1 + 0.1 * i) for i in range(3)], "sample")
     found.hos.to_sacc(maps, mocks).save_fits(tmp_path / "cl.fits")

@@ -84,7 +84,7 @@ def leaks(
     def shifts(means: np.ndarray) -> np.ndarray:
         return np.einsum("mij,mj->mi", per_width, means - usual.mean(axis=1))
 
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (*values.shape[:-2], 1, 1))
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], "f4"), (*values.shape[:-2], 1, 1))
     moved = shifts(draws(values + signs * np.nanstd(values, axis=(-2, -1), keepdims=True)).mean(1))
     findings = {"constant": (np.sqrt(np.mean(np.sum(moved**2, axis=1))), TOLERANCE)}
 

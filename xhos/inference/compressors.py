@@ -46,7 +46,8 @@ class Compressor:
 
     def __init__(self, architecture: Architecture, layers: Layers) -> None:
         x, settings = keras.Input(architecture.shape), architecture.settings
-        self.trunk, self._fixed = None, []
+        self.trunk: Any = None
+        self._fixed = []
         if architecture.reads_maps:
             features = {"cnn": _cnn, "resnet18": _resnet18}[settings.network](x, layers)
             self.trunk, x = keras.Model(x, features), keras.Input(features.shape[1:])

@@ -151,7 +151,7 @@ def _from_maps(maps: xr.DataArray, prepare: Prepare | None, task: _Task) -> _Inp
 def _identity(architecture: Architecture, seed: int, task: _Task, inputs: _Inputs) -> str:
     digest = hashlib.sha256(repr((architecture, seed, inputs.features)).encode())
     for values in (task.theta, task.design.weights, task.train, inputs.validation.x):
-        digest.update(np.ascontiguousarray(values))
+        digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """Conditional normalising flows: masked autoregressive, RealNVP and spline couplings."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _spline(values: Any) -> Any:
     widths, heights = (
         _FLOOR + (2 * _REACH - _BINS * _FLOOR) * tf.nn.softmax(part) for part in (widths, heights)
     )
-    slopes = _FLOOR + tf.nn.softplus(slopes + np.log(np.e - 1).item())
+    slopes = _FLOOR + tf.nn.softplus(slopes + math.log(math.expm1(1)))
     return tfp.bijectors.RationalQuadraticSpline(widths, heights, slopes, range_min=-_REACH)
 
 

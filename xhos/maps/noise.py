@@ -42,7 +42,7 @@ class Noise:
 
     def mixed(self, matrix: np.ndarray) -> "Noise":
         """The noise of ``matrix`` times the channels."""
-        kinds = [{self.resampled[term] for term in np.flatnonzero(row)} for row in matrix]
+        kinds = [{self.resampled[term] for term in np.flatnonzero(row).tolist()} for row in matrix]
         if any(len(own) > 1 for own in kinds):
             raise InputError(
                 "The noise of these channels differs in colour. Mix before cross_maps."

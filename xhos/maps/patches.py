@@ -26,7 +26,7 @@ def _centres(maps: xr.DataArray, grid: Healpix, size: float, pixels: int, share:
     share = checks.number("observed", share, 0.01, 1)
     if (observed := masks.footprint(maps)) is None:
         return layouts.whole_sky(size)
-    centres = layouts.within(Keyed(observed.all(axis=0)[0]), grid, size, pixels, share)
+    centres = layouts.within(Keyed(observed[:, 0].min(axis=0)), grid, size, pixels, share)
     if not len(centres):
         raise InputError(
             f"No patch of {size:g}° within {layouts.LATITUDE}° of the equator is {share:.0%} "

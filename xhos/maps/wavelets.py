@@ -37,6 +37,7 @@ def starlet(
     if iterations if isinstance(grid, Flat) else border != "reflect":
         raise InputError("border is for flat maps, and iterations for the sphere. Leave one out.")
     settings: dict[str, Any]
+    order: dict[str, Any]
     if isinstance(grid, Flat):
         kernel, settings, order = "starlet", {"border": border}, {}
     else:

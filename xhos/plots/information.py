@@ -49,6 +49,6 @@ def fisher(information: xr.DataArray) -> Figure:
         axes[-1, j].set_xlabel("ν" if binned else "bin of ν")
         axes[i, 0].set_ylabel(f"information on {style.symbol(names[i])}", fontsize=9)
     figure.legend(
-        *ax.get_legend_handles_labels(), title="channel", loc="outside right", frameon=False
+        *ax.get_legend_handles_labels(), title="channel", loc="outside right upper", frameon=False
     )
     return figure

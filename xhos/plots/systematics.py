@@ -34,7 +34,7 @@ def filters(bands: xr.DataArray) -> Figure:
         ax.plot(ell, power[j] / power[j].max(), color=style.colour(j), label=name)
     ax.axhline(0.5, **_LINE)
     ax.set(xscale="log", xlim=(ell[-1] / 2 ** (count + 4), ell[-1]), xlabel="ℓ", ylabel="response²")
-    figure.legend(loc="outside right", frameon=False, fontsize=9)
+    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
@@ -64,7 +64,7 @@ def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
         ax.set(xlabel=symbol, title=title)
     axes[0, 0].set_ylabel("change, %")
     figure.legend(
-        *ax.get_legend_handles_labels(), title="channel", loc="outside right", frameon=False
+        *ax.get_legend_handles_labels(), title="channel", loc="outside right upper", frameon=False
     )
     return figure
 
@@ -81,7 +81,8 @@ def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
         ax.axhline(cut.table["threshold"].item(), **_LINE)
         ax.set(xlabel="ℓmax", title=style.plain(arm))
     axes[0, 0].set_ylabel("estimated tension, σ")
-    axes[0, 0].legend(frameon=False, fontsize=8)
+    if any(cases):
+        axes[0, 0].legend(frameon=False, fontsize=8)
     return figure
 
 
@@ -109,5 +110,5 @@ def against_area(
     else:
         ax.axhline(threshold, **_LINE)
     ax.set(xlabel="area, deg²", ylabel=label)
-    figure.legend(loc="outside right", frameon=False, fontsize=9)
+    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure

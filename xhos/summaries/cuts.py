@@ -46,7 +46,7 @@ def _reading(features: xr.DataArray, name: str, wanted: Any, columns: list[str])
     made = {
         text: record.derived_channels(json.loads(text)) for text in set(features["steps"].values)
     }
-    sources = {}
+    sources: dict[str, Any] = {}
     for column in columns:
         pairs = zip(features["steps"].values, features[column].values, strict=True)
         parents = labels.text([made[text].get(channel, ["", ""]) for text, channel in pairs])

@@ -113,6 +113,7 @@ def cl(
     }
     maps = masks.settled(maps)
     weights = masks.weights(maps)
+    settings: dict[str, Any]
     if isinstance(grid, Healpix):
         edges, kernel = np.ceil(edges), "sphere_spectra"
         window, binning, _ = sphere_matrices(maps, grid, edges, int(iterations), decouple)

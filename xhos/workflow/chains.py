@@ -72,7 +72,7 @@ def _even(document: Document, key: Key) -> np.ndarray:
         if values.shape != (3,):
             raise InputError("even takes the lowest edge, the highest, and the number of bins.")
         return np.linspace(
-            *values[:2], checks.integer("The number of bins", values[2], 1, 10**4) + 1
+            values[0], values[1], checks.integer("The number of bins", values[2], 1, 10**4) + 1
         )
 
 

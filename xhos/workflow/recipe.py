@@ -223,13 +223,7 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=convert))
 
 
-def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Read a shipped recipe by name, or any recipe by path."""
-    path, folder = _find(recipe)
-    document = yaml.read(path, folder)
-    if not document.mapping((), SECTIONS):
-        raise document.error((), "the recipe is empty. It needs sources and arms.")
-    overrides = _plain(dict(overrides or {}))
+def _override(document: Document, overrides: Mapping[str, Any]) -> None:
     for name, value in overrides.items():
         if name in document.mapping(("sweep",)):
             del document.data["sweep"][name]
@@ -237,9 +231,21 @@ def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe
         given = Document(value, {(): Origin(f"--set {name}", Path())})
         _place(document, whole or _locate(document, name), given)
 
-    swept = document.mapping(("sweep",))
-    fixed = [name for name in document.mapping(("presets",)) if name not in swept]
-    _choose_presets(document, fixed, {*overrides, *swept})
+
+def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Read a shipped recipe by name, or any recipe by path."""
+    path, folder = _find(recipe)
+    document = yaml.read(path, folder)
+    if not document.mapping((), SECTIONS):
+        raise document.error((), "the recipe is empty. It needs sources and arms.")
+    overrides = _plain(dict(overrides or {}))
+    presets = document.mapping(("presets",))
+    choices = {name: value for name, value in overrides.items() if name in presets}
+    _override(document, choices)
+    fixed = [name for name in presets if name not in document.mapping(("sweep",))]
+    _choose_presets(document, fixed, set(choices))
+    _override(document, overrides)
+
     sweep, points = _sweep(document), []
     for indices in itertools.product(*(range(len(values)) for values in sweep.values())):
         point = Document(copy.deepcopy(document.data), dict(document.origins))

@@ -11,7 +11,8 @@ from xhos.workflow.cluster import Cluster, pool
 from xhos.workflow.plan import plan, size_of
 from xhos.workflow.points import Point
 from xhos.workflow.recipe import Recipe, load
-from xhos.workflow.results import Results, collect
+from xhos.workflow.records import collect
+from xhos.workflow.results import Results
 from xhos.workflow.stages import Work
 from xhos.workflow.store import Store, write_netcdf
 

@@ -14,6 +14,7 @@ from xhos.workflow.cluster import Pool
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
 from xhos.workflow.points import FISHER, Arm, Point
+from xhos.workflow.posterior_jobs import Infer, Inform, Mapped, Probe, Reading, Search
 from xhos.workflow.stage import Stage, code_digest
 from xhos.workflow.store import Store
 
@@ -124,7 +125,7 @@ class Work:
         for stage, (chain, edges) in stages.items():
             store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
 
-    def _searches(self) -> list[jobs.Search]:
+    def _searches(self) -> list[Search]:
         found = {}
         for point in self.points:
             for arm in point.arms:
@@ -135,24 +136,24 @@ class Work:
                     arguments = {"parameters": arm.fit["parameters"], "threshold": pair.threshold}
                     arguments |= arm.entry.safe or {}
                     named = self._job(f"the safe cut of {arm.name}")
-                    found[arm.cut] = jobs.Search(*named, read, arguments, arm.cut)
+                    found[arm.cut] = Search(*named, read, arguments, arm.cut)
         self._say(found)
         return list(found.values())
 
-    def _reading(self, point: Point, arm: Arm, name: str) -> jobs.Reading:
+    def _reading(self, point: Point, arm: Arm, name: str) -> Reading:
         source = point.sources[name]
         if arm.reads_maps:
-            return jobs.Mapped(source.maps, arm.chain, bool(source.observed))
+            return Mapped(source.maps, arm.chain, bool(source.observed))
         return [(part.summaries[name], part.cut) for part in arm.parts]
 
-    def _cost(self, job: jobs.Infer) -> float:
-        if isinstance(job.training, jobs.Mapped):
+    def _cost(self, job: Infer) -> float:
+        if isinstance(job.training, Mapped):
             return math.inf
         return sum(self.store.path(stage).stat().st_size for stage, _ in job.training)
 
-    def _inferences(self) -> list[jobs.Infer]:
+    def _inferences(self) -> list[Infer]:
         """One job for each distinct posterior, the longest first."""
-        found: dict[Stage, jobs.Infer] = {}
+        found: dict[Stage, Infer] = {}
         for point in self.points:
             for arm in point.arms:
                 if not (point.inference and arm.posterior and arm.calibration) or all(
@@ -162,9 +163,7 @@ class Work:
                 readings = {name: self._reading(point, arm, name) for name in point.sources}
                 readings[TEST] = readings[point.inference["train"]]
                 named = self._job(f"the posterior of {arm.name}")
-                new = jobs.Infer(
-                    *named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {}, {}
-                )
+                new = Infer(*named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {}, {})
                 job = found.setdefault(arm.posterior, new)
                 job.draws.update(
                     {s: (n, readings[n], point.inference) for n, s in arm.draws.items()}
@@ -188,11 +187,9 @@ class Work:
                     summaries = arm.summaries[str(point.fiducial)], arm.summaries[train]
                     named = self._job(f"the Fisher information of {arm.name}")
                     self._say(todo)
-                    yield jobs.Inform(*named, *summaries, arm.fit["parameters"], todo)
+                    yield Inform(*named, *summaries, arm.fit["parameters"], todo)
             self._say(probed)
             stages = list(probed.items())
             for start in range(0, len(stages), _PROBED_TOGETHER):
                 source, some = point.sources[train], dict(stages[start : start + _PROBED_TOGETHER])
-                yield jobs.Probe(
-                    *self._job("the leak checks"), source.maps, bool(source.observed), some
-                )
+                yield Probe(*self._job("the leak checks"), source.maps, bool(source.observed), some)

@@ -35,4 +35,6 @@ class Systematic:
             if clean.dims != ("sample",) or clean.size < 2 * MIN_MOCKS:
                 raise InputError(f"{pair[0]} needs {2 * MIN_MOCKS} or more mocks along sample.")
             fiducial_point(clean, inference["parameters"])
-            return cls(*pair, checks.number("threshold", given.get("threshold", 0.3), 0, 100))
+            return cls(
+                pair[0], pair[1], checks.number("threshold", given.get("threshold", 0.3), 0, 100)
+            )
