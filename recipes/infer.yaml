@@ -8,6 +8,7 @@ settings:
   along: sample       # or channel, if the observation is one file per redshift bin
   observed: true      # false if it is a noiseless simulation, which then gets noise
   pixel_arcmin: null  # needed unless the files state it
+  order: null         # ring or nested, for HEALPix files that do not state it
   variable: null      # needed if a file holds several maps
   dims: null          # of the simulations' files, such as [sample, y, x]
   sigma_e: ???        # per shear component
@@ -25,11 +26,13 @@ sources:
     table: $table
     key: $key
     pixel_arcmin: $pixel_arcmin
+    order: $order
     variable: $variable
     dims: $dims
   observation:
     files: $observation
     pixel_arcmin: $pixel_arcmin
+    order: $order
     variable: $variable
     along: $along
     observed: $observed

@@ -3,6 +3,7 @@ description: The power spectra, ℓ1-norm and peak counts of your map files.
 settings:
   maps: ???           # a file, a glob or a list
   pixel_arcmin: null  # needed unless the files state it
+  order: null         # ring or nested, for HEALPix files that do not state it
   variable: null      # needed if a file holds several maps
   dims: null          # such as [sample, y, x]; by default a third axis counts redshift bins
   along: sample       # or channel, if each file is one redshift bin
@@ -17,6 +18,7 @@ sources:
   maps:
     files: $maps
     pixel_arcmin: $pixel_arcmin
+    order: $order
     variable: $variable
     dims: $dims
     along: $along

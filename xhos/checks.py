@@ -37,6 +37,13 @@ def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     return value
 
 
+def instance(name: str, value: Any, kind: Any, what: str) -> Any:
+    """``value``, which must be of ``kind``."""
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be {what}, not a {type(value).__name__}.")
+    return value
+
+
 def flag(name: str, value: Any) -> bool:
     """``value``, which must be true or false and not a word such as ``"no"``."""
     if not isinstance(value, bool | np.bool_):

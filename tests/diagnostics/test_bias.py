@@ -90,4 +90,5 @@ def test_a_cut_in_one_channel_or_no_safe_cut_at_all(varied):
     assert found.apply(clean).sizes["feature"] == 6
     hopeless = clean.hos.safe_cut(first, varied, "a", channel="2")
     assert not hopeless.is_safe
-    assert "no cut is safe" in repr(hopeless)
+    with pytest.raises(xhos.InputError, match="No cut is safe"):
+        hopeless.apply(clean)

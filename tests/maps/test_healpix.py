@@ -135,3 +135,8 @@ def test_caps_regridding_and_apodisation(rng):
 def test_bad_spheres_are_refused(sky, call, message):
     with pytest.raises(xhos.InputError, match=message):
         call(xhos.healpix_maps(sky, "ring"))
+
+
+def test_a_list_of_masked_arrays_keeps_its_masks():
+    bins = [hp.ma(np.where(np.arange(48) < count, 1, hp.UNSEEN)) for count in (10, 20)]
+    assert xhos.healpix_maps(bins, "ring").count("cell").values.tolist() == [10, 20]

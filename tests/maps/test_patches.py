@@ -59,6 +59,8 @@ def test_patches_lie_inside_a_mask(rng):
     assert maps.hos.patches(pixels=20, observed=1).notnull().all()
     records = [own.hos.starlet(2).hos.l1().hos.steps() for own in (patches[0], patches.chunk())]
     assert records[0] == records[1]
+    with pytest.raises(xhos.InputError, match="only 0% observed"):
+        maps.drop_vars("mask").chunk().hos.patches(pixels=20).compute()
     with pytest.raises(xhos.InputError, match="No patch of 10°"):
         maps.hos.mask(area_deg2=300).hos.patches()
 

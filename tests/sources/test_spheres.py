@@ -144,3 +144,26 @@ def test_the_simulated_sphere_has_limbers_spectra_and_a_paired_baryon_twin():
     twin = catalog.lognormal_sphere(fiducial=True, nside=128, baryons=True).read()[0]
     assert 0 < (twin - maps[0]).std() < 0.02 * maps.std()
     assert twin.std() < maps[0].std()
+
+
+def test_bins_keep_their_numbers_and_steps_share_the_fiducials_noise(tmp_path):
+    spheres.cosmogrid(tmp_path, "v1.1")
+    folder = tmp_path / "v11desy3/fiducial"
+    shutil.copytree(folder / "cosmo_fiducial", folder / "cosmo_delta_Om_p")
+    entry = catalog.cosmogrid(root=tmp_path, samples=["metacal4", "metacal2"])
+    fiducial, steps = (entry(subset=name).read() for name in ("fiducial", "steps"))
+    assert list(fiducial.channel) == ["4", "2"]
+    np.testing.assert_allclose(fiducial.hos.nz().idxmax("z"), [1.2, 0.6], atol=0.03)
+    assert list(steps.Om) == [0.27]
+    np.testing.assert_array_equal(
+        steps.hos.add_noise(0.26, 10, 1)[0], fiducial.hos.add_noise(0.26, 10, 1)
+    )
+
+
+def test_a_mask_in_other_coordinates_is_refused(tmp_path):
+    for name in "CG":
+        hp.write_map(tmp_path / f"{name}.fits", np.ones(3072), coord=name)
+    maps = xhos.open_maps(tmp_path / "C.fits")
+    assert maps.hos.mask(xhos.open_mask(tmp_path / "C.fits")).notnull().all()
+    with pytest.raises(xhos.InputError, match="galactic coordinates, but the maps in equatorial"):
+        maps.hos.mask(xhos.open_mask(tmp_path / "G.fits"))

@@ -21,13 +21,20 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
     np.testing.assert_allclose(found, [golden[f"decoupled_{p}"] for p in ("aa", "ab", "bb")], 1e-4)
     np.testing.assert_allclose(found.ell, golden["ell_eff"])
 
-    mocks = xr.concat([found * (1 + 0.1 * i) for i in range(3)], "sample")
+    mocks = xr.concat([found * (1 + 0.01 * i) for i in range(30)], "sample")
     found.hos.to_sacc(maps, mocks).save_fits(tmp_path / "cl.fits")
     stored = sacc.Sacc.load_fits(tmp_path / "cl.fits")
     ell, cl, covariance, rows = stored.get_ell_cl("galaxy_convergence_cl", "1", "2", True, True)
     np.testing.assert_allclose([ell, cl], [golden["ell_eff"], golden["decoupled_ab"]], 1e-4)
-    np.testing.assert_allclose(covariance, 0.01 * np.outer(cl, cl))
+    np.testing.assert_allclose(covariance, np.var(0.01 * np.arange(30), ddof=1) * np.outer(cl, cl))
     assert_close(stored.get_bandpower_windows(rows).weight.T, golden["windows_ab"], 1e-4)
+    for arguments, message in [
+        ((maps.hos.mask(apodise_deg=5),), "maps do not go with the spectra"),
+        ((maps, mocks[:20]), "more than 27 simulations"),
+        ((maps, maps.hos.cl(golden["ell_edges"])), "mocks do not go with the spectra"),
+    ]:
+        with pytest.raises(xhos.InputError, match=message):
+            found.hos.to_sacc(*arguments)
 
 
 def test_the_whole_sky_gives_healpys_spectra(wrap_sphere, rng):

@@ -42,6 +42,8 @@ def test_the_record_follows_what_the_function_does(kappa):
         for power in (3, 3, 4)
     )
     assert first == same != other
+    far = [bands.hos.measure(tails, above=above).hos.steps() for above in (1e5, 1e6)]
+    assert far[0] != far[1]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +51,7 @@ def test_the_record_follows_what_the_function_does(kappa):
     [
         ("tails", {}, "needs a function"),
         (tails, {"abve": 1}, "cannot take a band with the options abve"),
+        (lambda nu, sigma=1: sigma, {"sigma": 2}, "has its own sigma"),
         (lambda nu: nu.mean(), {}, "finite"),
         (lambda nu: nu[nu > 1], {}, "same numbers for every map"),
         (lambda nu: {"a": [1, 2]}, {}, "same numbers for every map"),

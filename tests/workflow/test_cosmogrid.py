@@ -41,10 +41,7 @@ def test_baryons(root, tmp_path):
     clean, dirty = (results.summary("cl", name, area=35000) for name in ("clean", "contaminated"))
     again = clean.hos.bias(dirty, results.posterior("cl", area=35000))
     assert again.tension == pytest.approx(tables[1]["arms"]["cl"]["bias"]["tension"])
-    kept = [
-        results.safe_cut(arm, area=35000).apply(results.summary(arm, area=35000))
-        for arm in ("l1_safe", "cl_safe")
-    ]
+    kept = [results.summary(arm, area=35000) for arm in ("l1_safe", "cl_safe")]
     assert results.posterior("l1_and_cl", area=35000).features.size == sum(
         x.sizes["feature"] for x in kept
     )

@@ -32,6 +32,15 @@ def rounded_up(edges: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.where(rounded < edges, np.nextafter(rounded, dtype.type(np.inf)), rounded)
 
 
+def require_observed(shares: np.ndarray, least: float) -> None:
+    """Raise if any patch has less than the ``least`` share of its pixels."""
+    if shares.size and shares.min() < least - 1e-6:
+        raise InputError(
+            f"A patch is only {shares.min():.0%} observed. Declare the sphere's holes with "
+            ".hos.mask(mask), move the patch's centre, or lower observed."
+        )
+
+
 def require_finite(finite: bool | np.bool_) -> None:
     """Raise if a kernel met an infinite pixel."""
     if not finite:

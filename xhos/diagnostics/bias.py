@@ -35,7 +35,10 @@ def twins(
     clean: xr.DataArray, contaminated: xr.DataArray, paired: bool = True
 ) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
     """The clean vector, and both sets' (mock, feature) values, row by row of one simulation."""
-    x, y = vector(clean), vector(contaminated)
+    x, y = (
+        vector(clean),
+        vector(checks.instance("contaminated", contaminated, xr.DataArray, "a summary")),
+    )
     if {*x.dims, *y.dims} != {"sample", "feature"} or min(x.size, y.size) < MIN_MOCKS * x.sizes[
         "feature"
     ]:
@@ -50,7 +53,7 @@ def twins(
     if paired and np.median((theirs - ours).std(axis=0)[varies] / ours.std(axis=0)[varies]) > 1:
         raise InputError(
             f"{_UNPAIRED} their labels agree, but their fields or their noise do not. Give both "
-            "the same seeds, or pass paired=False."
+            "the same seeds. For unrelated sets, bias takes paired=False."
         )
     return x, ours, theirs
 
@@ -60,6 +63,7 @@ def bias(
 ) -> xr.Dataset:
     """The tension between the posteriors of the two mean vectors, with errors from the mocks."""
     x, ours, theirs = twins(clean, contaminated, checks.flag("paired", paired))
+    checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
     template = x.isel(sample=0, drop=True).reset_coords(drop=True)
     template = template.assign_coords({n: c for n, c in x.coords.items() if c.dims == ("feature",)})
 

@@ -45,6 +45,21 @@ def fiducial_point(mocks: xr.DataArray, names: Sequence[str]) -> np.ndarray:
     return points[0]
 
 
+def require_around(theta: np.ndarray, point: np.ndarray, names: Sequence[str]) -> None:
+    if ((point <= theta.min(axis=0)) | (point >= theta.max(axis=0))).any():
+        raise InputError(
+            f"The varied simulations must lie on both sides of the fiducial in each of "
+            f"{checks.listing(names)}. Give steps up and down, or a design around it."
+        )
+
+
+def require_alike(fiducial: xr.DataArray, varied: Any) -> None:
+    """Raise unless ``varied`` is the ``fiducial`` vector's summary, of many samples."""
+    if "sample" not in checks.instance("varied", varied, xr.DataArray, "a summary").dims:
+        raise InputError("varied must hold many simulations along sample.")
+    Features.of(fiducial).require_same(Features.of(vector(varied.isel(sample=[0]))))
+
+
 def polynomial(offsets: np.ndarray) -> np.ndarray:
     """The (row, term) values of 1, each offset, and their products if the design can bear them."""
     terms = [np.ones(len(offsets)), *offsets.T]
@@ -68,11 +83,7 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
     Samples with one label share their random numbers, and so stay in one fold.
     """
     theta = parameters_of(varied, names)
-    if ((point <= theta.min(axis=0)) | (point >= theta.max(axis=0))).any():
-        raise InputError(
-            f"The varied simulations must lie on both sides of the fiducial in each of "
-            f"{checks.listing(names)}. Give steps up and down, or a design around it."
-        )
+    require_around(theta, point, names)
     offsets = (theta - point) / theta.std(axis=0)
     terms = polynomial(offsets)
     weights = _nearness(offsets, terms.shape[1])
@@ -138,7 +149,7 @@ def fisher(
     by = [d for d in dims if d in ("band", "snr", "ell")] if by is None else checks.names("by", by)
     by = [checks.choice("by", dim, dims) for dim in by]
     x = vector(fiducial)
-    Features.of(x).require_same(Features.of(vector(varied.isel(sample=[0]))))
+    require_alike(x, varied)
     mocks, folds = finite_rows(x), slopes(varied, names, point)
 
     shape = [fiducial.sizes[dim] for dim in by]

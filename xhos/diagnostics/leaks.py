@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
+from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.diagnostics.merit import covariance
@@ -63,6 +64,8 @@ def leaks(
     maps: xr.DataArray, posterior: Posterior, chain: Callable[[xr.DataArray], Any]
 ) -> xr.Dataset:
     """How far ``posterior`` moves with the maps' means, their orientation and their place."""
+    checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
+    checks.instance("chain", chain, Callable, "a function from maps to what the posterior reads")
     grid, names = only_flat(plain_maps(maps, "leaks"), "leaks"), posterior.parameters
     flat = set(maps.dims) - set(WITHIN) == {"sample"}
     if not flat or not has_truth(maps, names, ["sample"]) or maps.sizes["sample"] < MIN_MOCKS:

@@ -9,9 +9,16 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
-from xhos.diagnostics.fisher import fiducial_point, parameters_of, polynomial, whitener
+from xhos.diagnostics.fisher import (
+    fiducial_point,
+    parameters_of,
+    polynomial,
+    require_alike,
+    require_around,
+    whitener,
+)
 from xhos.diagnostics.merit import sigmas
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import finite_rows
 from xhos.maps import labels
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
@@ -29,7 +36,11 @@ class SafeCut:
     kept, against ``lmax``. ``unused`` lists the mocks that the search did not read.
     """
 
-    table: xr.Dataset
+    stored: xr.Dataset
+
+    @property
+    def table(self) -> xr.Dataset:
+        return self.stored.drop_dims("unused")
 
     def __repr__(self) -> str:
         if not self.is_safe:
@@ -48,7 +59,7 @@ class SafeCut:
 
     @property
     def unused(self) -> np.ndarray:
-        return self.table["unused"].values
+        return self.stored["unused"].values
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -58,8 +69,12 @@ class SafeCut:
             return {}
         return {"lmax": {channel: self.lmax} if channel else self.lmax}
 
-    def apply(self, summary: xr.DataArray) -> xr.DataArray:
-        """``summary`` as a vector, with the cut made."""
+    def apply(self, summary: xr.DataArray, anyway: bool = False) -> xr.DataArray:
+        """``summary`` as a vector with the cut made, which must be safe unless ``anyway``."""
+        if not (self.is_safe or anyway):
+            raise InputError(
+                "No cut is safe. Pass anyway=True to make the tightest that was tried."
+            )
         return cuts.cut(summary, **self.arguments) if self.arguments else vector(summary)
 
 
@@ -79,6 +94,7 @@ class _Linear:
         offsets = (theta - point) / np.where(width > 0, width, np.nan)
         if len(theta) != varied.sizes["sample"] or not np.isfinite(offsets).all():
             raise InputError("varied must be one design along sample, varying every parameter.")
+        require_around(theta, point, names)
         nearest = np.argsort(np.linalg.norm(offsets, axis=1))
         rows = np.sort(nearest[: max(ROWS_PER_FEATURE * size, MIN_ROWS)])
         terms, values = polynomial(offsets[rows]), finite_rows(vector(varied.isel(sample=rows)))
@@ -122,7 +138,8 @@ def safe_cut(
     )
     x, ours, theirs = twins(clean, contaminated)
     point, half, size = fiducial_point(x, names), len(ours) // 2, ours.shape[1]
-    Features.of(x).require_same(Features.of(vector(varied.isel(sample=[0]))))
+    require_alike(x, varied)
+    checks.instance("channel", channel, str | int | None, "one channel's label")
     reach, sliding = cuts.reach(x, channel)
     model = _Linear.of(varied, names, point, size)
     difference = np.mean(theirs[:half] - ours[:half], axis=0)

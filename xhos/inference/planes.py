@@ -17,7 +17,9 @@ _WITHIN = ("channel", "band", *Flat.dims)
 
 def are_maps(array: Any) -> bool:
     """Whether ``array`` holds maps or bands, which must then be flat, as against a summary."""
-    return has_pixels(array) and bool(only_flat(geometry(array), "A network on maps"))
+    if has_pixels(array) and "cell" in array.dims:
+        only_flat(geometry(array), "A network on maps")
+    return has_pixels(array)
 
 
 def leading(maps: xr.DataArray) -> list[str]:

@@ -13,6 +13,8 @@ from xhos.core.keys import keys
 
 #: Marks a leading coordinate as one that tells maps apart, even once selected to a scalar.
 AXIS = "xhos_axis"
+#: Marks one along which maps share their random numbers, as the steps around a fiducial do.
+SHARED = "xhos_shared"
 
 
 def text(values: Any) -> np.ndarray:

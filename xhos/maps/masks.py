@@ -59,8 +59,15 @@ def mask(
     for other in (*parts, weights(settled(maps) if apodise_deg else maps)):
         values = values if other is None else np.minimum(values, other)
     if not values.any(axis=(1, 2)).all():
-        raise InputError("The mask leaves no pixel. It must be 1 (True) where the sky is observed.")
-    if apodise_deg is not None and not values.all():
+        raise InputError(
+            "The mask leaves no pixel. It must be 1 (True) where the sky is observed"
+            + (
+                "."
+                if area_deg2 is None
+                else ", and reach the cap around the north pole. An area of 41253 keeps all of it."
+            )
+        )
+    if apodise_deg and not values.all():
         values = windows.apodised(values, grid, apodise_deg)
     observed = values.astype(bool, copy=False)
     return declare(blocks.apply("mask", maps, planes(maps), observed=observed), values)

@@ -143,7 +143,7 @@ def add_noise(
     # Tiles cut from one large map start at different pixels, and so draw different noise.
     axes = () if isinstance(grid, Healpix) else (maps.coords.variables[dim] for dim in grid.dims)
     corner = [round(float(axis.values[0]) / noise.pixel_arcmin) for axis in axes]
-    own = [dim for dim in leading if dim not in shared]
+    own = [dim for dim in leading if dim not in shared and labels.SHARED not in maps[dim].attrs]
     per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))

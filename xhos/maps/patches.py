@@ -22,8 +22,9 @@ MAX_PIXELS = 2**28
 STRIDE = 10**5
 
 
-def _centres(maps: xr.DataArray, grid: Healpix, size: float, pixels: int, share: Any) -> np.ndarray:
-    share = checks.number("observed", share, 0.01, 1)
+def _centres(
+    maps: xr.DataArray, grid: Healpix, size: float, pixels: int, share: float
+) -> np.ndarray:
     if (observed := masks.footprint(maps)) is None:
         return layouts.whole_sky(size)
     centres = layouts.within(Keyed(observed[:, 0].min(axis=0)), grid, size, pixels, share)
@@ -86,6 +87,7 @@ def patches(
         checks.integer("pixels", pixels, 4, 4096),
     )
     lmax = None if lmax is None else checks.multipole("lmax", lmax, grid.nside)
+    observed = checks.number("observed", observed, 0.01, 1)
     maps, flat = masks.settled(maps), Flat(pixels, pixels, 60 * size / pixels)
     centres = _centres(maps, grid, size, pixels, observed) if centres is None else centres
     centres = _checked_centres(centres)
@@ -99,6 +101,7 @@ def patches(
         drop=("order", "nside"),
         cells=layouts.cells(grid, Keyed(centres), size, pixels),
         lmax=lmax,
+        least=observed,
         nested=grid.nested,
     )
     out = _as_samples(out, centres).assign_coords(flat.coords())

@@ -65,8 +65,9 @@ def _regridded(mask: Keyed, own: Healpix, grid: Healpix) -> np.ndarray:
     if own.nside < grid.nside:
         values = values.repeat((grid.nside // own.nside) ** 2, axis=-1)
     else:
-        mean = values.reshape(len(values), grid.shape[1], -1).mean(axis=-1, dtype=np.float32)
-        values = mean > 0.5 if values.dtype == bool else mean
+        parts = values.reshape(len(values), grid.shape[1], -1)
+        seen = np.count_nonzero(parts, axis=-1) > parts.shape[-1] / 2
+        values = seen if values.dtype == bool else seen * parts.mean(axis=-1)
     return rings.in_rings(values, not grid.nested)
 
 
@@ -75,8 +76,16 @@ def _on_sphere(mask: Any, maps: xr.DataArray, grid: Healpix) -> np.ndarray:
     if isinstance(mask, xr.DataArray) and "cell" in mask.dims:
         order = labels.read(mask, "order").item() if "order" in mask.coords else order
         mask = mask.transpose(..., "cell")
+        systems = [
+            labels.read(a, "coordsys").item() for a in (mask, maps) if "coordsys" in a.coords
+        ]
+        if len(set(systems)) > 1:
+            raise InputError(
+                f"The mask is in {systems[0]} coordinates, but the maps in {systems[1]}. Rotate "
+                "one with healpy.Rotator, or overrule the file: mask.drop_vars('coordsys')."
+            )
     values = _values(mask)
-    if values.shape[:-1] not in ((), (len(labels.channels(maps)),)):
+    if values.shape[:-1] not in ((), (1,), (len(labels.channels(maps)),)):
         raise InputError(
             f"The mask has shape {values.shape}. Give one HEALPix map, or one for each channel."
         )
@@ -138,4 +147,4 @@ def _tapered(mask: Keyed, grid: Grid, degrees: float) -> np.ndarray:
 
 def apodised(mask: np.ndarray, grid: Grid, degrees: Any) -> np.ndarray:
     """``mask`` times a raised cosine, which rises over ``degrees`` from its edge."""
-    return _tapered(Keyed(mask), grid, checks.number("apodise_deg", degrees, 1e-4, 30))
+    return _tapered(Keyed(mask), grid, checks.number("apodise_deg", degrees, 0, 30))

@@ -40,7 +40,7 @@ def as_maps(array: Any, dims: Sequence[str] | None, space: Sequence[str]) -> xr.
     old: tuple[Any, ...]
     coords: Any
     if not isinstance(array, xr.DataArray):
-        array = array if hasattr(array, "dtype") else np.asarray(array)
+        array = array if hasattr(array, "dtype") else np.ma.asarray(array)
         old, coords, name = (), {}, None
     else:
         old, coords, name, array = array.dims, array.coords.variables, array.name, array.data

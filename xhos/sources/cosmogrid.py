@@ -24,7 +24,12 @@ from xhos.sources.nz import read_nz
 
 METAINFO = "CosmoGridV1_metainfo.h5"
 #: Each subset's folder, and its table of parameters.
-SUBSETS = {"grid": "grid", "fiducial": "fiducial", "benchmarks": "benchmark"}
+SUBSETS = {
+    "grid": ("grid", "grid"),
+    "fiducial": ("fiducial", "fiducial"),
+    "steps": ("fiducial", "fiducial"),
+    "benchmarks": ("benchmarks", "benchmark"),
+}
 #: For each version: its files without and with baryons, where its probes are, and its samples.
 VERSIONS = {
     "v1": (("nobaryons512", "baryonified512"), "", "stage3_lensing"),
@@ -45,7 +50,7 @@ def _table(root: Path, subset: str) -> pd.DataFrame:
     if not path.exists():
         raise InputError(f"{root} holds no {METAINFO}. Download it there, or correct root.")
     with paths.reading(path), h5py.File(path) as file:
-        rows = file[f"parameters/{SUBSETS[subset]}"][()]
+        rows = file[f"parameters/{SUBSETS[subset][1]}"][()]
     folders = [Path(text.decode().strip()).name for text in rows["path_par"]]
     if subset == "grid":
         folders = [f"cosmo_{index:06d}" for index in rows["sobol_index"]]
@@ -140,14 +145,33 @@ def _headers(files: Sequence[Path], datasets: Sequence[str]) -> list[list[Header
     return [[replace(first, part=Part(path, name)) for name in datasets] for path in files]
 
 
-def _stored_nz(path: Path, samples: Sequence[str]) -> xr.DataArray | None:
+def _stored_nz(path: Path, samples: Sequence[str], names: list[str]) -> xr.DataArray | None:
     import h5py
 
     with paths.reading(path), h5py.File(path) as file:
         if not all(f"nz/{name}" in file for name in samples):
             return None
         tables = [file[f"nz/{name}"][()] for name in samples]
-        return distributions([tuple(t.T if len(t) > 2 else t) for t in tables])
+        return distributions([tuple(t.T if len(t) > 2 else t) for t in tables], names)
+
+
+def _as_steps(maps: xr.DataArray) -> xr.DataArray:
+    """(step, sample, …), where a permutation has the fiducial's label, and so its noise."""
+    steps = list(dict.fromkeys(maps["cosmology"].values))
+    numbers, counts = np.unique(maps["permutation"], return_counts=True)
+    if not (shared := numbers[counts == len(steps)]).size:
+        raise InputError("No permutation is there for every step. Download one, or fewer steps.")
+    maps = maps.isel(sample=np.flatnonzero(np.isin(maps["permutation"], shared)))
+    firsts = maps.isel(sample=slice(None, None, len(shared)))
+    coords: dict[Any, Any] = {
+        "step": ("step", labels.text(steps), {labels.SHARED: 1}),
+        "sample": labels.text([f"cosmo_fiducial/perm_{number:04d}" for number in shared]),
+        "permutation": ("sample", shared),
+        **{name: ("step", firsts[name].values) for name in PARAMETERS},
+        **{name: c.variable for name, c in maps.coords.items() if "sample" not in c.dims},
+    }
+    data = maps.data.reshape(len(steps), len(shared), *maps.shape[1:])
+    return xr.DataArray(data, coords, ("step", *maps.dims), maps.name)
 
 
 def cosmogrid(
@@ -175,15 +199,21 @@ def cosmogrid(
     root, alignment = paths.existing(root), checks.number("alignment", alignment)
     table = _table(root, checks.choice("subset", subset, list(SUBSETS)))
     version = checks.choice("version", version, [None, *VERSIONS])
-    folder, version = _release(paths.existing(root / release), subset, version)
+    folder, version = _release(paths.existing(root / release), SUBSETS[subset][0], version)
     if checks.choice("probe", probe, ("kg", "ia")) == "ia" and alignment:
         raise InputError('alignment adds to the lensing maps. Leave out probe="ia".')
     endings, group, stem = VERSIONS[version]
     samples = (
         [f"{stem}{i}" for i in range(1, 5)] if samples is None else checks.names("samples", samples)
     )
-    if subset == "fiducial" and cosmologies is None:
+    if subset == "fiducial":
+        if cosmologies is not None:
+            raise InputError('The fiducial is one cosmology. For its steps, use subset="steps".')
         cosmologies = ["cosmo_fiducial"]
+    elif subset == "steps" and cosmologies is None:
+        cosmologies = [path.name for path in sorted(folder.glob("cosmo_delta_*"))]
+        if not cosmologies:
+            raise InputError(f"{folder} holds no cosmo_delta_* folders. Download the steps.")
     file = f"projected_probes_maps_{endings[checks.flag('baryons', baryons)]}.h5"
     files = _files(folder, file, table, cosmologies, permutations)
     folders = [path.parent.parent.name for path in files]
@@ -195,14 +225,21 @@ def cosmogrid(
 
     maps = read(probe)
     maps = maps + np.float32(alignment) * read("ia") if alignment else maps
-    coords = {name: ("sample", column.to_numpy()) for name, column in table.loc[folders].items()}
+    coords: dict[str, Any] = {
+        name: ("sample", column.to_numpy()) for name, column in table.loc[folders].items()
+    }
     coords["cosmology"] = ("sample", labels.text(folders))
     coords["permutation"] = (
         "sample",
         np.array([int(re.sub(r"\D", "", p.parent.name)) for p in files]),
     )
+    numbers = [re.sub(r".*\D", "", name) for name in samples]
+    coords["channel"] = labels.text(
+        numbers if all(numbers) and len(set(numbers)) == len(numbers) else samples
+    )
     maps = maps.assign_coords(coords)
-    nz = _stored_nz(files[0], samples) if nz is None else nz
+    maps = _as_steps(maps) if subset == "steps" else maps
+    nz = _stored_nz(files[0], samples, labels.channels(maps)) if nz is None else nz
     return (
         maps if nz is None else assign_nz(maps, nz if isinstance(nz, xr.DataArray) else read_nz(nz))
     )

@@ -36,6 +36,13 @@ class Stored:
 Arrays = Iterator[dict[str, Stored]]
 
 
+_SYSTEMS = {
+    **dict.fromkeys(("C", "Q", "CELESTIAL", "EQUATORIAL"), "equatorial"),
+    **dict.fromkeys(("G", "GALACTIC"), "galactic"),
+    **dict.fromkeys(("E", "ECLIPTIC"), "ecliptic"),
+}
+
+
 def _order(*attributes: Any) -> str | None:
     """The HEALPix ordering that an array's attributes state, or else its file's."""
     names = ("order", "ordering", "ORDERING")
@@ -85,6 +92,10 @@ def _healpix_columns(hdu: Any) -> dict[str, Stored]:
     partial = "EXPLICIT" in str(header.get("INDXSCHM")) or "PARTIAL" in str(header.get("OBJECT"))
     first = columns.pop(0) if partial else None
 
+    def coords() -> xr.Dataset:
+        system = _SYSTEMS.get(str(header.get("COORDSYS", "")).strip().upper())
+        return xr.Dataset(coords={"coordsys": np.array(system, object)} if system else {})
+
     def stored(column: Any) -> Stored:
         dtype = np.dtype(np.float64 if column.dtype.base.itemsize == 8 else np.float32)
         cells = (
@@ -100,7 +111,9 @@ def _healpix_columns(hdu: Any) -> dict[str, Stored]:
             sky[hdu.data[first.name].ravel()] = values
             return sky[index]
 
-        return Stored((cells,), dtype, read, dims=("cell",), order=header.get("ORDERING"))
+        return Stored(
+            (cells,), dtype, read, dims=("cell",), coords=coords, order=header.get("ORDERING")
+        )
 
     return {column.name: stored(column) for column in columns}
 

@@ -16,7 +16,7 @@ from xhos.maps import blocks
 from xhos.maps.healpix import Healpix, healpix_maps
 from xhos.sources.simulations import Cosmology, Matter, Simulations
 
-MAX_NSIDE = 1024
+NSIDES = tuple(2**power for power in range(2, 11))
 #: HEALPix's pixels are rhombi, and so this much wider than squares in the mean.
 _STRETCH = 1.035
 
@@ -89,7 +89,7 @@ def lognormal_sphere(
     shells: int = 12,
 ) -> xr.DataArray:
     """Lazy, noiseless tomographic RING maps. The arguments are as for ``lognormal_patches``."""
-    grid = Healpix.of(12 * checks.integer("nside", nside, 4, MAX_NSIDE) ** 2, "ring")
+    grid = Healpix(checks.choice("nside", checks.integer("nside", nside), NSIDES), "ring")
     runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
     matter = Matter.of(nz, shells, baryons, baryon_strength)
     jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])

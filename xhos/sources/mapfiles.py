@@ -121,7 +121,10 @@ def _pixel_scale(headers: Sequence[Header], given: float | None) -> float:
     if given is not None:
         stated.insert(0, (checks.number("pixel_arcmin", given, 1e-6, 1e4), "pixel_arcmin"))
     elif silent := [h.part.path for h in headers if h.pixel_arcmin is None]:
-        raise InputError(f"{silent[0]} states no pixel scale. Pass pixel_arcmin=, a pixel's side.")
+        raise InputError(
+            f"{silent[0]} states no pixel scale. Pass pixel_arcmin=, a pixel's side, or for "
+            "HEALPix maps order=."
+        )
     for pixel, origin in stated:
         if not math.isclose(pixel, stated[0][0], rel_tol=1e-3):
             raise InputError(
@@ -274,7 +277,9 @@ def open_mask(path: PathLike, variable: str | None = None, order: str | None = N
                 order = _agreed_order(values.shape[-1], stored.order, order)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-            return healpix_maps(values, order).drop_vars("channel", errors="ignore")
+            mask = healpix_maps(values, order).drop_vars("channel", errors="ignore")
+            stated = stored.coords().coords if stored.coords else {}
+            return mask.assign_coords({n: stated[n] for n in ("coordsys",) if n in stated})
         if stored.dims and set(stored.dims) <= set(WITHIN):
             return xr.Variable(stored.dims, values).transpose(..., *Flat.dims).values
     return values

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,7 +40,10 @@ class _Kernel:
         images = (plane.reshape(self.grid.shape[-len(self.grid.dims) :]) for plane in planes)
         result = self.function(*images, **self.options)
         named = isinstance(result, Mapping)
-        values = checks.finite(f"What {self.name} returns", [*result.values()] if named else result)
+        try:
+            values = checks.finite("its result", [*result.values()] if named else result)
+        except InputError as error:
+            raise InputError(f"{self.name} failed: {error} Masked pixels are NaN.") from None
         terms = [*map(str, result if named else range(values.size))]
         if len(terms) != values.size or len(terms) > MAX_TERMS or terms != (self.terms or terms):
             raise InputError(
@@ -64,9 +68,19 @@ def _trial(kernel: _Kernel, bands: xr.DataArray) -> tuple[list[str], float]:
     """The function's terms and a fingerprint of what it does, from one fixed random map."""
     grid, observed = kernel.grid, masks.declared(bands)
     planes = np.random.RandomState(0).laplace(size=(len(kernel.groups[0]), *grid.shape))
+    planes *= np.geomspace(0.3, 30, grid.shape[1])  # so that any threshold in ν is crossed
     planes[:, ~grid.canonical(observed[0]) if observed is not None else False] = np.nan
     terms, values = kernel.evaluate(list(planes))
     return terms, float(np.abs(values) @ np.sqrt(np.arange(1, len(values) + 1)))
+
+
+def _recorded(options: Mapping[str, Any]) -> Any:
+    """Options as plain values. Any other object is known by its type, and by the fingerprint."""
+    return json.loads(
+        json.dumps(
+            options, default=lambda v: v.tolist() if hasattr(v, "tolist") else type(v).__name__
+        )
+    )
 
 
 def measure(
@@ -85,6 +99,9 @@ def measure(
     if not groups:
         raise InputError("pairs=True needs two or more channels, but there is only one.")
     kernel = _Kernel(function, dict(options or {}), groups, geometry(array))
+    given = {"sigma": sigma is not None, "coarse": coarse, "pairs": pairs}
+    if clash := [name for name in inspect.signature(function).parameters if given.get(name)]:
+        raise InputError(f"measure has its own {clash[0]}. Rename that argument of {kernel.name}.")
     try:
         inspect.signature(function).bind(*groups[0], **kernel.options)
     except TypeError as error:
@@ -101,5 +118,11 @@ def measure(
         coords |= pair_coords(channels, *np.transpose(groups))
     summary = bands.run(replace(kernel, terms=terms), sizes, np.float64)
     return bands.labelled(
-        summary, "measure", coords, kernel.name, function=kernel.name, fingerprint=fingerprint
+        summary,
+        "measure",
+        coords,
+        kernel.name,
+        function=kernel.name,
+        options=_recorded(kernel.options),
+        fingerprint=fingerprint,
     )

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, labels, masks, record, redshifts
-from xhos.maps.geometry import plain_maps
+from xhos.maps.geometry import WITHIN, plain_maps
 from xhos.maps.healpix import Healpix
-from xhos.summaries.spectra import sphere_matrices
+from xhos.summaries.spectra import cl, sphere_matrices
 from xhos.summaries.vectors import vector
 
 
@@ -21,14 +22,17 @@ def _windows(maps: xr.DataArray, features: pd.DataFrame, step: dict[str, Any]) -
     if not isinstance(grid, Healpix):
         return None
     edges = np.array(step["edges"])
-    windows = sphere_matrices(
-        masks.settled(maps), grid, edges, step["iterations"], step["decouple"]
-    )[2]
+    windows = sphere_matrices(maps, grid, edges, step["iterations"], step["decouple"])[2]
     names = labels.text(labels.channels(maps))
     pairs = zip(*(names[side] for side in np.triu_indices(len(names))), strict=True)
-    by_pair = dict(zip(pairs, windows, strict=True))
+    by_pair = dict(zip(map(frozenset, pairs), windows, strict=True))
     rows = features[["channel_i", "channel_j", "ell_low"]].itertuples(index=False)
-    return np.array([by_pair[i, j][np.searchsorted(edges, low)] for i, j, low in rows])
+    return np.array([by_pair[frozenset((i, j))][np.searchsorted(edges, low)] for i, j, low in rows])
+
+
+def _require_same(name: str, steps: list[record.Step], other: xr.DataArray) -> None:
+    if difference := record.difference(steps, json.loads(other["steps"].values[0])):
+        raise InputError(f"These {name} do not go with the spectra. Of theirs, {difference}.")
 
 
 def to_sacc(spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | None) -> Any:
@@ -39,9 +43,13 @@ def to_sacc(spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | Non
     x = x.squeeze([dim for dim in x.dims if dim != "feature" and x.sizes[dim] == 1])
     if x.ndim > 1 or set(x["statistic"].values) != {"cl"} or len(set(x["steps"].values)) > 1:
         raise InputError("to_sacc takes one call of cl for one sample. Select one, or their mean.")
-    *earlier, step = json.loads(x["steps"].values[0])
-    if record.steps(masks.noted_footprint(maps, plain_maps(maps, "to_sacc")))[-1] != earlier[-1]:
-        raise InputError("These are not the maps of those spectra: their grid or mask differs.")
+    steps = json.loads(x["steps"].values[0])
+    step, maps = (
+        steps[-1],
+        masks.settled(checks.instance("maps", maps, xr.DataArray, "labelled maps")),
+    )
+    settings = {name: step[name] for name in ("edges", "decouple", "iterations", "keep_mean")}
+    _require_same("maps", steps, vector(cl(blocks.chunk(maps, WITHIN), **settings)))
     columns = ["channel_i", "channel_j", "ell_low", "ell_high"]
     features = pd.DataFrame({name: x[name].values for name in columns})
     windows, values = _windows(maps, features, step), blocks.to_host(x)
@@ -62,9 +70,14 @@ def to_sacc(spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | Non
             window = sacc.BandpowerWindow(np.arange(windows.shape[1]), windows[part.index].T)
         data.add_ell_cl("galaxy_convergence_cl", first, second, ell, values[part.index], window)
     if mocks is not None:
-        mocks = vector(mocks).transpose(..., "feature")
-        if not np.array_equal(mocks["feature"], x["feature"]) or mocks.size < 2 * x.size:
-            raise InputError("mocks must be the same spectra of two or more simulations.")
+        mocks = vector(checks.instance("mocks", mocks, xr.DataArray, "spectra")).transpose(
+            ..., "feature"
+        )
+        _require_same("mocks", steps, mocks)
+        if not np.array_equal(mocks["feature"], x["feature"]) or mocks.size <= x.size**2:
+            raise InputError(
+                f"mocks must be the same {x.size} band powers of more than {x.size} simulations."
+            )
         order = np.concatenate([part.index for _, part in groups])
         data.add_covariance(np.cov(blocks.to_host(mocks).reshape(-1, x.size)[:, order].T))
     return data

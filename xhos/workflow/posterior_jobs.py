@@ -52,7 +52,7 @@ Reading = Mapped | list[tuple[Stage, Stage | None]]
 
 
 def _with_cut(store: Store, summary: xr.DataArray, cut: Stage | None) -> xr.DataArray:
-    return summary if cut is None else SafeCut(store.read(cut)).apply(summary)
+    return summary if cut is None else SafeCut(store.read(cut)).apply(summary, anyway=True)
 
 
 def _joined(parts: list[xr.DataArray]) -> xr.DataArray:
@@ -80,7 +80,7 @@ class Infer(Job):
 
     def _train(self) -> None:
         folder = self.store.checkpoints(self.posterior)
-        arguments = self.arguments | {"checkpoint": folder}
+        arguments: dict[str, Any] = self.arguments | {"checkpoint": folder}
         try:
             if isinstance(self.training, Mapped):
                 posterior = fit(self.training.maps, prepare=self.training.prepare, **arguments)
@@ -142,7 +142,7 @@ class Search(Job):
             found = safe_cut(clean, contaminated, varied, **self.arguments)
         except InputError as error:
             raise InputError(f"For {self.name}: {error}") from None
-        self.store.write(self.stage, found.table)
+        self.store.write(self.stage, found.stored)
 
 
 @dataclass(frozen=True)

@@ -109,8 +109,14 @@ class Results:
         return existing(self.folder / found[0])
 
     def summary(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
-        """An arm's summary of a source, by default the first. Values load when used."""
-        return read_netcdf(self._file("summaries", arm, source, point), lazily=True)
+        """An arm's summary of a source, by default the first. Values load when used.
+
+        That of an arm with ``safe`` has its cut made.
+        """
+        summary = read_netcdf(self._file("summaries", arm, source, point), lazily=True)
+        if any("cut" in p["arms"].get(arm, ()) for p in self.record["points"]):
+            return self.safe_cut(arm, **point).apply(summary, anyway=True)
+        return summary
 
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
         """An arm's draws for a source, by default the first. "test" is the held-out mocks."""

@@ -12,7 +12,7 @@ from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
 from xhos.core.cpu.noise import add_noise
 from xhos.core.harmonics import Transform, cross_power, smoothing
-from xhos.core.pixels import UNSEEN_BELOW, require_finite
+from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_observed
 
 
 def nested_noise(maps: np.ndarray, keys: np.ndarray, sigma: np.ndarray) -> np.ndarray:
@@ -110,11 +110,14 @@ def _gather(planes: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
             patch[i] = np.nan if -np.inf < value <= UNSEEN_BELOW else value
 
 
-def patches(maps: np.ndarray, cells: np.ndarray, lmax: int | None, nested: bool) -> np.ndarray:
+def patches(
+    maps: np.ndarray, cells: np.ndarray, lmax: int | None, nested: bool, least: float = 0.0
+) -> np.ndarray:
     """(sample, patch, channel, y, x) values at (patch, y, x) ``cells``, in the maps' own order."""
     maps = maps if lmax is None else band_limited(maps, lmax, nested)
     out = np.empty((len(maps), len(cells), maps.shape[1], cells[0].size), maps.dtype)
     _gather(maps, cells.reshape(len(cells), -1), out)
+    require_observed(1 - np.count_nonzero(np.isnan(out), axis=-1) / out.shape[-1], least)
     return out.reshape(*out.shape[:3], *cells.shape[1:])
 
 

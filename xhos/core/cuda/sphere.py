@@ -8,7 +8,7 @@ from xhos.core import cpu, rings
 from xhos.core.cuda import device
 from xhos.core.cuda.maps import add_noise
 from xhos.core.cuda.summaries import binning, layout, totals
-from xhos.core.pixels import UNSEEN_BELOW
+from xhos.core.pixels import UNSEEN_BELOW, require_observed
 
 
 def nested_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
@@ -24,12 +24,16 @@ def sphere_spectra(maps: Any, **settings: Any) -> np.ndarray:
     return cpu.sphere_spectra(maps.get(), **settings)
 
 
-def patches(maps: Any, cells: np.ndarray, lmax: int | None, nested: bool) -> Any:
+def patches(
+    maps: Any, cells: np.ndarray, lmax: int | None, nested: bool, least: float = 0.0
+) -> Any:
     cupy = device.library()
     if lmax is not None:
-        return cupy.asarray(cpu.patches(maps.get(), cells, lmax, nested))
+        return cupy.asarray(cpu.patches(maps.get(), cells, lmax, nested, least))
     values = cupy.ascontiguousarray(maps[:, :, 0][..., cells].transpose(0, 2, 1, 3, 4))
     unseen = (values <= UNSEEN_BELOW) & np.isfinite(values)
+    holes = np.count_nonzero(unseen | np.isnan(values), axis=(-2, -1)).get()
+    require_observed(1 - holes / cells[0].size, least)
     return np.where(unseen, maps.dtype.type(np.nan), values)
 
 
