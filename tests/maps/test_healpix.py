@@ -126,10 +126,6 @@ def test_caps_regridding_and_apodisation(rng):
         (lambda m: m.hos.cross_maps("convolution"), "for flat maps"),
         (lambda m: m.hos.starlet(2).hos.minkowski(sigma=1), "for flat maps"),
         (lambda m: m.hos.fit("Om"), "for flat maps"),
-        (
-            lambda m: m.where(m.cell > 500).chunk().hos.cl().compute(),
-            "holes that its mask does not",
-        ),
     ],
 )
 def test_bad_spheres_are_refused(sky, call, message):

@@ -96,7 +96,7 @@ def test_masks_by_channel_and_by_label(wrap, kappa, footprint):
     ("mask", "message"),
     [
         (np.ones((44, 36)), r"shape \(44, 36\)"),
-        (np.full((36, 44), 0.5), "Threshold"),
+        (np.full((36, 44), 2.5), "Threshold"),
         (np.zeros((36, 44)), "no pixel"),
         ("mask.fits", "open_mask"),
     ],

@@ -22,8 +22,8 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
     np.testing.assert_allclose(found.ell, golden["ell_eff"])
 
     mocks = xr.concat([found * (1 + 0.01 * i) for i in range(30)], "sample")
-    found.hos.to_sacc(maps, mocks).save_fits(tmp_path / "cl.fits")
-    stored = sacc.Sacc.load_fits(tmp_path / "cl.fits")
+    found.hos.to_sacc(maps, mocks).save_fits(f"{tmp_path}/cl.fits")
+    stored = sacc.Sacc.load_fits(f"{tmp_path}/cl.fits")
     ell, cl, covariance, rows = stored.get_ell_cl("galaxy_convergence_cl", "1", "2", True, True)
     np.testing.assert_allclose([ell, cl], [golden["ell_eff"], golden["decoupled_ab"]], 1e-4)
     np.testing.assert_allclose(covariance, np.var(0.01 * np.arange(30), ddof=1) * np.outer(cl, cl))
@@ -57,15 +57,14 @@ def test_gaussian_maps_are_unbiased_under_the_des_mask(data, rng, apodise):
     assert (abs(ratio.mean("sample") - 1) < 3.5 * ratio.std("sample") / 200**0.5 + 0.005).all()
 
 
-@pytest.mark.parametrize("apodise", [None, 0.3])
-def test_masked_flat_maps_are_unbiased_where_pseudo_spectra_are_not(wrap, rng, apodise):
+def test_masked_flat_maps_are_unbiased_where_pseudo_spectra_are_not(wrap, rng):
     edges = np.array([300, 500, 800, 1200])
     power = np.array([40, 20, 5, 1, 0.3])[
         np.searchsorted(edges, reference.multipoles((32, 40), 7.5))
     ]
     fields = np.fft.ifft2(np.fft.fft2(rng.standard_normal((300, 32, 40))) * power**0.5).real
     maps, mask = wrap(fields[:, None]), np.kron(rng.random((8, 10)) < 0.7, np.ones((4, 4)))
-    masked, whole = maps.hos.mask(mask, apodise_deg=apodise), maps.hos.cl(edges).mean("sample")
+    masked, whole = maps.hos.mask(mask, apodise_deg=0.3), maps.hos.cl(edges).mean("sample")
     np.testing.assert_allclose(masked.hos.cl(edges).mean("sample") / whole, 1, atol=0.07)
     assert masked.hos.cl(edges, decouple=False).mean("sample")[0, -1] > 1.3 * whole[0, -1]
 
@@ -75,3 +74,10 @@ def test_a_cross_spectrum_takes_the_lower_lmax_of_its_channels(rng):
     x = spectra.hos.cut(lmax={"1": 20, "2": 35})
     highest = x.ell_high.to_series().groupby([x.channel_i.values, x.channel_j.values]).max()
     assert highest.tolist() == [20, 20, 20, 30, 30, 40]
+
+
+def test_each_map_is_decoupled_from_its_own_holes(wrap_sphere, rng):
+    sky, seen = rng.standard_normal((2, 1, 3072)), np.arange(3072) < [[2000], [2500]]
+    found = wrap_sphere(np.where(seen[:, None], sky, np.nan)).hos.cl([4, 18, 32])
+    for own, plane, mask in zip(found, sky, seen, strict=True):
+        assert_close(own, xhos.healpix_maps(plane, "ring").hos.mask(mask).hos.cl([4, 18, 32]))

@@ -25,7 +25,7 @@ BOMB = "".join(f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '0'] * 9)}]\n
         (", seed: 1", "", 8, "missing a required argument: 'seed'"),
         ("edges: frozen", "edges: froze", 13, "Did you mean 'frozen'"),
         ("edges: frozen", "edges: {frozen: {bins: 0}}", 13, "bins must be"),
-        ("[cl]", "[demean]", 14, "neither a summary nor a vector"),
+        ("[cl]", "[demean]", 14, "ends in maps, not in a summary"),
         ("[cl]", "[cl, cut: {channel: 7}]", 14, "matches nothing"),
         ("[cl]", "[__init__]", 14, "no step"),
         ("n_gal: 10", "n_gal: ???", 2, "needs --set n_gal="),
@@ -104,7 +104,11 @@ def test_a_dry_run_lists_stages_and_sizes_and_writes_nothing(tmp_path, capsys, n
 def test_the_command_lists_recipes_and_reports_errors_plainly(capsys):
     assert main(["list"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [
+        "baryons",
         "infer",
+        "ladder",
+        "nulled-spectra",
+        "nulling",
         "quickstart",
         "summarise",
     ]

@@ -111,7 +111,7 @@ def settled(maps: xr.DataArray) -> xr.DataArray:
     """``maps`` with their whole footprint, undeclared holes included, as their mask."""
     observed, values = footprint(maps), weights(maps)
     if observed is None:
-        return maps.drop_vars("mask") if values is not None and (values == 1).all() else maps
+        return maps
     if values is not None and np.array_equal(observed, declared(maps)):  # type: ignore[arg-type]
         return maps
     return declare(maps, observed if values is None else observed * values)

@@ -27,7 +27,7 @@ def _pairs(count: int) -> list[tuple[int, int]]:
     return list(zip(*np.triu_indices(count), strict=True))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def on_plane(window: Keyed, bins: Keyed, weights: Keyed, decouple: bool) -> np.ndarray:
     """(pair, bin, bin) from the band powers that ``core``'s spectra gives to the true ones.
 

@@ -12,17 +12,16 @@ from xhos.checks import InputError
 from xhos.maps import blocks, frames, labels, masks, record, redshifts
 from xhos.maps.geometry import WITHIN, plain_maps
 from xhos.maps.healpix import Healpix
-from xhos.summaries.spectra import cl, sphere_matrices
+from xhos.summaries.spectra import OPTIONS, cl, estimator
 from xhos.summaries.vectors import vector
 
 
-def _windows(maps: xr.DataArray, features: pd.DataFrame, step: dict[str, Any]) -> Any:
+def _windows(maps: xr.DataArray, features: pd.DataFrame, settings: dict[str, Any]) -> Any:
     """For each pair of channels, the (bin, ℓ) weights of the true spectrum; none on the plane."""
-    grid = plain_maps(maps, "to_sacc")
-    if not isinstance(grid, Healpix):
+    if not isinstance(plain_maps(maps, "to_sacc"), Healpix):
         return None
-    edges = np.array(step["edges"])
-    windows = sphere_matrices(maps, grid, edges, step["iterations"], step["decouple"])[2]
+    estimate = estimator(maps, **settings)
+    edges, windows = estimate.edges, estimate.on_sphere(estimate.window)[1]
     names = labels.text(labels.channels(maps))
     pairs = zip(*(names[side] for side in np.triu_indices(len(names))), strict=True)
     by_pair = dict(zip(map(frozenset, pairs), windows, strict=True))
@@ -48,11 +47,11 @@ def to_sacc(spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | Non
         steps[-1],
         masks.settled(checks.instance("maps", maps, xr.DataArray, "labelled maps")),
     )
-    settings = {name: step[name] for name in ("edges", "decouple", "iterations", "keep_mean")}
+    settings = {name: step[name] for name in OPTIONS}
     _require_same("maps", steps, vector(cl(blocks.chunk(maps, WITHIN), **settings)))
     columns = ["channel_i", "channel_j", "ell_low", "ell_high"]
     features = pd.DataFrame({name: x[name].values for name in columns})
-    windows, values = _windows(maps, features, step), blocks.to_host(x)
+    windows, values = _windows(maps, features, settings), blocks.to_host(x)
 
     data = sacc.Sacc()
     data.metadata["frame"] = frames.frame(maps)

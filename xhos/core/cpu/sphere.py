@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 
-from xhos.checks import InputError
 from xhos.core import rings
 from xhos.core.cpu.binning import fold, lookup
 from xhos.core.cpu.histograms import RUN, tally
@@ -74,12 +73,7 @@ def sphere_spectra(
         alms = []
         for c, plane in enumerate(sample[:, 0]):
             weights = None if window is None else window[c % len(window)]
-            _, count = _centre(rings.in_rings(plane, nested), centred, keep_mean)
-            if count < 0.999 * (cells if weights is None else np.count_nonzero(weights)):
-                raise InputError(
-                    "A map has holes that its mask does not, so its spectra would be too low. "
-                    "Cover them with .hos.mask(mask)."
-                )
+            _centre(rings.in_rings(plane, nested), centred, keep_mean)
             transform = Transform(nside, lmax, None if weights is None else weights > 0)
             centred *= 1 if weights is None else weights
             alms.append(transform.analysis(centred, iterations))
