@@ -15,15 +15,9 @@ from xhos.core.cuda import device
 from xhos.workflow import cluster
 
 _PACKAGES = (
-    *("xhos", "numpy", "numba", "xarray", "dask", "distributed", "pyccl", "tensorflow"),
-    *(
-        "tensorflow-probability",
-        "cupy-cuda12x",
-        "cupy-cuda13x",
-        "cupy-xarray",
-        "dask-cuda",
-        "dask-jobqueue",
-    ),
+    *("xhos", "numpy", "numba", "xarray", "dask", "distributed", "pyccl", "healpy", "ducc0"),
+    *("tensorflow", "tensorflow-probability", "dask-jobqueue"),
+    *("cupy-cuda12x", "cupy-cuda13x", "cupy-xarray", "dask-cuda"),
 )
 
 
@@ -41,7 +35,7 @@ def _kernels(name: str, send: Callable[[np.ndarray], Any]) -> tuple[list[str], b
     except Exception as error:  # a driver or a compiler may raise anything
         return [f"{name} kernels FAILED: {type(error).__name__}: {error}"], False
     passed = {kernel: error < selftest.TOLERANCE for kernel, error in errors.items()}
-    rows = [f"  {k:10} error {errors[k]:.0e}  {'ok' if passed[k] else 'FAILED'}" for k in errors]
+    rows = [f"  {k:15} error {errors[k]:.0e}  {'ok' if passed[k] else 'FAILED'}" for k in errors]
     return [f"{name} kernels", *rows], all(passed.values())
 
 

@@ -26,6 +26,8 @@ _PACKAGES = (
     "xarray",
     "dask",
     "pyccl",
+    "healpy",
+    "ducc0",
     "tensorflow",
     "tensorflow-probability",
 )
