@@ -14,6 +14,7 @@ settings:
   bands: 4
   l1: {edges: {frozen: {bins: 12}}}
   peaks: {edges: {frozen: {bins: 10}}}
+  compressor: linear  # a network would need many more spheres
   seed: 0
   nside: 256
   cosmologies: 1600
@@ -28,6 +29,7 @@ settings:
 presets:
   cosmogrid:
     any:
+      compressor: vmim
       areas: [2000, 5000, 10000, 14000, 28000, 35000]
       ell: {even: [37, 1037, 25]}
       l1: {edges: {even: [-13, 13, 40]}, outside: drop}
@@ -81,6 +83,7 @@ inference:
   train: simulations
   parameters: $parameters
   prior: $prior
+  compressor: $compressor
   draws: 1000
   seed: $seed
 

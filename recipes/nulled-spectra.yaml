@@ -11,6 +11,7 @@ settings:
   area: 14000         # a cap, in deg²
   ell: {even: [37, 517, 12]}
   bnt: bnt
+  compressor: linear  # a network would need many more spheres
   seed: 0
   nside: 256
   cosmologies: 1600
@@ -25,6 +26,7 @@ settings:
 presets:
   cosmogrid:
     any:
+      compressor: vmim
       ell: {even: [37, 997, 12]}
       bnt:
         bnt:
@@ -60,6 +62,7 @@ inference:
   train: simulations
   parameters: $parameters
   prior: $prior
+  compressor: $compressor
   draws: 1000
   seed: $seed
 

@@ -74,8 +74,8 @@ class Accessor(Steps[xr.DataArray]):
         """Train a posterior on vectors or maps whose ``parameters`` are coordinates on ``sample``.
 
         ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
-        prior. ``compressor`` is "vmim", "mse" or None, and ``flow`` "maf", "realnvp" or "spline".
-        ``training`` takes the fields of ``xhos.Training``.
+        prior. ``compressor`` is "vmim", "mse", "linear" or None, and ``flow`` "maf", "realnvp" or
+        "spline". ``training`` takes the fields of ``xhos.Training``.
 
         Maps are flipped or rotated at random, and then go through the function ``prepare``, where
         they get new noise each time. With a ``checkpoint`` folder, the same call resumes.

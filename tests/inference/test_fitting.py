@@ -27,7 +27,9 @@ def features(seen):
 
 
 @pytest.fixture(
-    scope="module", params=[("vmim", "maf"), ("mse", "realnvp"), (None, "maf")], ids=str
+    scope="module",
+    params=[("vmim", "maf"), ("mse", "realnvp"), ("linear", "realnvp"), (None, "maf")],
+    ids=str,
 )
 def trained(request):
     rng = np.random.default_rng(0)
@@ -133,3 +135,16 @@ def test_bad_training_sets_are_refused(rng, change, settings, message):
     x = vectors(rng.standard_normal((100, 3)), Om=rng.random(100), w0=np.ones(100))
     with pytest.raises(xhos.InputError, match=message):
         (change(x) if change else x).hos.fit(**{"parameters": ["Om"]} | settings)
+
+
+def test_the_linear_compressor_finds_a_faint_combination_from_few_simulations(rng):
+    """Sixty features share a large fluctuation, and only their differences tell ``a``."""
+    a, slopes = rng.uniform(-1, 1, 800), np.resize([1, -1], 60)
+    x = vectors(
+        a[:, None] * slopes + rng.normal(0, 30, (800, 1)) + rng.normal(0, 0.4, (800, 60)), a=a
+    )
+    posterior = x.hos.fit("a", None, "linear", "realnvp", flow_layers=1, max_steps=500, test=0.3)
+    assert posterior.sample(np.zeros(60)).std() == pytest.approx(1.1 * 0.4 / 60**0.5, rel=0.2)
+    assert posterior.sample(posterior.unseen(x), 300).hos.calibration().verdict == "pass"
+    with pytest.raises(xhos.InputError, match="twice as many"):
+        x[:100].hos.fit("a", compressor="linear")

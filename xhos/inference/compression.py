@@ -31,7 +31,7 @@ def compress(x: xr.DataArray, posterior: Posterior) -> xr.DataArray:
     """The summaries that ``posterior``'s flow reads, over (…, feature)."""
     if not isinstance(posterior, Posterior) or posterior.info["compressor"] is None:
         raise InputError(
-            'compress needs a Posterior that was fitted with compressor "vmim" or "mse". '
+            "compress needs a Posterior that was fitted with a compressor. "
             "Read a saved one with xhos.load_posterior(path)."
         )
     x, ensemble = posterior.matched(x), posterior.ensemble

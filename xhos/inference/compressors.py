@@ -56,7 +56,7 @@ class Compressor:
         if architecture.compressor is None:
             self.head = keras.Model(x, tf.identity(x))
         else:
-            hidden = layers.stack(x, settings.hidden)
+            hidden = x if architecture.compressor == "linear" else layers.stack(x, settings.hidden)
             self.head = keras.Model(x, layers.dense(hidden, architecture.summaries))
 
     @property

@@ -13,7 +13,7 @@ from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
-from xhos.inference import planes, splits
+from xhos.inference import linear, planes, splits
 from xhos.inference.checkpoints import Checkpoints
 from xhos.inference.design import TRAINING, VALIDATION, Design
 from xhos.inference.ensemble import Ensemble
@@ -174,8 +174,8 @@ def fit(
             "lambda maps: maps.hos.add_noise(0.26, 10, seed=1)."
         )
     if planes.are_maps(x):
-        if compressor is None:
-            raise InputError('Maps need a compressor: "vmim" or "mse".')
+        if compressor not in ("vmim", "mse"):
+            raise InputError('Maps need a compressor that is a network: "vmim" or "mse".')
         settings.pace(int(np.prod(geometry(x).shape)))
         x = _as_samples(x if planes.leading(x) else x.expand_dims("sample"))
         task = _Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
@@ -192,11 +192,18 @@ def fit(
     architecture = Architecture(shape, size, compressor, flow, settings)
     checkpoints = Checkpoints(checkpoint, _identity(architecture, seed, task, inputs))
 
+    feed: Any = inputs.feed
+    ready = (
+        linear.compression(task.design.theta[task.train], feed.x)
+        if compressor == "linear"
+        else None
+    )
+
     from xhos.inference.training import train
 
     seeds = [seed, *keys("member", seed, np.arange(1, settings.ensemble)).tolist()]
     trained = [
-        train(architecture, inputs.feed, inputs.validation, own, checkpoints, member)
+        train(architecture, feed, inputs.validation, own, checkpoints, member, ready)
         for member, own in enumerate(seeds, 1)
     ]
     return _posterior(architecture, seed, task, inputs, trained)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xhos import checks
 from xhos.checks import InputError
 
-COMPRESSORS = ("vmim", "mse", None)
+COMPRESSORS = ("vmim", "mse", "linear", None)
 FLOWS = ("maf", "realnvp", "spline")
 #: The networks that read maps, and their default learning rates.
 NETWORKS = {"cnn": 6e-3, "resnet18": 5e-4}
@@ -119,5 +119,5 @@ class Architecture:
 
     @property
     def summaries(self) -> int:
-        sizes = {"vmim": self.settings.summaries, "mse": self.parameters, None: self.shape[0]}
-        return sizes[self.compressor]
+        sizes = {"vmim": self.settings.summaries, None: self.shape[0]}
+        return sizes.get(self.compressor, self.parameters)

@@ -96,11 +96,13 @@ def train(
     seed: int,
     checkpoints: Checkpoints,
     member: int,
+    linear: tuple[np.ndarray, np.ndarray] | None,
 ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     """One network's weights, and the losses of its phases: "maps", "compressor" and "flow".
 
     Once the layers that read maps are trained, their features are one more vector, and all that
-    follows is the same for maps as for any other summary.
+    follows is the same for maps as for any other summary. ``linear`` is a ready compressor's
+    weights, with the summaries to train the flow on.
     """
     network, settings = Network(architecture, seed), architecture.settings
     flow, untrained = network.flow, [variable.numpy() for variable in network.variables]
@@ -115,12 +117,15 @@ def train(
         _reset([*network.compressor.head.trainable_variables, *flow.variables], untrained)
         pace = Training(max_steps=min(settings.max_steps, Training.max_steps)).pace()
 
-    if architecture.compressor:
+    if linear:
+        network.compressor.head.set_weights([linear[0], np.zeros(architecture.summaries)])
+    elif architecture.compressor:
         # Only the layer that reads the features decays: that is where a wide vector overfits.
         decay = settings.weight_decay * feed.x.shape[1] / len(feed)
         decay = min(decay, 0.25 / pace.learning_rate)
         run("compressor", Descent(*_objective(network), validation, pace, decay))
     feed, validation = (replace(e, x=network.run("head", e.x)) for e in (feed, validation))
+    feed = replace(feed, x=linear[1].astype(np.float32)) if linear else feed
 
     if architecture.compressor != "vmim" or settings.refit:
         _reset(flow.variables, untrained)

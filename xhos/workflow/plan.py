@@ -189,7 +189,7 @@ class _Planner:
         prior, cosmologies = self.design(point, settings)
         fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
         fit |= settings["training"] | arm.entry.fit
-        if arm.reads_maps and fit["compressor"] is None:
+        if arm.reads_maps and fit["compressor"] not in ("vmim", "mse"):
             raise point.document.error(("arms", arm.name), "maps need a compressor: vmim or mse.")
         arm.fit = fit | {"prior": prior}
         read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}

@@ -1,0 +1,44 @@
+"""A linear compressor, for vectors that follow the parameters smoothly and have few simulations.
+
+It is the estimator that is best for Gaussian features at the centre of the design (MOPED, Heavens
+et al. 2000), with slopes and covariance from a quadratic fit to the training set.
+"""
+
+import itertools
+
+import numpy as np
+
+from xhos.checks import InputError
+
+_FOLDS = 10
+#: Added to the variance of each standardised feature, for combinations that never vary.
+_FLOOR = 1e-8
+
+
+def _estimator(theta: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """(feature, parameter) weights."""
+    products = [a * b for a, b in itertools.combinations_with_replacement(theta.T, 2)]
+    terms = np.column_stack([*theta.T, *products, np.ones(len(theta))])
+    fitted = np.linalg.lstsq(terms, x)[0]
+    slopes, scatter = fitted[: theta.shape[1]], x - terms @ fitted
+    pulls = np.linalg.solve(scatter.T @ scatter / len(x) + _FLOOR * np.eye(x.shape[1]), slopes.T)
+    return pulls @ np.linalg.inv(slopes @ pulls + np.eye(len(slopes)))
+
+
+def compression(theta: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights, and each row's summary by weights that were fitted without its cosmology.
+
+    A flow that learned from those is not over-confident, as it would be from the fit's own rows.
+    """
+    if len(x) < 2 * x.shape[1] + 20:
+        raise InputError(
+            f"The linear compressor needs twice as many training samples as features, and has "
+            f'{len(x):,} for {x.shape[1]:,}. Use fewer bins, or compressor="vmim".'
+        )
+    x, theta = x.astype(float), (theta - theta.mean(axis=0)) / theta.std(axis=0)
+    folds = np.unique(theta, axis=0, return_inverse=True)[1].ravel() % _FOLDS
+    summaries = np.empty(theta.shape)
+    for fold in np.unique(folds):
+        own = folds == fold
+        summaries[own] = x[own] @ _estimator(theta[~own], x[~own])
+    return _estimator(theta, x), summaries
