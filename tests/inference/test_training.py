@@ -1,5 +1,7 @@
 """Flows, ensembles, checkpoints and divergence."""
 
+import gc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -66,3 +68,12 @@ def test_a_killed_training_resumes_to_the_same_posterior(tmp_path, monkeypatch):
 def test_a_diverged_training_gives_no_posterior():
     with pytest.raises(xhos.InputError, match=r"diverged.*Lower learning_rate"):
         vectors().hos.fit("a", learning_rate=1, hidden=[256] * 6, flow_layers=1, max_steps=300)
+
+
+def test_a_training_leaves_no_graphs_behind():
+    def graphs():
+        vectors(200).hos.fit("a", flow="realnvp", flow_layers=1, max_steps=1)
+        gc.collect()
+        return sum(type(thing).__name__ == "FuncGraph" for thing in gc.get_objects())
+
+    assert graphs() >= graphs()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xhos.inference.backend import tf
+from xhos.inference.backend import tf, tfp
 from xhos.inference.compressors import Compressor
 from xhos.inference.flows import Flow
 from xhos.inference.layers import Layers
@@ -55,7 +55,14 @@ def rows_like(array: np.ndarray) -> Any:
 
 def graph(*specs: Any) -> Callable[[Callable[..., Any]], Any]:
     """Trace a function once, for arguments of these shapes."""
-    return lambda function: tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    def trace(function: Callable[..., Any]) -> Any:
+        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+        # Bijectors share one cache, which would keep every graph alive: some 80 MB per training.
+        tfp.bijectors.Identity()._cache.storage.clear()
+        return traced
+
+    return trace
 
 
 def in_batches(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:

@@ -29,14 +29,16 @@ _WHY_NOT = {
 
 
 def _standing(row: dict[str, Any], source: str) -> str:
-    spread = f" ± {row['spread']:<4.3g}" if row["spread"] else ""
-    parts = [f"FoM {row['fom']:6.4g}{spread} on {source}"]
+    style = ",.0f" if 100 <= row["fom"] < 1e9 else ".3g"
+    spread = f" ± {row['spread']:{style}}" if row["spread"] else ""
+    parts = [f"FoM {row['fom']:6{style}}{spread} on {source}"]
     parts += [f"calibration: {'/'.join(dict.fromkeys(row['verdicts']))}"]
     parts += [f"{row['ratio']:.2f} × {row['against']}"] if row["against"] else []
     if found := row.get("bias"):
         parts += [f"bias {found['tension']:.2f} ± {found['tension_error']:.2f}σ"]
     if cut := row.get("cut"):
         parts += [f"ℓmax {cut['lmax']:.0f}" if cut["safe"] else "no cut is safe"]
+    parts += [row["verdict"]] * (row["verdict"] in ("biased", "leak"))
     parts += [f"rank {row['rank']}"] if row["rank"] else []
     parts += [f"(ties {checks.listing(row['ties'], 3)})"] if row["ties"] else []
     return "  ".join(parts)
@@ -71,10 +73,14 @@ class Results:
         lines = []
         for table in self.record["comparisons"]:
             where = "".join(f"{name}={value}  " for name, value in table["sweep"].items())
-            width, first = max(map(len, table["arms"])), self.record["points"][table["points"][0]]
+            width, points = (
+                max(map(len, table["arms"])),
+                [self.record["points"][i] for i in table["points"]],
+            )
             for name, row in table["arms"].items():
                 lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
-                lines += [f"  {warning}" for warning in _warnings(first["arms"][name])]
+                runs = [point["arms"][name] for point in points if name in point["arms"]]
+                lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
         return "\n".join([*lines, f"Report: {self.report}"])
 
     @property
