@@ -42,7 +42,7 @@ def grid(
         rows, columns, figsize=size, squeeze=False, layout="constrained", **options
     )
     for ax in axes.flat:
-        ax.tick_params(labelsize=8)
+        ax.tick_params(which="both", labelsize=8)
     return figure, axes
 
 
