@@ -17,6 +17,8 @@ from xhos import core
 from xhos.core.cuda import device
 
 matplotlib.use("Agg")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )

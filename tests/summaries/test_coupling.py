@@ -57,13 +57,16 @@ def test_gaussian_maps_are_unbiased_under_the_des_mask(data, rng, apodise):
     assert (abs(ratio.mean("sample") - 1) < 3.5 * ratio.std("sample") / 200**0.5 + 0.005).all()
 
 
-def test_masked_flat_maps_are_unbiased_where_pseudo_spectra_are_not(wrap, rng):
+def test_masked_flat_maps_are_unbiased_where_pseudo_spectra_are_not(rng):
     edges = np.array([300, 500, 800, 1200])
     power = np.array([40, 20, 5, 1, 0.3])[
         np.searchsorted(edges, reference.multipoles((32, 40), 7.5))
     ]
     fields = np.fft.ifft2(np.fft.fft2(rng.standard_normal((300, 32, 40))) * power**0.5).real
-    maps, mask = wrap(fields[:, None]), np.kron(rng.random((8, 10)) < 0.7, np.ones((4, 4)))
+    maps, mask = (
+        xhos.flat_maps(fields[:, None], 7.5),
+        np.kron(rng.random((8, 10)) < 0.7, np.ones((4, 4))),
+    )
     masked, whole = maps.hos.mask(mask, apodise_deg=0.3), maps.hos.cl(edges).mean("sample")
     np.testing.assert_allclose(masked.hos.cl(edges).mean("sample") / whole, 1, atol=0.07)
     assert masked.hos.cl(edges, decouple=False).mean("sample")[0, -1] > 1.3 * whole[0, -1]

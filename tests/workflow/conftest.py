@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from xhos.workflow import report
+
 RECIPE = """\
 settings:
   n_gal: 10
@@ -17,6 +19,11 @@ arms:
     - l1: {edges: frozen}
   cl: [cl]
 """
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(report, "ILLUSTRATED", 0)
 
 
 @pytest.fixture

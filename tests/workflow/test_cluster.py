@@ -214,9 +214,11 @@ def test_a_missing_gpu_is_an_error_and_never_a_fall_back(
 @pytest.mark.cuda
 def test_a_recipe_runs_on_the_gpu_kernels(cupy, recipe, tmp_path, monkeypatch):
     launched, launch = set(), device.launch
-    monkeypatch.setattr(
-        "xhos.core.cuda.launch", lambda name, *a, **k: launched.add(name) or launch(name, *a, **k)
-    )
+    for module in ("maps", "summaries"):
+        monkeypatch.setattr(
+            f"xhos.core.cuda.{module}.launch",
+            lambda name, *a, **k: launched.add(name) or launch(name, *a, **k),
+        )
     on_gpu = xhos.run(recipe(append="cluster: {gpu: true}"), tmp_path / "gpu")
     assert {
         "noise.add_noise",

@@ -49,7 +49,7 @@ def test_baryons(root, tmp_path):
     assert all(text in page for text in ("[3.57]", "Tension against area", "effect on l1_safe"))
 
 
-def test_nulled_spectra(root, tmp_path):
+def test_nulled_spectra(root, tmp_path, no_figures):
     results = xhos.run(
         "nulled-spectra", tmp_path, {"cosmogrid": root, "ell": [4, 14, 24, 34], **QUICK}
     )
@@ -63,7 +63,7 @@ def test_nulled_spectra(root, tmp_path):
     ("recipe", "kept", "published"),
     [("ladder", ("auto", "cnn"), "3,326"), ("nulling", ("auto", "auto_bnt"), "0.16")],
 )
-def test_paper_two_on_patches_of_the_spheres(root, tmp_path, recipe, kept, published):
+def test_paper_two_on_patches_of_the_spheres(root, tmp_path, recipe, kept, published, no_figures):
     small = {"patches": {"patches": {"size_deg": 45, "pixels": 18, "lmax": 32}}, "cosmologies": 40}
     small |= {"network": {"max_steps": 5}, "fiducial.permutations": 2}
     dropped = {

@@ -6,13 +6,8 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.workflow import report, store
+from xhos.workflow import store
 from xhos.workflow.store import Store
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "ILLUSTRATED", 0)
 
 
 def written(folder):

@@ -114,5 +114,5 @@ def flat_maps(
     if pixel_arcmin is None:
         raise InputError("The maps have no pixel scale. Pass pixel_arcmin=, a pixel's side.")
     pixel_arcmin = checks.number("pixel_arcmin", pixel_arcmin, 1e-6, 1e4)
-    maps = as_maps(array, dims, Flat.dims)
+    maps = as_maps(array, dims, Flat.dims, lambda ny, nx: Flat(ny, nx, 1.0))
     return maps.assign_coords(Flat(maps.sizes["y"], maps.sizes["x"], pixel_arcmin).coords())

@@ -97,7 +97,7 @@ def healpix_maps(
     ``dims`` names its axes, and defaults to the last of (sample, channel, cell). NaN, UNSEEN and a
     masked array's mask all mean masked. A DataArray keeps its other coordinates.
     """
-    maps = as_maps(array, dims, Healpix.dims)
+    maps = as_maps(array, dims, Healpix.dims, lambda cells: Healpix.of(cells, "ring"))
     stated = labels.read(maps, "order").item() if "order" in maps.coords else None
     grid = Healpix.of(maps.sizes["cell"], stated if order is None else order)
     if stated and checked_order(stated) != grid.order:

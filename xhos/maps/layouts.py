@@ -11,6 +11,7 @@ from xhos.maps.record import Keyed
 COUNT, SIZE_DEG, SEPARATION, LATITUDE = 180, 10, 1.42, 75
 
 
+@lru_cache(maxsize=4)
 def whole_sky(size_deg: float) -> np.ndarray:
     """(patch, 2) longitudes and latitudes, evenly along parallels."""
     apart = np.radians(SEPARATION * size_deg)

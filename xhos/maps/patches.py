@@ -23,9 +23,9 @@ STRIDE = 10**5
 
 
 def _centres(
-    maps: xr.DataArray, grid: Healpix, size: float, pixels: int, share: float
+    observed: np.ndarray | None, grid: Healpix, size: float, pixels: int, share: float
 ) -> np.ndarray:
-    if (observed := masks.footprint(maps)) is None:
+    if observed is None:
         return layouts.whole_sky(size)
     centres = layouts.within(Keyed(observed[:, 0].min(axis=0)), grid, size, pixels, share)
     if not len(centres):
@@ -46,23 +46,25 @@ def _checked_centres(centres: Any) -> np.ndarray:
 def _as_samples(patches: xr.DataArray, centres: np.ndarray) -> xr.DataArray:
     """(…, patch, channel, y, x) with its spheres' samples and their patches as one dimension."""
     count, own = len(centres), np.arange(len(centres))
-    if "sample" not in patches.dims:
-        patches = patches.expand_dims("sample")
-    patches = patches.transpose(..., "sample", "patch", "channel", "y", "x", missing_dims="ignore")
-    names = patches["sample"].values
+    spheres, coords = patches.sizes.get("sample", 1), patches.coords.variables
+    values = patches.variable.set_dims({"sample": spheres, **patches.sizes})
+    values = values.transpose(..., "sample", "patch", "channel", "y", "x", missing_dims="ignore")
+    names = coords["sample"].values.ravel() if "sample" in coords else np.arange(spheres)
     if names.dtype.kind in "iu" and np.abs(names).max() < 2**63 // STRIDE - 1:
         names = (names[:, None].astype(np.int64) * STRIDE + own).ravel()
     else:
         names = labels.text([f"{name}/{patch}" for name in names for patch in own])
-    at, spheres = patches.get_axis_num("sample"), patches.sizes["sample"]
-    data = patches.data.reshape(*patches.shape[:at], len(names), *patches.shape[at + 2 :])
-    coords = patches.coords.to_dataset().drop_vars("sample", errors="ignore")
-    coords = coords.isel(sample=np.arange(spheres).repeat(count), missing_dims="ignore")
+    at = values.get_axis_num("sample")
+    data = values.data.reshape(*values.shape[:at], len(names), *values.shape[at + 2 :])
     places = {"patch": own, "lon": centres[:, 0], "lat": centres[:, 1]}
-    dims = [dim for dim in patches.dims if dim != "patch"]
-    return xr.DataArray(data, coords.coords, dims, patches.name).assign_coords(
-        {"sample": names} | {name: ("sample", np.tile(v, spheres)) for name, v in places.items()}
-    )
+    added: dict[str, Any] = {
+        str(name): coord.isel(sample=np.arange(spheres).repeat(count))
+        for name, coord in coords.items()
+        if "sample" in coord.dims and name != "sample"
+    }
+    added |= {"sample": names} | {n: ("sample", np.tile(v, spheres)) for n, v in places.items()}
+    merged = xr.Variable([dim for dim in values.dims if dim != "patch"], data, fastpath=True)
+    return labels.rebuilt(merged, patches, [name for name in coords if name not in added], added)
 
 
 def patches(
@@ -89,7 +91,8 @@ def patches(
     lmax = None if lmax is None else checks.multipole("lmax", lmax, grid.nside)
     observed = checks.number("observed", observed, 0.01, 1)
     maps, flat = masks.settled(maps), Flat(pixels, pixels, 60 * size / pixels)
-    centres = _centres(maps, grid, size, pixels, observed) if centres is None else centres
+    sky = None if (sky := masks.declared(maps)) is None or sky.all() else sky
+    centres = _centres(sky, grid, size, pixels, observed) if centres is None else centres
     centres = _checked_centres(centres)
     checks.integer("The number of pixels in all patches", len(centres) * pixels**2, 1, MAX_PIXELS)
 
@@ -104,12 +107,14 @@ def patches(
         least=observed,
         nested=grid.nested,
     )
-    out = _as_samples(out, centres).assign_coords(flat.coords())
+    out = labels.assign(
+        _as_samples(out, centres), {d: xr.Variable(*v) for d, v in flat.coords().items()}
+    )
     if (noise := recorded_noise(maps)) is not None:
         how = Resampling(grid.nside, lmax, size, pixels)
         factor, resampled = noise.factor * how.pixel_gain(), [how] * len(noise.factor)
         out = replace(
             noise, factor=factor, pixel_arcmin=flat.pixel_arcmin, resampled=resampled
         ).attach(out)
-    settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(masks.footprint(maps), grid)}
+    settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(sky, grid)}
     return record.noted(out, "patches", **settings)

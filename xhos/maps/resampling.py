@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Resampling:
 
     def pixel_gain(self) -> float:
         """The noise in a patch's pixel, over that in a cell."""
-        return float(_noise(self.nside, self.lmax, self.size_deg, self.pixels).std(dtype=float))
+        return _pixel_gain(self.nside, self.lmax, self.size_deg, self.pixels)
 
     def band_gains(self, bands: int) -> np.ndarray:
         """The noise in each band, over that recorded for a pixel."""
@@ -42,6 +43,11 @@ def _noise(nside: int, lmax: int | None, size_deg: float, pixels: int) -> np.nda
     cells = layouts.cells(Healpix(nside, "ring"), Keyed(centres), size_deg, pixels)
     spheres = cpu.normals(keys("resampling", np.arange(2)), 12 * nside**2)
     return cpu.patches(spheres[None, :, None], cells, lmax, False)[0]
+
+
+@lru_cache(maxsize=64)
+def _pixel_gain(*settings: Any) -> float:
+    return float(_noise(*settings).std(dtype=float))
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """Naming and labelling the axes of a user's array, on either grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,13 @@ def _own_axes(dims: Sequence[Any], space: Sequence[str]) -> Sequence[Any] | None
     return [spatial.get(dim, dim) for dim in dims]
 
 
-def as_maps(array: Any, dims: Sequence[str] | None, space: Sequence[str]) -> xr.DataArray:
-    """``array`` as (…, channel, *space), with labels on every dimension but ``space``."""
+def as_maps(
+    array: Any, dims: Sequence[str] | None, space: Sequence[str], check: Callable[..., Any]
+) -> xr.DataArray:
+    """``array`` as (…, channel, *space), with labels on every dimension but ``space``.
+
+    ``check`` gets the sizes along ``space`` before any pixel is read.
+    """
     old: tuple[Any, ...]
     coords: Any
     if not isinstance(array, xr.DataArray):
@@ -46,6 +51,7 @@ def as_maps(array: Any, dims: Sequence[str] | None, space: Sequence[str]) -> xr.
         old, coords, name, array = array.dims, array.coords.variables, array.name, array.data
     named = name_axes(array.ndim, _own_axes(old, space) if dims is None else dims, space)
 
+    check(*(array.shape[named.index(dim)] for dim in space))
     if isinstance(array, np.ndarray):
         array = as_pixels(array)
     maps = xr.DataArray(array.astype(working_dtype(array.dtype), copy=False), dims=old or named)

@@ -9,6 +9,7 @@ from xhos.core.cpu.binning import fold, lookup
 from xhos.core.cpu.histograms import RUN, tally
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
+from xhos.core.cpu.memory import aligned
 from xhos.core.cpu.noise import add_noise
 from xhos.core.harmonics import Transform, cross_power, smoothing
 from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_observed
@@ -96,12 +97,19 @@ def band_limited(maps: np.ndarray, lmax: int, nested: bool) -> np.ndarray:
 
 
 @kernel()
-def _gather(planes: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
+def _gather(planes: np.ndarray, cells: np.ndarray, out: np.ndarray) -> int:
+    """Returns the most holes in any patch."""
+    most, blank = 0, out.dtype.type(np.nan)
     for n, p, c in np.ndindex(out.shape[:3]):
-        plane, wanted, patch = planes[n, c, 0], cells[p], out[n, p, c]
+        plane, wanted, patch, holes = planes[n, c, 0], cells[p], out[n, p, c], 0
         for i in range(U(len(wanted))):
-            value = plane[U(wanted[i])]
-            patch[i] = np.nan if -np.inf < value <= UNSEEN_BELOW else value
+            patch[i] = plane[np.uint32(wanted[i])]
+        for i in range(U(len(wanted))):
+            seen = (patch[i] > UNSEEN_BELOW) | (patch[i] == -np.inf)
+            patch[i] = patch[i] if seen else blank
+            holes += not seen
+        most = max(most, holes)
+    return most
 
 
 def patches(
@@ -109,9 +117,9 @@ def patches(
 ) -> np.ndarray:
     """(sample, patch, channel, y, x) values at (patch, y, x) ``cells``, in the maps' own order."""
     maps = maps if lmax is None else band_limited(maps, lmax, nested)
-    out = np.empty((len(maps), len(cells), maps.shape[1], cells[0].size), maps.dtype)
-    _gather(maps, cells.reshape(len(cells), -1), out)
-    require_observed(1 - np.count_nonzero(np.isnan(out), axis=-1) / out.shape[-1], least)
+    out = aligned((len(maps), len(cells), maps.shape[1], cells[0].size), maps.dtype)
+    holes = _gather(maps, cells.reshape(len(cells), -1), out)
+    require_observed(np.array(1 - holes / cells[0].size), least)
     return out.reshape(*out.shape[:3], *cells.shape[1:])
 
 
