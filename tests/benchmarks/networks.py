@@ -1,6 +1,6 @@
 """The time to sample many mocks, and the memory that training on maps takes.
 
-Run as ``python tests/benchmarks/networks.py sampling`` or ``… memory NETWORK``.
+Run as ``python tests/benchmarks/networks.py sampling`` or ``… memory``.
 """
 
 import resource
@@ -30,17 +30,15 @@ def sampling():
         print(f"{flow}: {time.perf_counter() - start:.0f} s for 9,000 × 1,000 draws", flush=True)
 
 
-def memory(network):
+def memory():
     """A suite of the published size, 33 GB, for long enough that the window of maps turns over."""
     maps = intake.cat.xhos.lognormal_patches(cosmologies=899, realisations=360).read()
-    steps = {"cnn": 1500, "resnet18": 100}[network]
+    steps = 1500
     start = time.perf_counter()
-    maps.hos.fit(
-        NAMES, prepare=lambda m: m.hos.add_noise(0.26, 10, 1), network=network, max_steps=steps
-    )
+    maps.hos.fit(NAMES, prepare=lambda m: m.hos.add_noise(0.26, 10, 1), max_steps=steps)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{network}: {peak:.2f} GB, {time.perf_counter() - start:.0f} s with {steps} steps")
+    print(f"{peak:.2f} GB, {time.perf_counter() - start:.0f} s with {steps} steps")
 
 
 if __name__ == "__main__":
-    {"sampling": sampling, "memory": memory}[sys.argv[1]](*sys.argv[2:])
+    {"sampling": sampling, "memory": memory}[sys.argv[1]]()
