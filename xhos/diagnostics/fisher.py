@@ -106,13 +106,18 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
     return np.array(found)
 
 
+def often_varies(values: np.ndarray) -> np.ndarray:
+    """Which features of (row, feature) values vary often enough to have a covariance."""
+    return np.mean(values != np.median(values, axis=0), axis=0) >= RARE
+
+
 def whitener(mocks: np.ndarray) -> np.ndarray:
     """W such that W·Wᵀ is an unbiased inverse covariance of (mock, feature) values.
 
     Features that seldom vary, and combinations that never do, get no weight.
     """
     count = len(mocks)
-    usual = np.mean(mocks != np.median(mocks, axis=0), axis=0) >= RARE
+    usual = often_varies(mocks)
     spread = mocks[:, usual].std(axis=0, dtype=float, ddof=1)
     scaled = (mocks[:, usual] - mocks[:, usual].mean(axis=0, dtype=float)) / spread
     variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))

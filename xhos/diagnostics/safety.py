@@ -11,6 +11,7 @@ from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
 from xhos.diagnostics.fisher import (
     fiducial_point,
+    often_varies,
     parameters_of,
     polynomial,
     require_alike,
@@ -85,7 +86,7 @@ class _Linear:
     slopes: np.ndarray
     slope_noise: np.ndarray
     scatter: np.ndarray
-    prior: np.ndarray
+    prior_root: np.ndarray  # of the design's covariance
 
     @classmethod
     def of(cls, varied: xr.DataArray, names: list[str], point: np.ndarray, size: int) -> "_Linear":
@@ -105,15 +106,15 @@ class _Linear:
             )
         fitted = np.linalg.lstsq(terms, values)[0]
         scatter = (values - terms @ fitted) * np.sqrt((len(rows) - 1) / (len(rows) - len(fitted)))
-        scatter[:, np.mean(values != np.median(values, axis=0), axis=0) < 0.05] = 0
+        scatter[:, ~often_varies(values)] = 0
         noise = np.linalg.pinv(terms.T @ terms)[own, own] / np.outer(width, width)
-        prior = np.linalg.inv(np.atleast_2d(np.cov(theta.T)))
-        return cls(fitted[own] / width[:, None], noise, scatter, prior)
+        prior_root = np.linalg.cholesky(np.atleast_2d(np.cov(theta.T)))
+        return cls(fitted[own] / width[:, None], noise, scatter, prior_root)
 
     def judge(self, difference: np.ndarray, kept: np.ndarray) -> tuple[float, float]:
         """The shift in posterior widths, and the figure of merit, from the ``kept`` features."""
         white = whitener(self.scatter[:, kept])
-        root = np.linalg.cholesky(np.linalg.inv(self.prior))  # to units of the prior's width
+        root = self.prior_root  # to units of the prior's width
         slopes, noise = root.T @ self.slopes[:, kept] @ white, root.T @ self.slope_noise @ root
         gains, axes = np.linalg.eigh(slopes @ slopes.T - white.shape[1] * noise)
         precision = 1 + gains.clip(0)

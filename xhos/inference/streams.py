@@ -44,9 +44,13 @@ class Stream:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def _rows_per_read(self) -> int:
+        return blocks.samples_per_chunk(self.maps.shape[1:], self.maps.dtype.itemsize, _PIECE_BYTES)
+
     def _pieces(self) -> list[np.ndarray]:
         """The rows in runs that are read together: a chunk, or part of a large one."""
-        most = blocks.samples_per_chunk(self.maps.shape[1:], self.maps.dtype.itemsize, _PIECE_BYTES)
+        most = self._rows_per_read
         ends = np.searchsorted(self.rows, np.cumsum(self.maps.data.chunks[0]))
         chunks = (rows for rows in np.split(self.rows, ends) if len(rows))
         return [part for rows in chunks for part in np.array_split(rows, -(-len(rows) // most))]
@@ -54,7 +58,7 @@ class Stream:
     def _read(self, pieces: list[np.ndarray]) -> dict[int, np.ndarray]:
         """Each row's pixels."""
         held: dict[int, np.ndarray] = {}
-        most = blocks.samples_per_chunk(self.maps.shape[1:], self.maps.dtype.itemsize, _PIECE_BYTES)
+        most = self._rows_per_read
         batch = np.cumsum([len(piece) for piece in pieces]) // most
         for number in np.unique(batch):
             rows = np.sort(np.concatenate([pieces[i] for i in np.flatnonzero(batch == number)]))

@@ -24,6 +24,11 @@ def whole_sky(size_deg: float) -> np.ndarray:
     return np.array(centres)[np.linspace(0, len(centres) - 1, count).round().astype(int)]
 
 
+def _offsets(size_deg: float, pixels: int) -> np.ndarray:
+    """The pixels' centres along a side, in degrees from the patch's."""
+    return ((np.arange(pixels) + 0.5) / pixels - 0.5) * size_deg
+
+
 def _cells(grid: Healpix, centres: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The cells at ``offsets`` degrees along each axis of the tangent planes: east, and north."""
     import healpy
@@ -42,7 +47,7 @@ def _cells(grid: Healpix, centres: np.ndarray, offsets: np.ndarray) -> np.ndarra
 @lru_cache(maxsize=4)
 def cells(grid: Healpix, centres: Keyed, size_deg: float, pixels: int) -> np.ndarray:
     """The (patch, y, x) cell nearest each pixel."""
-    return _cells(grid, centres.values, ((np.arange(pixels) + 0.5) / pixels - 0.5) * size_deg)
+    return _cells(grid, centres.values, _offsets(size_deg, pixels))
 
 
 @lru_cache(maxsize=4)
@@ -57,7 +62,7 @@ def within(mask: Keyed, grid: Healpix, size_deg: float, pixels: int, share: floa
     rough = mask.values[_cells(grid, places, np.linspace(-0.5, 0.5, 12) * size_deg)].mean((1, 2))
     order = np.argsort(-rough, kind="stable")[: np.sum(rough >= share - 0.05)]
     vectors = healpy.ang2vec(*places.T, lonlat=True).reshape(-1, 3)
-    offsets = ((np.arange(pixels) + 0.5) / pixels - 0.5) * size_deg
+    offsets = _offsets(size_deg, pixels)
     free, chosen = np.ones(len(places), bool), []
     for i in order:
         if free[i] and mask.values[_cells(grid, places[[i]], offsets)].mean() >= share:

@@ -21,14 +21,13 @@ def weights(maps: xr.DataArray) -> np.ndarray | None:
     return blocks.mask_of(maps, planes(maps))
 
 
-def per_channel(maps: xr.DataArray, values: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(values, (maps.sizes.get("channel", 1), *values.shape[1:]))
-
-
 def declared(maps: xr.DataArray) -> np.ndarray | None:
     """The pixels of each channel that the ``mask`` coordinate calls observed, if there is one."""
     values = weights(maps)
-    return None if values is None else per_channel(maps, values.astype(bool, copy=False))
+    if values is None:
+        return None
+    shape = maps.sizes.get("channel", 1), *values.shape[1:]
+    return np.broadcast_to(values.astype(bool, copy=False), shape)
 
 
 def declare(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
