@@ -112,15 +112,26 @@ class Accessor(Steps[xr.DataArray]):
         parameters: Names,
         threshold: float = 0.3,
         channel: str | None = None,
+        snr: bool = False,
     ) -> "SafeCut":
         """The highest ℓmax at which a Fisher estimate of the tension stays under ``threshold``.
 
-        It slides over band powers and whole bands, in one ``channel`` or in all. ``varied`` is the
-        training set. Half the mocks are read, and the result names the others, to confirm it on.
+        It slides over band powers and whole bands, in one ``channel`` or in all. With ``snr`` it
+        chooses among cuts in channel, band and ν instead. ``varied`` is the training set. Half the
+        mocks are read, and the result names the others, to confirm it on.
         """
         from xhos.diagnostics.safety import safe_cut
 
-        return safe_cut(self._obj, contaminated, varied, parameters, threshold, channel)
+        return safe_cut(self._obj, contaminated, varied, parameters, threshold, channel, snr)
+
+    def survival(self, nz: xr.DataArray, z: Sequence[float] = (0.0, 0.1)) -> xr.DataArray:
+        """Per nulled and cut band, the share left of a contaminant between the redshifts ``z``.
+
+        It is the contaminant's signal-to-noise ratio in the kept channels, over that in all.
+        """
+        from xhos.diagnostics.survival import survival
+
+        return survival(self._obj, nz, z)
 
     def fisher(
         self, varied: xr.DataArray, parameters: Names, by: Names | None = None

@@ -51,7 +51,7 @@ def _output(options: argparse.Namespace) -> str:
     if options.command == "list":
         if options.recipe:
             return recipe_text(options.recipe)
-        return "\n".join(f"{name:16}{description}" for name, description in list_recipes().items())
+        return "\n".join(f"{name:18}{description}" for name, description in list_recipes().items())
     from xhos.workflow.runner import dry_run, run
 
     overrides = dict(map(parse_override, options.set))

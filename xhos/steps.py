@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from xhos.maps import cross, frames, masks, noise, patches, redshifts, wavelets
+from xhos.maps import cross, directions, frames, masks, noise, patches, redshifts, wavelets
 from xhos.maps.variables import each_variable
 from xhos.summaries import custom, cuts, histograms, shapes, spectra, vectors
 
@@ -92,8 +92,18 @@ class Steps(Generic[T]):
         return self._apply(frames.bnt, nz, matrix)
 
     def whiten(self) -> T:
-        """Mix the channels by C^(−1/2), so that their noise is independent with unit variance."""
+        """Mix the channels by C^(−1/2), so that their noise is independent with unit variance.
+
+        Bands that were cut are each whitened among the channels that they keep.
+        """
         return self._apply(frames.whiten)
+
+    def directions(self) -> T:
+        """Project the noise-whitened bins on fixed directions, which become the channels.
+
+        Their ``l1`` reads all bins at once, and is the same before and after ``bnt``.
+        """
+        return self._apply(directions.directions)
 
     def cross_maps(self, kind: str = "product") -> T:
         """Append a channel for each pair of bins: their "product" or "convolution", with its σ.
@@ -109,6 +119,19 @@ class Steps(Generic[T]):
         ``numpy.pad``. On the sphere, ``iterations`` refine the harmonic analysis as in healpy.
         """
         return self._apply(wavelets.starlet, bands, border, iterations)
+
+    def filter_bank(
+        self,
+        ell: ArrayLike | None = None,
+        arcmin: ArrayLike | None = None,
+        bands: int | None = None,
+    ) -> T:
+        """Split maps into bands between edges in ``ell`` or ``arcmin``, and a coarse map.
+
+        Without edges there are ``bands`` (8), each a factor √2 below the last. The first band
+        holds all that lies above the highest edge, and ``.sum("band")`` gives the maps back.
+        """
+        return self._apply(wavelets.filter_bank, ell, arcmin, bands)
 
     def l1(
         self,
@@ -227,7 +250,7 @@ class Steps(Generic[T]):
         statistic: Names | None = None,
         lmax: float | Mapping[str, float] | None = None,
     ) -> T:
-        """Drop the features that match every condition given.
+        """Drop the features, or the planes of bands, that match every condition given.
 
         ``channel`` reaches every pair and cross map that reads it.
         ``snr`` and ``ell`` are ranges such as

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.fft
 
 from xhos import core
 from xhos.core import reference
@@ -25,8 +26,8 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     centred = np.nan_to_num(exact - mean)
     yield "demean", maps, {}, exact - mean
     yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
-    matrix = np.eye(channels) + 0.5
-    yield "mix", maps, {"matrix": matrix}, np.einsum("ij,sjyx->siyx", matrix, exact)
+    matrix, two = np.cos(np.indices((2, 5, channels)).sum(axis=0)), np.stack([maps, 2 * maps], 2)
+    yield "mix", two, {"matrix": matrix}, np.einsum("bij,sjbyx->sibyx", matrix, two)
     blocks = exact.reshape(samples, channels, ny // 2, 2, nx // 2, 2)
     yield "rebin", maps, {"factor": 2}, blocks.mean(axis=(3, 5))
 
@@ -39,6 +40,12 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     bands = np.array([[reference.starlet(plane, 3) for plane in sample] for sample in centred])
     bands[:, :, -1] += mean
     yield "starlet", maps, {"bands": 3, "border": "reflect"}, bands + 0 * exact[:, :, None]
+
+    gains = np.outer(np.hanning(15)[7:], np.hanning(19)[9:])
+    modes = scipy.fft.dctn(centred, axes=(2, 3), norm="ortho")[..., :8, :10] * gains
+    smooth = scipy.fft.idctn(modes, s=(ny, nx), axes=(2, 3), norm="ortho")
+    bands = np.stack([exact - mean - smooth, 0 * exact + mean + smooth], axis=2)
+    yield "filter_bank", maps, {"filters": [gains]}, bands
 
     pair = {"first": [0], "second": [1]}
     product = (exact - mean)[:, :1] * (exact - mean)[:, 1:2]
@@ -110,7 +117,7 @@ def _sphere_cases(dtype: Any) -> Iterator[Case]:
     spline = np.abs(np.arange(12)[:, None] / 6 + np.arange(-2, 3)) ** 3 @ [1, -4, 6, -4, 1] / 8
     smooth = np.array([healpy.alm2map(healpy.almxfl(alm, spline), 8) for alm in alms])
     bands = np.stack([centred - smooth, ring - centred + smooth], axis=1)[None, :, :, None, nest]
-    yield "sphere_starlet", maps, {"bands": 1, "iterations": 0} | nested, bands
+    yield "sphere_bank", maps, {"filters": [spline], "iterations": 0} | nested, bands
 
     powers = [[healpy.alm2cl(alms[i], alms[j]) for i, j in ((0, 0), (0, 1), (1, 1))]]
     settings = {"window": None, "binning": np.array([np.eye(12)] * 3), "keep_mean": False}

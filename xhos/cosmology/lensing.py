@@ -20,13 +20,22 @@ def quadrature(z: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return z[z > 0], shares / shares.sum(axis=1, keepdims=True)
 
 
+def efficiency(shares: np.ndarray, sources: np.ndarray, lenses: np.ndarray) -> np.ndarray:
+    """The mean of 1 − χ_lens/χ_source over the sources behind each lens, from their distances."""
+    return shares @ np.clip(1 - lenses / sources[:, None], 0, None)
+
+
+def strength(cosmology: Any, lens_z: np.ndarray) -> np.ndarray:
+    """The factor of a lensing kernel that does not depend on the sources, per Mpc."""
+    constant = 1.5 * cosmology["Omega_m"] * (cosmology["h"] / HUBBLE_DISTANCE) ** 2
+    return constant * cosmology.comoving_radial_distance(1 / (1 + lens_z)) * (1 + lens_z)
+
+
 def kernels(cosmology: Any, z: np.ndarray, n: np.ndarray, lens_z: np.ndarray) -> np.ndarray:
     """The (channel, lens) weight q in κ = ∫ q·δ dχ, per Mpc."""
     z, shares = quadrature(z, n)
     sources, lenses = (cosmology.comoving_radial_distance(1 / (1 + at)) for at in (z, lens_z))
-    efficiency = shares @ np.clip(1 - lenses / sources[:, None], 0, None)
-    strength = 1.5 * cosmology["Omega_m"] * (cosmology["h"] / HUBBLE_DISTANCE) ** 2
-    return strength * lenses * (1 + lens_z) * efficiency
+    return strength(cosmology, lens_z) * efficiency(shares, sources, lenses)
 
 
 def bnt_matrix(nz: xr.DataArray, Om: float = FIDUCIAL["Om"], w0: float = -1.0) -> xr.DataArray:

@@ -1,25 +1,58 @@
-"""Matter shells: their lensing weights and Limber spectra, with or without baryons."""
+"""Matter shells: their Limber spectra, with or without baryons, and their weights in each bin."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from xhos.cosmology.lensing import kernels
+from xhos.cosmology.lensing import efficiency, kernels, quadrature, strength
 from xhos.cosmology.models import FIDUCIAL, model
 
-#: The power to which Schneider & Teyssier's (2015) boost is raised so that, like CosmoGrid's
-#: baryons, it lowers the deepest default bin's noisy C_ℓ by 1.5% at ℓ = 1000 (σ_e 0.26, n 6.75).
-COSMOGRID_BARYONS = 0.56
+#: pyccl's models of the baryons' boost to P(k), and the power to which each is raised so that, like
+#: CosmoGrid's baryons, it lowers the deepest default bin's noisy C_ℓ by 1.5% at ℓ = 1000 (σ_e 0.26,
+#: n 6.75).
+BARYON_MODELS = {
+    "schneider15": ("BaryonsSchneider15", 0.56),
+    "ejection": ("BaryonsvanDaalen19", 2.5),
+}
+#: C₁·ρ_crit of the non-linear alignment model (Bridle & King 2007).
+ALIGNMENT = 0.0134
+
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 
 @dataclass(frozen=True)
 class Shells:
-    """κ = ``weights`` @ δ, for independent shells whose contrasts δ have (shell, ℓ) ``spectra``."""
+    """Independent shells of one cosmology, each sampled at a few redshifts, its nodes.
 
-    weights: np.ndarray
-    spectra: np.ndarray
+    κ = ``weights(…)`` @ δ, where the shells' contrasts δ have the (shell, ℓ) ``spectra(…)``.
+    """
+
+    edges: np.ndarray
+    power: np.ndarray  # (ℓ, shell, node) terms of the spectra
+    log_boost: np.ndarray | None
+    lenses: np.ndarray  # (shell, node) distances
+    lensing: np.ndarray  # (shell, node) weights, but for the sources' efficiency
+    sources: np.ndarray  # the distances of the n(z)'s redshifts above zero
+    stretch: np.ndarray  # their dχ/dz
+    aligned: np.ndarray  # each shell's κ per unit δ, A_IA and share of the sources in it
+
+    def spectra(self, baryons: float = 0.0) -> np.ndarray:
+        boost = 1 if self.log_boost is None else np.exp(baryons * self.log_boost)
+        return np.sum(self.power * boost, axis=-1, dtype=float).T
+
+    def weights(
+        self, z: np.ndarray, n: np.ndarray, shifts: np.ndarray, alignment: float = 0.0
+    ) -> np.ndarray:
+        """(channel, shell), for sources that lie further than n(z) says by each bin's shift."""
+        z, shares = quadrature(z, n)
+        rows = []
+        for own, shift in zip(shares, shifts, strict=True):
+            sources = (self.sources + shift * self.stretch).clip(1e-3)
+            behind = efficiency(own, sources, self.lenses.ravel()).reshape(self.lenses.shape)
+            inside = np.diff(np.interp(self.edges - shift, z, np.cumsum(own) - own / 2))
+            rows.append(np.sum(self.lensing * behind, axis=1) + alignment * self.aligned * inside)
+        return np.array(rows)
 
 
 def shell_edges(z: np.ndarray, n: np.ndarray, count: int) -> np.ndarray:
@@ -37,33 +70,42 @@ def shell_edges(z: np.ndarray, n: np.ndarray, count: int) -> np.ndarray:
 def shells(
     parameters: Mapping[str, float],
     z: np.ndarray,
-    n: np.ndarray,
     edges: np.ndarray,
     ell: np.ndarray,
-    baryons: float,
+    baryons: str | None,
 ) -> Shells:
-    """The shells between ``edges`` for one cosmology; ``baryons`` is 1 for CosmoGrid's strength."""
+    """The shells between ``edges``, for sources at ``z`` and one of ``BARYON_MODELS`` or none."""
     import pyccl
 
     cosmology = model(parameters)
+
+    def distances(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        a, hubble = 1 / (1 + at.ravel()), pyccl.physical_constants.CLIGHT_HMPC / cosmology["h"]
+        found = cosmology.comoving_radial_distance(a), hubble / cosmology.h_over_h0(a)
+        return found[0].reshape(at.shape), found[1].reshape(at.shape)
+
     half_widths = np.diff(edges)[:, None] / 2
     nodes = edges[:-1, None] + half_widths * (1 + _NODES)
-    a = 1 / (1 + nodes.ravel())
-    chi = cosmology.comoving_radial_distance(a)
-    dchi_dz = pyccl.physical_constants.CLIGHT_HMPC / cosmology["h"] / cosmology.h_over_h0(a)
-    dchi = (half_widths * _WEIGHTS).ravel() * dchi_dz
+    (chi, dchi_dz), a = distances(nodes), 1 / (1 + nodes)
+    dchi = half_widths * _WEIGHTS * dchi_dz
 
-    def per_shell(values: np.ndarray) -> np.ndarray:
-        return (values * dchi).reshape(len(values), *nodes.shape).sum(axis=-1)
-
-    power = np.empty((len(ell), len(a)))
-    for i, k in enumerate((ell + 0.5) / chi[:, None]):
-        power[:, i] = cosmology.nonlin_matter_power(k, a[i])
+    power, log_boost = np.zeros((2, len(ell), *nodes.shape))
+    for at in np.ndindex(nodes.shape):
+        k = (ell + 0.5) / chi[at]
+        power[:, *at] = cosmology.nonlin_matter_power(k, a[at])
         if baryons:
-            boost = pyccl.BaryonsSchneider15().boost_factor(cosmology, k, a[i])
-            power[:, i] *= boost ** (baryons * COSMOGRID_BARYONS)
-
+            name, exponent = BARYON_MODELS[baryons]
+            boost = getattr(pyccl, name)().boost_factor(cosmology, k, a[at])
+            log_boost[:, *at] = exponent * np.log(boost)
     # A shell's contrast weights its matter by χ/a, the factor that all lensing kernels share.
-    profile = (chi / a)[None]
-    spectra = per_shell(power * (profile / chi) ** 2) / per_shell(profile) ** 2
-    return Shells(per_shell(kernels(cosmology, z, n, nodes.ravel())), spectra.T)
+    power *= dchi / a**2 / np.sum(chi / a * dchi, axis=1, keepdims=True) ** 2
+
+    return Shells(
+        edges,
+        power.astype(np.float32),
+        log_boost.astype(np.float32) if baryons else None,
+        chi,
+        strength(cosmology, nodes.ravel()).reshape(nodes.shape) * dchi,
+        *distances(z[z > 0]),
+        -ALIGNMENT * cosmology["Omega_m"] / cosmology.growth_factor(a.mean(axis=1)),
+    )

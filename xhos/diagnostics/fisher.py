@@ -1,6 +1,5 @@
 """Fisher information of the parts of a summary, without the excess that finite simulations add."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows
+from xhos.inference.quadratic import polynomial
 from xhos.maps import labels
 from xhos.summaries.vectors import SUMMARY_DIMS, vector
 
@@ -58,14 +58,6 @@ def require_alike(fiducial: xr.DataArray, varied: Any) -> None:
     if "sample" not in checks.instance("varied", varied, xr.DataArray, "a summary").dims:
         raise InputError("varied must hold many simulations along sample.")
     Features.of(fiducial).require_same(Features.of(vector(varied.isel(sample=[0]))))
-
-
-def polynomial(offsets: np.ndarray) -> np.ndarray:
-    """The (row, term) values of 1, each offset, and their products if the design can bear them."""
-    terms = [np.ones(len(offsets)), *offsets.T]
-    products = [a * b for a, b in itertools.combinations_with_replacement(offsets.T, 2)]
-    enough = len(np.unique(offsets, axis=0)) >= 2 * (len(terms) + len(products))
-    return np.column_stack(terms + products * enough)
 
 
 def _nearness(offsets: np.ndarray, terms: int) -> np.ndarray:

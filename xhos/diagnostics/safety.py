@@ -1,5 +1,7 @@
 """The search for the least costly cut that makes a systematic harmless."""
 
+import json
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,24 +11,14 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
-from xhos.diagnostics.fisher import (
-    fiducial_point,
-    often_varies,
-    parameters_of,
-    polynomial,
-    require_alike,
-    require_around,
-    whitener,
-)
+from xhos.diagnostics.fisher import fiducial_point, require_alike
+from xhos.diagnostics.forecast import Forecast
 from xhos.diagnostics.merit import sigmas
-from xhos.inference.features import finite_rows
 from xhos.maps import labels
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 
-#: Of a large design, the cosmologies nearest the mocks' are fitted: this many for each feature.
-ROWS_PER_FEATURE = 8
-MIN_ROWS = 2000
+Cut = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,41 +26,57 @@ class SafeCut:
     """The result of a search.
 
     ``table`` has the Fisher estimates of ``tension``, ``shift`` and ``fom``, and the ``features``
-    kept, against ``lmax``. ``unused`` lists the mocks that the search did not read.
+    kept, from the tightest cut to none: against ``lmax``, or for a search in ν the number of cuts
+    ``made``. ``unused`` lists the mocks that the search did not read.
     """
 
     stored: xr.Dataset
 
     @property
     def table(self) -> xr.Dataset:
-        return self.stored.drop_dims("unused")
+        return self.stored.drop_dims("unused").drop_vars("cuts", errors="ignore")
 
     def __repr__(self) -> str:
         if not self.is_safe:
             return "<xhos.SafeCut: no cut is safe>"
-        tension = self.table["tension"].sel(lmax=self.lmax).item()
-        return f"<xhos.SafeCut: {self.arguments or 'nothing to cut'}, for about {tension:.2f}σ>"
+        what = ", ".join(map(str, self.cuts)) or "nothing to cut"
+        return f"<xhos.SafeCut: {what}, for about {self.chosen['tension'].item():.2f}σ>"
 
     @property
     def is_safe(self) -> bool:
         return bool(self.table["safe"].any())
 
     @property
+    def chosen(self) -> xr.Dataset:
+        """The table's loosest safe row, or else its tightest."""
+        safe = self.table["safe"]
+        return self.table.isel({safe.dims[0]: max(int(safe.sum()) - 1, 0)})
+
+    @property
     def lmax(self) -> float:
         """The highest that is safe, or else the lowest tried."""
-        return self.table["lmax"].values[max(int(self.table["safe"].sum()) - 1, 0)].item()
+        return self.chosen["lmax"].item()
 
     @property
     def unused(self) -> np.ndarray:
         return self.stored["unused"].values
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        """Those of ``.hos.cut``; none if nothing needs cutting."""
+    def cuts(self) -> list[Cut]:
+        """The arguments of each ``.hos.cut`` to make in turn; none if nothing needs cutting."""
+        if "made" in self.stored.dims:
+            return _merged(json.loads(self.stored["cuts"].item())[: self.chosen["made"].item()])
         channel = self.table["channel"].item()
         if self.lmax == self.table["lmax"].max():
-            return {}
-        return {"lmax": {channel: self.lmax} if channel else self.lmax}
+            return []
+        return [{"lmax": {channel: self.lmax} if channel else self.lmax}]
+
+    @property
+    def arguments(self) -> Cut:
+        """Those of the one ``.hos.cut`` that a search in ℓmax gives."""
+        if len(self.cuts) > 1:
+            raise InputError("This search makes several cuts. They are listed in .cuts.")
+        return next(iter(self.cuts), {})
 
     def apply(self, summary: xr.DataArray, anyway: bool = False) -> xr.DataArray:
         """``summary`` as a vector with the cut made, which must be safe unless ``anyway``."""
@@ -76,52 +84,67 @@ class SafeCut:
             raise InputError(
                 "No cut is safe. Pass anyway=True to make the tightest that was tried."
             )
-        return cuts.cut(summary, **self.arguments) if self.arguments else vector(summary)
+        features = vector(summary)
+        for arguments in self.cuts:
+            features = cuts.cut(features, **arguments)
+        return features
 
 
-@dataclass(frozen=True)
-class _Linear:
-    """A vector's slopes at one cosmology with their noise, its scatter, and the design's prior."""
+def _merged(made: list[Cut]) -> list[Cut]:
+    """Each plane's last cut, which is its lowest, with a band's equal ones as one."""
+    last = {(cut["band"], cut.get("channel")): position for position, cut in enumerate(made)}
+    merged: dict[str, Cut] = {}
+    for cut in (made[position] for position in sorted(last.values())):
+        key = repr((cut["band"], cut.get("snr")))
+        earlier = merged.pop(key, {}).get("channel", [])
+        merged[key] = cut | (
+            {"channel": sorted([*earlier, cut["channel"]])} if "channel" in cut else {}
+        )
+    return list(merged.values())
 
-    slopes: np.ndarray
-    slope_noise: np.ndarray
-    scatter: np.ndarray
-    prior_root: np.ndarray  # of the design's covariance
 
-    @classmethod
-    def of(cls, varied: xr.DataArray, names: list[str], point: np.ndarray, size: int) -> "_Linear":
-        theta = parameters_of(varied, names)
-        width, own = theta.std(axis=0), slice(1, 1 + len(names))
-        offsets = (theta - point) / np.where(width > 0, width, np.nan)
-        if len(theta) != varied.sizes["sample"] or not np.isfinite(offsets).all():
-            raise InputError("varied must be one design along sample, varying every parameter.")
-        require_around(theta, point, names)
-        nearest = np.argsort(np.linalg.norm(offsets, axis=1))
-        rows = np.sort(nearest[: max(ROWS_PER_FEATURE * size, MIN_ROWS)])
-        terms, values = polynomial(offsets[rows]), finite_rows(vector(varied.isel(sample=rows)))
-        if len(rows) < size + terms.shape[1] + 10:
-            raise InputError(
-                f"{len(rows):,} simulations are too few for the covariance of {size:,} features. "
-                "Give more, or use fewer bins."
-            )
-        fitted = np.linalg.lstsq(terms, values)[0]
-        scatter = (values - terms @ fitted) * np.sqrt((len(rows) - 1) / (len(rows) - len(fitted)))
-        scatter[:, ~often_varies(values)] = 0
-        noise = np.linalg.pinv(terms.T @ terms)[own, own] / np.outer(width, width)
-        prior_root = np.linalg.cholesky(np.atleast_2d(np.cov(theta.T)))
-        return cls(fitted[own] / width[:, None], noise, scatter, prior_root)
+def ceilings(x: xr.DataArray) -> list[Cut]:
+    """For each channel and band: a cut of all of it, and of all above each positive edge in ν."""
+    if "snr_low" not in x.coords or np.isnan(x["snr_low"].values).any():
+        raise InputError("A search in ν needs statistics in bins of ν, such as l1 or joint_l1.")
+    mixed = "whitened" in x["frame"].values  # whose channels cannot be cut apart
+    lows: dict[tuple[int, str], set[float]] = {}
+    for channel, low in (("channel_i", "snr_low"), ("channel_j", "snr_j_low")):
+        for band, name, edge in zip(*(x[n].values for n in ("band", channel, low)), strict=True):
+            if name:
+                own = lows.setdefault((int(band), "" if mixed else str(name)), set())
+                own |= {math.ceil(100 * edge) / 100} if edge > 0 else set()
+    return [
+        {"band": band} | ({"channel": name} if name else {}) | above
+        for (band, name), edges in lows.items()
+        for above in ({}, *({"snr": [edge, None]} for edge in sorted(edges)))
+    ]
 
-    def judge(self, difference: np.ndarray, kept: np.ndarray) -> tuple[float, float]:
-        """The shift in posterior widths, and the figure of merit, from the ``kept`` features."""
-        white = whitener(self.scatter[:, kept])
-        root = self.prior_root  # to units of the prior's width
-        slopes, noise = root.T @ self.slopes[:, kept] @ white, root.T @ self.slope_noise @ root
-        gains, axes = np.linalg.eigh(slopes @ slopes.T - white.shape[1] * noise)
-        precision = 1 + gains.clip(0)
-        pull = axes.T @ slopes @ (difference[kept] @ white)
-        return np.sqrt(np.sum(pull**2 / precision)), np.sqrt(precision.prod()) / np.diag(
-            root
-        ).prod()
+
+def _in_snr(x: xr.DataArray, forecast: Forecast) -> tuple[list[np.ndarray], xr.Dataset]:
+    tried = ceilings(x)
+    gone = [cuts.matching(x, **cut) for cut in tried]
+    order = forecast.cheapest_first(gone)
+    kept = ~np.logical_or.accumulate([np.zeros(len(gone[0]), bool), *(gone[i] for i in order)])
+    reach = [x["ell_high"].values[own].max() for own in kept[::-1]]
+    coords = {"made": np.arange(len(kept))[::-1], "lmax": ("made", reach)}
+    made = labels.text(json.dumps([tried[i] for i in order]))
+    return list(kept[::-1]), xr.Dataset({"cuts": made}, coords)
+
+
+def _in_lmax(x: xr.DataArray, channel: Any) -> tuple[list[np.ndarray], xr.Dataset]:
+    reach, sliding = cuts.reach(x, channel)
+    tried = [0.0] * (not sliding.all()) + np.unique(reach[sliding]).tolist()
+    coords = {"lmax": tried, "channel": labels.text("" if channel is None else str(channel))}
+    return [~sliding | (reach <= lmax) for lmax in tried], xr.Dataset(coords=coords)
+
+
+def require_searchable(x: xr.DataArray, channel: Any = None, snr: Any = False) -> None:
+    """Raise unless the features of ``x`` can be searched in this way."""
+    checks.instance("channel", channel, str | int | None, "one channel's label")
+    if checks.flag("snr", snr) and channel is not None:
+        raise InputError("A search in ν tries every channel. Leave out channel.")
+    ceilings(x) if snr else cuts.reach(x, channel)
 
 
 def safe_cut(
@@ -131,30 +154,22 @@ def safe_cut(
     parameters: Any,
     threshold: float = 0.3,
     channel: Any = None,
+    snr: bool = False,
 ) -> SafeCut:
-    """Slide ℓmax up until the estimated tension first passes ``threshold``."""
-    names, threshold = (
-        checks.names("parameters", parameters),
-        checks.number("threshold", threshold, 0, 100),
-    )
+    """Loosen the cut until the estimated tension first passes ``threshold``."""
+    names = checks.names("parameters", parameters)
+    threshold = checks.number("threshold", threshold, 0, 100)
     x, ours, theirs = twins(clean, contaminated)
-    point, half, size = fiducial_point(x, names), len(ours) // 2, ours.shape[1]
+    point, half = fiducial_point(x, names), len(ours) // 2
     require_alike(x, varied)
-    checks.instance("channel", channel, str | int | None, "one channel's label")
-    reach, sliding = cuts.reach(x, channel)
-    model = _Linear.of(varied, names, point, size)
-    difference = np.mean(theirs[:half] - ours[:half], axis=0)
+    require_searchable(x, channel, snr)
+    forecast = Forecast.of(varied, names, point, np.mean(theirs[:half] - ours[:half], axis=0))
 
-    candidates = [0.0] * (not sliding.all()) + np.unique(reach[sliding]).tolist()
-    kept = [~sliding | (reach <= lmax) for lmax in candidates]
-    shift, fom = np.transpose([model.judge(difference, own) for own in kept])
+    kept, table = _in_snr(x, forecast) if snr else _in_lmax(x, channel)
+    shift, fom = np.transpose([forecast.judge(own) for own in kept])
     tension = sigmas(shift**2 / 2, len(names))
     columns = {"tension": tension, "shift": shift, "fom": fom, "features": np.sum(kept, axis=1)}
     # A tension that dips under the threshold again has crossed zero by accident.
     columns["safe"] = np.logical_and.accumulate(tension <= threshold)
-    table = xr.Dataset({name: ("lmax", v) for name, v in columns.items()}, {"lmax": candidates})
-    settings = {
-        "threshold": threshold,
-        "channel": labels.text("" if channel is None else str(channel)),
-    }
-    return SafeCut(table.assign_coords(settings | {"unused": x["sample"].values[half:]}))
+    table = table.assign({name: (table["lmax"].dims, v) for name, v in columns.items()})
+    return SafeCut(table.assign_coords(threshold=threshold, unused=x["sample"].values[half:]))

@@ -4,11 +4,10 @@ It is the estimator that is best for Gaussian features at the centre of the desi
 et al. 2000), with slopes and covariance from a quadratic fit to the training set.
 """
 
-import itertools
-
 import numpy as np
 
 from xhos.checks import InputError
+from xhos.inference.quadratic import slopes_and_scatter
 
 _FOLDS = 10
 #: Added to the variance of each standardised feature, for combinations that never vary.
@@ -17,10 +16,7 @@ _FLOOR = 1e-8
 
 def _estimator(theta: np.ndarray, x: np.ndarray) -> np.ndarray:
     """(feature, parameter) weights."""
-    products = [a * b for a, b in itertools.combinations_with_replacement(theta.T, 2)]
-    terms = np.column_stack([*theta.T, *products, np.ones(len(theta))])
-    fitted = np.linalg.lstsq(terms, x)[0]
-    slopes, scatter = fitted[: theta.shape[1]], x - terms @ fitted
+    slopes, scatter, _ = slopes_and_scatter(theta, x)
     pulls = np.linalg.solve(scatter.T @ scatter / len(x) + _FLOOR * np.eye(x.shape[1]), slopes.T)
     return pulls @ np.linalg.inv(slopes @ pulls + np.eye(len(slopes)))
 

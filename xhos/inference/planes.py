@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.maps import labels, masks
+from xhos.maps import frames, labels, masks
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, has_pixels, only_flat
 
@@ -44,7 +44,9 @@ def stacked(maps: xr.DataArray) -> xr.Variable:
     data = maps.variable.transpose(*outer, *_WITHIN, missing_dims="ignore").data
     count = maps.sizes.get("channel", 1) * maps.sizes.get("band", 1)
     shape = (*data.shape[: len(outer)], count, *data.shape[-2:])
-    return xr.Variable((*outer, "feature", *Flat.dims), data.reshape(shape))
+    data, gone = data.reshape(shape), frames.dropped(maps)
+    data = data[..., np.flatnonzero(~gone), :, :] if gone.any() else data
+    return xr.Variable((*outer, "feature", *Flat.dims), data)
 
 
 def planes(maps: xr.DataArray) -> xr.DataArray:
@@ -54,6 +56,7 @@ def planes(maps: xr.DataArray) -> xr.DataArray:
     if "coarse" in maps.coords:
         bands = labels.read(_details(maps), "band", ["band"])
         names = [f"{name} band {band}" for name in names for band in bands]
+        names = [names[i] for i in np.flatnonzero(~frames.dropped(_details(maps)))]
     steps = labels.read(masks.noted_footprint(maps, grid), "steps").item()
     kept = [
         name

@@ -13,46 +13,7 @@ from scipy import special, stats
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference import outlines
-
-_FORMS = "(low, high), {mean, sd} with optional low and high, or a scipy.stats distribution"
-
-
-def _described(name: str, given: Any) -> dict[str, Any]:
-    """Any way of writing a marginal, as the name and arguments of a SciPy distribution."""
-    if isinstance(getattr(given, "dist", None), stats.rv_continuous):
-        order = [*(given.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
-        values = {"loc": 0, "scale": 1} | dict(zip(order, given.args, strict=False)) | given.kwds
-        return {"distribution": given.dist.name, "args": [float(values[key]) for key in order]}
-    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
-        given = {"low": given[0], "high": given[1]}
-    keys = set(given) if isinstance(given, Mapping) else set()
-    if keys == {"distribution", "args"}:
-        return {
-            **given,
-            "args": checks.finite(f"The prior of {name}", given["args"]).ravel().tolist(),
-        }
-    if keys != {"low", "high"} and keys - {"low", "high"} != {"mean", "sd"}:
-        raise InputError(f"The prior of {name} must be {_FORMS}, not {given!r}.")
-    n = {"low": -math.inf, "high": math.inf} | {
-        k: checks.number(f"{name}'s {k}", given[k]) for k in keys
-    }
-    if n["low"] >= n["high"] or n.get("sd", 1) <= 0:
-        raise InputError(f"The prior of {name} needs low < high and sd > 0, not {given!r}.")
-    if "mean" not in keys:
-        return {"distribution": "uniform", "args": [n["low"], n["high"] - n["low"]]}
-    if len(keys) == 2:
-        return {"distribution": "norm", "args": [n["mean"], n["sd"]]}
-    ends = [float(np.clip((n[end] - n["mean"]) / n["sd"], -30, 30)) for end in ("low", "high")]
-    return {"distribution": "truncnorm", "args": [*ends, n["mean"], n["sd"]]}
-
-
-def _frozen(name: str, marginal: Mapping[str, Any]) -> Any:
-    family = getattr(stats, str(marginal["distribution"]), None)
-    if isinstance(family, stats.rv_continuous) and 0 <= len(marginal["args"]) - family.numargs <= 2:
-        frozen = family(*marginal["args"])
-        if not np.isnan(frozen.support()).any():
-            return frozen
-    raise InputError(f"The prior of {name}, {marginal}, is no continuous scipy.stats distribution.")
+from xhos.sources.marginals import FORMS, described, frozen
 
 
 class Prior:
@@ -72,8 +33,8 @@ class Prior:
         **marginals: Any,
     ) -> None:
         self.names = list(marginals)
-        self._marginals = {name: _described(name, given) for name, given in marginals.items()}
-        self._frozen = [_frozen(name, marginal) for name, marginal in self._marginals.items()]
+        self._marginals = {name: described(name, given) for name, given in marginals.items()}
+        self._frozen = [frozen(name, marginal) for name, marginal in self._marginals.items()]
         size = len(self.names)
         self._correlation = (
             np.eye(size) if correlation is None else checks.finite("correlation", correlation)
@@ -151,7 +112,7 @@ class Prior:
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
         """Each parameter's lowest and highest value, infinite where it has none."""
-        supports = (frozen.support() for frozen in self._frozen)
+        supports = (marginal.support() for marginal in self._frozen)
         return {n: (float(a), float(b)) for n, (a, b) in zip(self.names, supports, strict=True)}
 
     @property
@@ -238,7 +199,7 @@ class Prior:
 def as_prior(prior: Any, names: Sequence[str]) -> Prior:
     """A user's ``prior`` argument as a prior over ``names``."""
     if not isinstance(prior, Prior | Mapping):
-        raise InputError(f"prior must be an xhos.Prior, or map each parameter to {_FORMS}.")
+        raise InputError(f"prior must be an xhos.Prior, or map each parameter to {FORMS}.")
     return (
         prior if isinstance(prior, Prior) else Prior(**{str(k): v for k, v in prior.items()})
     ).ordered(names)

@@ -31,9 +31,9 @@ def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str
     names = [
         f"{KINDS[kind]}({noise.sources[k]},{noise.sources[m]})" for k, m in zip(a, b, strict=True)
     ]
-    resampled = [how and replace(how, kind=kind) for how in (noise.resampled[k] for k in i)]
+    colours = [how and replace(how, kind=kind) for how in (noise.colours[k] for k in i)]
     sources = [*noise.sources, *names]
-    return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.resampled, *resampled])
+    return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.colours, *colours])
 
 
 def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.ndarray:

@@ -1,6 +1,8 @@
-"""What each starlet band passes: its response in ℓ, and its gain for white noise."""
+"""The two families of filters: what each band passes, its gain for white noise, and its kernel."""
 
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -8,56 +10,129 @@ from xhos.core.harmonics import smoothing
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid
 
-
-@cache
-def _flat_gains(bands: int) -> np.ndarray:
-    fine = np.zeros(2 ** (bands + 2) + 1)
-    fine[len(fine) // 2] = 1
-    variances = []
-    for j in range(bands):
-        taps = zip(range(-2, 3), (1, 4, 6, 4, 1), strict=True)
-        smooth = np.sum([weight / 16 * np.roll(fine, shift << j) for shift, weight in taps], axis=0)
-        # The 2-D kernels are outer products, so their inner products are squares of 1-D ones.
-        variances.append((fine @ fine) ** 2 - 2 * (fine @ smooth) ** 2 + (smooth @ smooth) ** 2)
-        fine = smooth
-    return np.sqrt([*variances, (fine @ fine) ** 2])
+#: A Gaussian filter is left off from this many times its edge, where it has fallen to 0.2%.
+_REACH = 2.5
 
 
-@cache
-def responses(grid: Grid, bands: int) -> tuple[np.ndarray, np.ndarray]:
-    """Multipoles, and the (band, ℓ) share of their power that each band keeps."""
-    if not isinstance(grid, Flat):
-        smooth = np.zeros((bands + 1, 3 * grid.nside + 1))
-        smooth[0] = 1
-        for level in range(1, bands + 1):
-            gains = smoothing(grid.nside, level)
-            smooth[level, : len(gains)] = gains
-        return np.arange(smooth.shape[1], dtype=float), np.diff(smooth, axis=0, append=0) ** 2
-    k = np.geomspace(2.0**-bands / 20, np.sqrt(2) * np.pi, 2000)[:, None]
-    angles = np.linspace(0, np.pi / 4, 17)
-    kx, ky = k * np.cos(angles), k * np.sin(angles)
-    on_grid = kx <= np.pi * (1 + 1e-9)
-    steps = [(np.cos(kx * 2**j / 2) * np.cos(ky * 2**j / 2)) ** 4 for j in range(bands)]
-    smooth = np.cumprod([np.ones_like(kx), *steps], axis=0)
-    power = np.mean(np.diff(smooth, axis=0, append=0) ** 2, axis=-1, where=on_grid)
-    return k[:, 0] / grid.pixel_radians, power
+def _powers(low_passes: Any) -> np.ndarray:
+    """The share of its power that each band keeps, from the filters of the ever smoother maps."""
+    return np.diff([np.ones_like(low_passes[0]), *low_passes], axis=0, append=0) ** 2
 
 
-@cache
-def half_power_ranges(grid: Grid, bands: int) -> np.ndarray:
-    """Per band, the (low, high) multipoles that keep half its peak power or more."""
-    ell, power = responses(grid, bands)
-    ranges = np.array([ell[band >= band.max() / 2][[0, -1]] for band in power])
-    ranges[-1, 0] = 0
-    return ranges
-
-
-def noise_gains(grid: Grid, bands: int) -> np.ndarray:
-    """The standard deviation of each band, coarse map last, for unit white noise."""
-    if isinstance(grid, Flat):
-        return _flat_gains(bands)
-    ell, power = responses(grid, bands)
-    shares = (2 * ell + 1) / grid.shape[1]
+def _sphere_gains(power: np.ndarray, cells: int) -> np.ndarray:
+    shares = (2 * np.arange(power.shape[1]) + 1) / cells
     variances = power @ shares
     variances[0] += 1 - shares.sum()  # the modes beyond the transform's reach stay in band 1
     return np.sqrt(variances)
+
+
+@dataclass(frozen=True)
+class Starlet:
+    """Dyadic B-spline filters."""
+
+    grid: Grid
+    bands: int
+    border: str = "reflect"
+    iterations: int = 0
+
+    def kernel(self) -> tuple[str, dict[str, Any]]:
+        if isinstance(grid := self.grid, Flat):
+            return "starlet", {"bands": self.bands, "border": self.border}
+        filters = [smoothing(grid.nside, level + 1) for level in range(self.bands)]
+        settings = {"filters": filters, "iterations": self.iterations, "nested": grid.nested}
+        return "sphere_bank", settings
+
+    def responses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Multipoles, and the (band, ℓ) share of their power that each band keeps."""
+        if not isinstance(self.grid, Flat):
+            ell = np.arange(3.0 * self.grid.nside + 1)
+            filters = self.kernel()[1]["filters"]
+            return ell, _powers([np.pad(own, (0, len(ell) - len(own))) for own in filters])
+        k = np.geomspace(2.0**-self.bands / 20, np.sqrt(2) * np.pi, 2000)[:, None]
+        angles = np.linspace(0, np.pi / 4, 17)
+        kx, ky = k * np.cos(angles), k * np.sin(angles)
+        steps = [(np.cos(kx * 2**j / 2) * np.cos(ky * 2**j / 2)) ** 4 for j in range(self.bands)]
+        power = np.mean(_powers(np.cumprod(steps, axis=0)), -1, where=kx <= np.pi * (1 + 1e-9))
+        return k[:, 0] / self.grid.pixel_radians, power
+
+    def ranges(self) -> np.ndarray:
+        """Per band, the (low, high) multipoles that keep half its peak power or more."""
+        ell, power = self.responses()
+        ranges = np.array([ell[band >= band.max() / 2][[0, -1]] for band in power])
+        ranges[-1, 0] = 0
+        return ranges
+
+    def gains(self) -> np.ndarray:
+        """The standard deviation of each band, coarse map last, for unit white noise."""
+        if not isinstance(self.grid, Flat):
+            return _sphere_gains(self.responses()[1], self.grid.shape[1])
+        fine = np.zeros(2 ** (self.bands + 2) + 1)
+        fine[len(fine) // 2] = 1
+        variances = []
+        for j in range(self.bands):
+            taps = zip(range(-2, 3), (1, 4, 6, 4, 1), strict=True)
+            smooth = np.sum([weight / 16 * np.roll(fine, at << j) for at, weight in taps], axis=0)
+            # The 2-D kernels are outer products, so their inner products are squares of 1-D ones.
+            variances.append((fine @ fine) ** 2 - 2 * (fine @ smooth) ** 2 + (smooth @ smooth) ** 2)
+            fine = smooth
+        return np.sqrt([*variances, (fine @ fine) ** 2])
+
+
+@dataclass(frozen=True)
+class Edged:
+    """Differences of Gaussians, exp(−(ℓ/edge)²) for each of ``edges``, the highest first.
+
+    Sharper edges spread a peak over more pixels, and lose much of what is not Gaussian.
+    """
+
+    grid: Grid
+    edges: tuple[float, ...]
+
+    def low_pass(self, level: int, ell: np.ndarray) -> np.ndarray:
+        return np.exp(-((ell / self.edges[level]) ** 2))
+
+    def _filters(self) -> list[np.ndarray]:
+        """Over the cosine modes or the multipoles, each as far as it reaches."""
+        grid, ends = self.grid, _REACH * np.array(self.edges)
+        if not isinstance(grid, Flat):
+            modes = [np.arange(min(end, grid.nyquist)) for end in ends]
+        else:
+            ly, lx = (np.arange(n) / n * grid.nyquist for n in grid.shape)
+            modes = [np.hypot(ly[ly < end, None], lx[lx < end]) for end in ends]
+        return [self.low_pass(level, ell).astype(np.float32) for level, ell in enumerate(modes)]
+
+    def kernel(self) -> tuple[str, dict[str, Any]]:
+        settings: dict[str, Any] = {"filters": _filters(self)}
+        if isinstance(self.grid, Flat):
+            return "filter_bank", settings
+        return "sphere_bank", settings | {"iterations": 0, "nested": self.grid.nested}
+
+    def responses(self) -> tuple[np.ndarray, np.ndarray]:
+        ell = np.geomspace(self.edges[-1] / 8, self.grid.highest_ell, 2000)
+        return ell, _powers([self.low_pass(level, ell) for level in range(len(self.edges))])
+
+    def ranges(self) -> np.ndarray:
+        return np.column_stack([[*self.edges, 0], [self.grid.highest_ell, *self.edges]])
+
+    def gains(self) -> np.ndarray:
+        filters, flat = _filters(self), isinstance(self.grid, Flat)
+        cells, fine = np.prod(self.grid.shape), np.ones_like(filters[0])
+        copies = np.ones(fine.shape) if flat else 2 * np.arange(len(fine)) + 1.0
+        variances = np.zeros(len(filters) + 1)
+        variances[0] = cells - copies.sum()  # the modes beyond every filter stay in band 1
+        for level, smooth in enumerate([*filters, np.zeros((0,) * fine.ndim)]):
+            band = fine.astype(float)
+            band[*map(slice, smooth.shape)] -= smooth
+            variances[level] += np.sum(band**2 * copies[*map(slice, band.shape)])
+            fine = smooth
+        return np.sqrt(variances / cells)
+
+
+Bank = Starlet | Edged
+_filters = lru_cache(maxsize=4)(Edged._filters)
+
+
+@cache
+def described(bank: Bank) -> tuple[np.ndarray, np.ndarray]:
+    """A bank's ranges and gains, worked out once."""
+    return bank.ranges(), bank.gains()

@@ -51,6 +51,15 @@ class Flat:
         return math.radians(self.pixel_arcmin / 60)
 
     @property
+    def nyquist(self) -> float:
+        """The highest multipole that the pixels resolve in every direction."""
+        return math.pi / self.pixel_radians
+
+    @property
+    def highest_ell(self) -> float:
+        return math.sqrt(2) * self.nyquist
+
+    @property
     def most_bands(self) -> int:
         return (min(self.shape) - 1).bit_length() - 1
 

@@ -11,8 +11,8 @@ from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps import blocks, labels, masks, record, redshifts
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import only_flat, plain_maps, planes
-from xhos.maps.noise import recorded_noise, required_noise
+from xhos.maps.geometry import geometry, only_flat, plain_maps, planes
+from xhos.maps.noise import Noise, recorded_noise, required_noise
 
 
 def frame(array: xr.DataArray) -> str:
@@ -20,16 +20,48 @@ def frame(array: xr.DataArray) -> str:
     return labels.read(array, "frame").item() if "frame" in array.coords else "standard"
 
 
-def _mix(maps: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
-    mixed = blocks.apply("mix", maps, planes(maps), matrix=matrix)
-    if (noise := recorded_noise(maps)) is not None:
-        mixed = noise.mixed(matrix).attach(mixed)
-    return masks.combine(mixed, maps, map(np.flatnonzero, matrix))
+def dropped(array: xr.DataArray) -> np.ndarray:
+    """Which (channel, band) planes a cut has emptied. Maps count as one band."""
+    if "dropped" in array.coords:
+        return labels.read(array, "dropped", ["channel", "band"])
+    return np.zeros((array.sizes.get("channel", 1), array.sizes.get("band", 1)), bool)
 
 
-def _into_frame(maps: xr.DataArray, matrix: np.ndarray, name: str) -> xr.DataArray:
-    mixed = _mix(maps, matrix).drop_vars("nz", errors="ignore")
-    return mixed.assign_coords(frame=labels.text(name))
+def mix_planes(array: xr.DataArray, matrices: np.ndarray, names: Any = None) -> xr.DataArray:
+    """Each band's (row, channel) matrix times the channels. ``names`` makes the rows new ones."""
+    reads = planes(array)
+    reads = (reads[0], "band", *reads[1:]) if "coarse" in array.coords else reads
+    writes = dict.fromkeys(reads) | ({} if names is None else {"channel": len(names)})
+    mixed = blocks.apply("mix", array, reads, writes, matrix=matrices)
+    mixed = mixed if names is None else labels.assign(mixed, {"channel": labels.text(names)})
+    terms = [np.flatnonzero(row) if row.any() else range(len(row)) for row in matrices.any(axis=0)]
+    return masks.combine(mixed, array, terms)
+
+
+def band_gains(bands: xr.DataArray, noise: Noise) -> np.ndarray:
+    """Each (channel, band)'s σ over that of the channel's pixels."""
+    return labels.read(bands, "sigma", ["channel", "band"]) / noise.sigma[:, None]
+
+
+def with_noise(mixed: xr.DataArray, before: xr.DataArray, noise: Noise) -> xr.DataArray:
+    """``mixed`` with ``noise`` as its record, and any bands' σ in step with it."""
+    if "sigma" in before.coords:
+        own = required_noise(before, "Mixing")
+        gains = dict(zip(own.colours, band_gains(before, own), strict=True))
+        sigma = noise.sigma[:, None] * [gains[colour] for colour in noise.colours]
+        mixed = labels.assign(mixed, {"sigma": labels.along(mixed, ["channel", "band"], sigma)})
+    return noise.attach(mixed)
+
+
+def _mix(array: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
+    mixed = mix_planes(array, np.repeat(matrix[None], array.sizes.get("band", 1), axis=0))
+    noise = recorded_noise(array)
+    return mixed if noise is None else with_noise(mixed, array, noise.mixed(matrix))
+
+
+def in_frame(array: xr.DataArray, name: str) -> xr.DataArray:
+    """``array`` labelled as mixed, which leaves its channels without an n(z) of their own."""
+    return array.drop_vars("nz", errors="ignore").assign_coords(frame=labels.text(name))
 
 
 def _checked_matrix(matrix: Any, names: list[str]) -> np.ndarray:
@@ -47,7 +79,9 @@ def _checked_matrix(matrix: Any, names: list[str]) -> np.ndarray:
 
 def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
     """Null the low-redshift lensing of each channel."""
-    plain_maps(maps, "bnt")
+    geometry(maps)
+    if "dropped" in maps.coords:
+        raise InputError("Nulling would refill the planes that were cut. Call bnt first, then cut.")
     if frame(maps) != "standard":
         raise InputError(
             f"These maps are in the {frame(maps)} frame. Call bnt once, before whiten."
@@ -59,18 +93,34 @@ def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
     if matrix is None:
         matrix = bnt_matrix(redshifts.nz(maps if nz is None else redshifts.assign_nz(maps, nz)))
     values = _checked_matrix(matrix, labels.channels(maps))
-    return record.noted(_into_frame(maps, values, "bnt"), "bnt", matrix=values.round(9))
+    return record.noted(in_frame(_mix(maps, values), "bnt"), "bnt", matrix=values.round(9))
 
 
-def whiten(maps: xr.DataArray) -> xr.DataArray:
-    """Mix the channels so that their noise is independent with unit variance."""
-    plain_maps(maps, "whiten")
-    variances, axes = np.linalg.eigh(required_noise(maps, "whiten").covariance)
+def _inverse_root(covariance: np.ndarray) -> np.ndarray:
+    variances, axes = np.linalg.eigh(covariance)
     if variances[0] < 1e-12 * variances[-1]:
         raise InputError("The channels' noise covariance is singular. Drop the repeated channel.")
     matrix = axes / np.sqrt(variances) @ axes.T
     matrix[np.abs(matrix) < 1e-12 * np.abs(matrix).max()] = 0
-    return record.noted(_into_frame(maps, matrix, "whitened"), "whiten")
+    return matrix
+
+
+def whitening(noise: Noise, gone: np.ndarray) -> np.ndarray:
+    """Each band's matrix C^(−1/2) among the channels that are not ``gone``, and zero elsewhere."""
+    matrices = np.zeros((gone.shape[1], len(gone), len(gone)))
+    for matrix, kept in zip(matrices, ~gone.T, strict=True):
+        if kept.any():
+            matrix[np.ix_(kept, kept)] = _inverse_root(noise.covariance[np.ix_(kept, kept)])
+    return matrices
+
+
+def whiten(maps: xr.DataArray) -> xr.DataArray:
+    """Mix the channels of maps, or of each band, so that their noise is independent, of size 1."""
+    geometry(maps)
+    noise = required_noise(maps, "whiten")
+    white = noise.mixed(_inverse_root(noise.covariance))
+    mixed = mix_planes(maps, whitening(noise, dropped(maps)))
+    return record.noted(in_frame(with_noise(mixed, maps, white), "whitened"), "whiten")
 
 
 def scale(maps: xr.DataArray, factor: Any) -> xr.DataArray:
@@ -96,9 +146,10 @@ def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
         centres = maps[dim].values.reshape(-1, factor).mean(axis=1)
         rebinned.coords[dim] = (dim, centres, maps[dim].attrs)
     if (noise := recorded_noise(maps)) is not None:
-        if any(noise.resampled):
+        if any(noise.colours):
             raise InputError(
-                "The noise of patches is not white. Cut them with fewer pixels instead."
+                "The noise of patches and of smoothed maps is not white. Cut the patches with "
+                "fewer pixels, or rebin before smoothing."
             )
         averaged = replace(
             noise, factor=noise.factor / factor, pixel_arcmin=noise.pixel_arcmin * factor

@@ -1,7 +1,8 @@
 """The grid that maps lie on, flat or HEALPix.
 
 Both grids have ``dims``, the two ``axes`` and the ``shape`` that kernels see, ``pixel_arcmin``,
-``most_bands``, and ``canonical``, which puts pixels in the order that digests use.
+``nyquist``, ``highest_ell``, ``most_bands``, and ``canonical``, which puts pixels in the order that
+digests use.
 """
 
 import xarray as xr
@@ -54,7 +55,9 @@ def geometry(maps: xr.DataArray) -> Grid:
 def plain_maps(maps: xr.DataArray, step: str) -> Grid:
     """The grid of ``maps``, for a step that comes before the wavelet transform."""
     if "band" in maps.coords or "band" in maps.dims:
-        raise InputError(f"{step} works on maps, not on wavelet bands. Call it before starlet.")
+        raise InputError(
+            f"{step} works on maps, not on wavelet bands. Call it before they are made."
+        )
     return geometry(maps)
 
 

@@ -65,6 +65,12 @@ class Healpix:
         return 10800 / math.sqrt(3 * math.pi) / self.nside
 
     @property
+    def nyquist(self) -> float:
+        return 3.0 * self.nside
+
+    highest_ell = nyquist
+
+    @property
     def most_bands(self) -> int:
         return self.nside.bit_length() - 1
 

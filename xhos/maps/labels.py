@@ -1,5 +1,6 @@
 """Reading and writing the coordinates that travel with maps."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ SHARED = "xhos_shared"
 def text(values: Any) -> np.ndarray:
     """Strings as an object array, which NetCDF and Zarr both store."""
     return np.array(values, dtype=object)
+
+
+def natural(text: object) -> list[tuple[int, str]]:
+    """A sort key under which bin2 comes before bin10."""
+    return [(int(p), "") if p.isdecimal() else (-1, p) for p in re.split(r"(\d+)", str(text))]
 
 
 def numbered(count: int) -> np.ndarray:

@@ -18,19 +18,19 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import blocks, labels, record
+from xhos.maps.colours import Colour
 from xhos.maps.geometry import geometry, plain_maps, planes
 from xhos.maps.healpix import Healpix
-from xhos.maps.resampling import Resampling
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Pixel noise, as a (channel, source) factor of its covariance; white unless resampled."""
+    """Pixel noise, as a (channel, source) factor of its covariance; white without a colour."""
 
     factor: np.ndarray
     sources: Sequence[str]
     pixel_arcmin: float
-    resampled: Sequence[Resampling | None]
+    colours: Sequence[Colour | None]
 
     @property
     def covariance(self) -> np.ndarray:
@@ -42,12 +42,12 @@ class Noise:
 
     def mixed(self, matrix: np.ndarray) -> "Noise":
         """The noise of ``matrix`` times the channels."""
-        kinds = [{self.resampled[term] for term in np.flatnonzero(row).tolist()} for row in matrix]
+        kinds = [{self.colours[term] for term in np.flatnonzero(row).tolist()} for row in matrix]
         if any(len(own) > 1 for own in kinds):
             raise InputError(
                 "The noise of these channels differs in colour. Mix before cross_maps."
             )
-        return replace(self, factor=matrix @ self.factor, resampled=[own.pop() for own in kinds])
+        return replace(self, factor=matrix @ self.factor, colours=[own.pop() for own in kinds])
 
     def attach(self, maps: xr.DataArray) -> xr.DataArray:
         """``maps`` with this as their noise record."""
@@ -59,7 +59,7 @@ class Noise:
             json.dumps(
                 {"factor": row, "pixel_arcmin": self.pixel_arcmin, "resampled": how and asdict(how)}
             )
-            for row, how in zip(rows, self.resampled, strict=True)
+            for row, how in zip(rows, self.colours, strict=True)
         ]
         return labels.assign(maps, {"noise": labels.along(maps, ["channel"], labels.text(texts))})
 
@@ -84,8 +84,8 @@ def recorded_noise(maps: xr.DataArray) -> Noise | None:
             "Several channels record one and the same noise, as when bins get their noise before "
             "they are joined. Join the bins first, then call add_noise or assign_noise once."
         )
-    resampled = [row["resampled"] and Resampling(**row["resampled"]) for row in rows]
-    return Noise(factor, sources, pixel, resampled)
+    colours = [row["resampled"] and Colour(**row["resampled"]) for row in rows]
+    return Noise(factor, sources, pixel, colours)
 
 
 def required_noise(maps: xr.DataArray, step: str) -> Noise:

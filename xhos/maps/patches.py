@@ -9,12 +9,12 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, labels, layouts, masks, record
+from xhos.maps.colours import Colour
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import plain_maps, planes
 from xhos.maps.healpix import Healpix
-from xhos.maps.noise import recorded_noise
+from xhos.maps.noise import Noise, recorded_noise
 from xhos.maps.record import Keyed
-from xhos.maps.resampling import Resampling
 
 #: Pixels in all the patches of one sphere.
 MAX_PIXELS = 2**28
@@ -111,10 +111,11 @@ def patches(
         _as_samples(out, centres), {d: xr.Variable(*v) for d, v in flat.coords().items()}
     )
     if (noise := recorded_noise(maps)) is not None:
-        how = Resampling(grid.nside, lmax, size, pixels)
-        factor, resampled = noise.factor * how.pixel_gain(), [how] * len(noise.factor)
-        out = replace(
-            noise, factor=factor, pixel_arcmin=flat.pixel_arcmin, resampled=resampled
-        ).attach(out)
+        before = noise.colours[0] or Colour()
+        limit = min(filter(None, [lmax, before.lmax]), default=None)
+        colour = replace(before, nside=grid.nside, lmax=limit, size_deg=size, pixels=pixels)
+        gain = colour.pixel_gain(flat) / (before.pixel_gain(grid) if before.lmax else 1)
+        colours = [colour] * len(noise.factor)
+        out = Noise(noise.factor * gain, noise.sources, flat.pixel_arcmin, colours).attach(out)
     settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(sky, grid)}
     return record.noted(out, "patches", **settings)

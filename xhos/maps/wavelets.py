@@ -1,4 +1,4 @@
-"""The starlet transform of labelled maps, with each band's scales and noise level."""
+"""Splitting labelled maps into bands, each with its scales and its noise level."""
 
 from typing import Any
 
@@ -8,12 +8,36 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, labels, record
-from xhos.maps.filters import half_power_ranges, noise_gains
+from xhos.maps.filters import Bank, Edged, Starlet, described
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import plain_maps, planes
+from xhos.maps.geometry import Grid, geometry, plain_maps, planes
 from xhos.maps.noise import recorded_noise
 
 BORDERS = ("reflect", "edge", "symmetric")
+MAX_BANDS = 32
+DEFAULT_BANDS = 8
+
+
+def _split(maps: xr.DataArray, bank: Bank) -> xr.DataArray:
+    (ranges, white), (kernel, settings) = described(bank), bank.kernel()
+    noise, reads, (low, high) = recorded_noise(maps), planes(maps), ranges.T
+    sizes = {"channel": None, "band": len(white)} | dict.fromkeys(bank.grid.axes)
+    out = blocks.apply(kernel, blocks.split_large(maps, reads), reads, sizes, **settings)
+
+    numbers = np.arange(1, len(white) + 1)
+    with np.errstate(divide="ignore"):
+        coords = {
+            "band": numbers,
+            "coarse": ("band", numbers == len(white)),
+            "ell_low": ("band", low),
+            "ell_high": ("band", high),
+            "arcmin_low": ("band", 10800 / high),
+            "arcmin_high": ("band", 10800 / low),
+        }
+    if noise is not None:
+        gains = [colour.band_gains(bank) if colour else white for colour in noise.colours]
+        coords["sigma"] = labels.along(out, ["channel", "band"], noise.sigma[:, None] * gains)
+    return labels.assign(out, coords)
 
 
 def starlet(
@@ -36,35 +60,60 @@ def starlet(
         )
     if iterations if isinstance(grid, Flat) else border != "reflect":
         raise InputError("border is for flat maps, and iterations for the sphere. Leave one out.")
-    settings: dict[str, Any]
-    order: dict[str, Any]
-    if isinstance(grid, Flat):
-        kernel, settings, order = "starlet", {"border": border}, {}
-    else:
-        kernel, settings, order = (
-            "sphere_starlet",
-            {"iterations": iterations},
-            {"nested": grid.nested},
-        )
-    noise, reads = recorded_noise(maps), planes(maps)
-    sizes = {"channel": None, "band": bands + 1} | dict.fromkeys(grid.axes)
-    out = blocks.apply(
-        kernel, blocks.split_large(maps, reads), reads, sizes, bands=bands, **settings, **order
-    )
+    noted = {"border": border} if isinstance(grid, Flat) else {"iterations": iterations}
+    out = _split(maps, Starlet(grid, bands, border, iterations))
+    return record.noted(out, "starlet", bands=bands, **noted)
 
-    numbers = np.arange(1, bands + 2)
-    low, high = half_power_ranges(grid, bands).T
-    with np.errstate(divide="ignore"):
-        coords = {
-            "band": numbers,
-            "coarse": ("band", numbers > bands),
-            "ell_low": ("band", low),
-            "ell_high": ("band", high),
-            "arcmin_low": ("band", 10800 / high),
-            "arcmin_high": ("band", 10800 / low),
-        }
-    if noise is not None:
-        white = noise_gains(grid, bands)
-        gains = [how.band_gains(bands) if how else white for how in noise.resampled]
-        coords["sigma"] = labels.along(out, ["channel", "band"], noise.sigma[:, None] * gains)
-    return record.noted(labels.assign(out, coords), "starlet", bands=bands, **settings)
+
+def _edges(grid: Grid, ell: Any, arcmin: Any, bands: Any) -> np.ndarray:
+    """In ℓ, the highest first."""
+    given = {"ell": ell, "arcmin": arcmin, "bands": bands}
+    if len(named := [name for name, value in given.items() if value is not None]) > 1:
+        raise InputError(
+            f"Give filter_bank one of ell, arcmin and bands, not {' and '.join(named)}."
+        )
+    if ell is None and arcmin is None:
+        count = checks.integer("bands", DEFAULT_BANDS if bands is None else bands, 1, MAX_BANDS)
+        return grid.nyquist * 2 ** (-np.arange(1, count + 1) / 2)
+
+    (name,) = named
+    values = np.atleast_1d(checks.positive(name, given[name]))
+    if values.ndim > 1 or len(values) > MAX_BANDS:
+        raise InputError(f"{name} must be one list of at most {MAX_BANDS} edges.")
+    if not ((steps := np.diff(values)) > 0).all() and not (steps < 0).all():
+        raise InputError(
+            f"The edges {checks.listing(f'{v:g}' for v in values)} are out of order, or repeat. "
+            "List each once, all rising or all falling."
+        )
+    edges = np.sort(values if name == "ell" else 10800 / values)[::-1]
+    if edges[0] >= grid.nyquist:
+        raise InputError(
+            f"The edge at ℓ = {edges[0]:.0f} ({10800 / edges[0]:.3g}′) is finer than the pixels, "
+            f"which resolve ℓ below {grid.nyquist:.0f} (over {10800 / grid.nyquist:.3g}′). Leave "
+            "it out: the first band holds all that lies above the highest edge."
+        )
+    return edges
+
+
+def filter_bank(
+    maps: xr.DataArray, ell: Any = None, arcmin: Any = None, bands: Any = None
+) -> xr.DataArray:
+    """Split maps into bands between given edges, and a coarse map."""
+    grid = plain_maps(maps, "filter_bank")
+    bank = Edged(grid, tuple(_edges(grid, ell, arcmin, bands).tolist()))
+    if bank.edges[-1] < (lowest := grid.nyquist / max(grid.shape) if isinstance(grid, Flat) else 2):
+        raise InputError(
+            f"The edge at ℓ = {bank.edges[-1]:.3g} is beyond the largest scale of a {grid} map, "
+            f"ℓ = {lowest:.3g}. Raise it, or ask for fewer bands."
+        )
+    return record.noted(_split(maps, bank), "filter_bank", ell=bank.edges)
+
+
+def bank_of(bands: xr.DataArray) -> Bank:
+    """The filters that made ``bands``."""
+    for step in record.steps(bands) if "coarse" in bands.coords else ():
+        if step["step"] == "starlet":
+            return Starlet(geometry(bands), step["bands"])
+        if step["step"] == "filter_bank":
+            return Edged(geometry(bands), tuple(step["ell"]))
+    raise InputError("These are no bands. Call .hos.starlet() or .hos.filter_bank() first.")

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from scipy import stats
 
 from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
 from xhos.diagnostics.safety import SafeCut
-from xhos.maps import labels, record
-from xhos.maps.filters import responses
-from xhos.maps.geometry import geometry
+from xhos.maps import labels
+from xhos.maps.wavelets import bank_of
 from xhos.plots import style
 from xhos.plots.summaries import centres
 from xhos.summaries.vectors import NUMBERS, TEXTS
@@ -23,17 +23,16 @@ _LINE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8, "linestyle": "--"}
 
 def filters(bands: xr.DataArray) -> Figure:
     """Each band's response in ℓ, over its peak."""
-    if "coarse" not in bands.coords:
-        raise InputError("plot.filters draws wavelet bands. Call .hos.starlet() first.")
-    count = next(step["bands"] for step in record.steps(bands) if step["step"] == "starlet")
-    ell, power = responses(geometry(bands), count)
+    bank = bank_of(bands)
+    (ell, power), ranges = bank.responses(), bank.ranges()
+    count = len(ranges) - 1
     figure, axes = style.grid(1, 1, (6, 2.2))
     ax = axes[0, 0]
     for j in labels.read(bands, "band", ["band"]) - 1:
         name = "coarse" if j == count else f"band {j + 1}"
         ax.plot(ell, power[j] / power[j].max(), color=style.colour(j), label=name)
     ax.axhline(0.5, **_LINE)
-    ax.set(xscale="log", xlim=(ell[-1] / 2 ** (count + 4), ell[-1]), xlabel="ℓ", ylabel="response²")
+    ax.set(xscale="log", xlim=(ranges[-1, 1] / 4, ell[-1]), xlabel="ℓ", ylabel="response²")
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
@@ -70,19 +69,55 @@ def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
 
 
 def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
-    """The estimated tension against ℓmax, with a panel for each arm and the cuts chosen."""
-    figure, axes = style.grid(1, len(found), (3.0, 2.4), sharey=True)
-    for ax, (arm, cases) in zip(axes[0], found.items(), strict=True):
+    """The estimated tension along each search, with a panel for each arm and the cuts chosen."""
+    rows = -(-len(found) // 4)
+    figure, axes = style.grid(rows, -(-len(found) // rows), (3.0, 2.4), sharey=True)
+    for ax in axes.flat[len(found) :]:
+        ax.set_visible(False)
+    for ax, (arm, cases) in zip(axes.flat, found.items(), strict=False):
         for index, (name, cut) in enumerate(cases.items()):
-            tension, colour = cut.table["tension"], style.colour(index)
-            ax.plot(tension["lmax"], tension, ".-", color=colour, lw=1, label=style.plain(name))
+            table, colour = cut.table, style.colour(index)
+            at, label = ("lmax", "ℓmax") if "lmax" in table.dims else ("features", "features kept")
+            ax.plot(table[at], table["tension"], ".-", color=colour, lw=1, label=style.plain(name))
             if cut.is_safe:
-                ax.plot(cut.lmax, tension.sel(lmax=cut.lmax), "o", color=colour, mfc="none", ms=9)
-        ax.axhline(cut.table["threshold"].item(), **_LINE)
-        ax.set(xlabel="ℓmax", title=style.plain(arm))
-    axes[0, 0].set_ylabel("estimated tension, σ")
+                ax.plot(cut.chosen[at], cut.chosen["tension"], "o", color=colour, mfc="none", ms=9)
+        ax.axhline(table["threshold"].item(), **_LINE)
+        ax.set(xlabel=label, title=style.plain(arm))
+    figure.supylabel("estimated tension, σ", fontsize=10)
     if any(cases):
         axes[0, 0].legend(frameon=False, fontsize=8)
+    return figure
+
+
+def frontier(strategies: Sequence[Any], best: Any, threshold: float, parameters: int) -> Figure:
+    """Each arm's figure of merit against its shift, with the tension in σ along the top."""
+    figure, axes = style.grid(1, 1, (8, 4.4))
+    ax, arms = axes[0, 0], [*dict.fromkeys(strategy["arm"] for strategy in strategies)]
+    for index, name in enumerate(arms):
+        own = sorted((s for s in strategies if s["arm"] == name), key=lambda s: s["features"])
+        x, y = np.transpose([(s["bias"]["shift"], s["fom"]) for s in own])
+        errors = np.transpose([(s["spread"] or 0, s["bias"]["shift_error"]) for s in own])
+        marker, colour = "os"[index // len(style.COLOURS) % 2], style.colour(index)
+        line = marker + ("-" if marker == "o" else ":")
+        ax.errorbar(
+            x, y, *errors, line, color=colour, ms=5, elinewidth=0.6, label=style.plain(name)
+        )
+        failed = [s["verdict"] not in ("pass", "biased") for s in own]
+        ax.plot(x[failed], y[failed], marker, color=colour, mfc="white", ms=5, zorder=3)
+    if best:
+        ax.plot(best["bias"]["shift"], best["fom"], "o", color="0.1", mfc="none", ms=15)
+
+    def shift(tension: Any) -> Any:
+        return np.sqrt(2 * stats.chi2.isf(2 * stats.norm.sf(tension), parameters))
+
+    ax.axvline(shift(threshold), **_LINE)
+    ax.set(
+        xlabel="shift, posterior widths", ylabel="figure of merit", xlim=(0, None), ylim=(0, None)
+    )
+    top, marks = ax.secondary_xaxis("top"), np.array([0.01, 0.1, 0.3, 0.5, 1, 2, 3, 5])
+    top.set_xticks(shift(marks), [f"{mark:g}" for mark in marks], fontsize=8)
+    top.set_xlabel("tension, σ")
+    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from xhos.maps import labels
 from xhos.maps.redshifts import assign_nz
 from xhos.sources import paths
 from xhos.sources.mapfiles import Header, Part, assemble, read_header
+from xhos.sources.nuisances import Nuisances
 from xhos.sources.nz import read_nz
 
 METAINFO = "CosmoGridV1_metainfo.h5"
@@ -187,12 +188,14 @@ def cosmogrid(
     version: str | None = None,
     release: str = "",
     nz: Any = None,
+    nuisances: Mapping[str, Any] | None = None,
 ) -> xr.DataArray:
     """CosmoGrid as lazy HEALPix maps, with a sample for each cosmology and permutation.
 
     ``root`` holds the table of parameters, and defaults to ``$COSMOGRID_ROOT``. ``probe`` is "kg"
     or "ia", and ``alignment`` adds that many times the second to the first. ``cosmologies`` and
     ``permutations`` are a number to read at most, or a list of folders' names or numbers.
+    ``nuisances`` may give the distributions of ``m`` and ``A_IA``.
     """
     if (root := root or os.environ.get("COSMOGRID_ROOT")) is None:
         raise InputError("Say where CosmoGrid is: pass root=, or set COSMOGRID_ROOT.")
@@ -224,7 +227,6 @@ def cosmogrid(
         return assemble(_headers(files, datasets), names, None)
 
     maps = read(probe)
-    maps = maps + np.float32(alignment) * read("ia") if alignment else maps
     coords: dict[str, Any] = {
         name: ("sample", column.to_numpy()) for name, column in table.loc[folders].items()
     }
@@ -238,6 +240,13 @@ def cosmogrid(
         numbers if all(numbers) and len(set(numbers)) == len(numbers) else samples
     )
     maps = maps.assign_coords(coords)
+    drawn = Nuisances.of(nuisances, labels.channels(maps), ["m", "A_IA"])
+    if "A_IA" in drawn and (alignment or probe == "ia"):
+        raise InputError("The nuisance A_IA adds the alignments. Leave out alignment and probe.")
+    if (amplitudes := alignment + drawn.values("A_IA", maps["sample"].values)).any():
+        aligned = read("ia").variable * xr.Variable("sample", amplitudes.astype(np.float32))
+        maps = maps.copy(deep=False, data=(maps.variable + aligned).data)
+    maps = drawn.applied(maps)
     maps = _as_steps(maps) if subset == "steps" else maps
     nz = _stored_nz(files[0], samples, labels.channels(maps)) if nz is None else nz
     return (

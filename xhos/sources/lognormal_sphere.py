@@ -12,9 +12,10 @@ from scipy import special
 from xhos import checks
 from xhos.core import cpu, harmonics
 from xhos.core.keys import keys
+from xhos.cosmology.shells import Shells
 from xhos.maps import blocks
 from xhos.maps.healpix import Healpix, healpix_maps
-from xhos.sources.simulations import Cosmology, Matter, Simulations
+from xhos.sources.simulations import Cosmology, Matter, Simulations, dense, spread
 
 NSIDES = tuple(2**power for power in range(2, 11))
 #: HEALPix's pixels are rhombi, and so this much wider than squares in the mean.
@@ -37,19 +38,25 @@ def pixel_window(ell: np.ndarray, nside: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _gaussian_shells(matter: Matter, nside: int, cosmology: Cosmology) -> tuple[np.ndarray, ...]:
-    """Lensing weights, and the spectra and variances of each shell's log density."""
-    ell = np.arange(3 * nside)
-    nodes = np.geomspace(1, ell[-1], 48)
-    shells = matter.shells(cosmology, nodes)
+def _matter_shells(matter: Matter, nside: int, cosmology: Cosmology) -> tuple[np.ndarray, Shells]:
+    nodes = np.geomspace(1, 3 * nside - 1, 48)
+    return nodes, matter.shells(cosmology, nodes)
+
+
+@lru_cache(maxsize=16)
+def _gaussian_shells(
+    matter: Matter, nside: int, cosmology: Cosmology, baryons: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spectra and variances of each shell's log density."""
+    ell, (nodes, shells) = np.arange(3 * nside), _matter_shells(matter, nside, cosmology)
     logs = np.log(ell.clip(1))
-    power = np.exp([np.interp(logs, np.log(nodes), np.log(row)) for row in shells.spectra])
+    power = np.exp([np.interp(logs, np.log(nodes), row) for row in np.log(shells.spectra(baryons))])
     power *= pixel_window(ell, nside) ** 2 * (ell > 0)
     # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
     (legendre, weights), modes = _legendre(ell[-1]), (2 * ell + 1) / (4 * np.pi)
     correlation = np.log1p(((power * modes) @ legendre).clip(-0.99))
     power = (2 * np.pi * (correlation * weights) @ legendre.T).clip(0)
-    return shells.weights, power, power @ modes
+    return power, power @ modes
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,12 @@ class _Simulator:
 
     def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
         cosmology, label, _ = job
-        weights, power, variances = _gaussian_shells(self.matter, self.nside, cosmology)
+        settings = self.matter, self.nside, cosmology
+        (nodes, shells), (suppression, ejection) = (
+            _matter_shells(*settings),
+            self.matter.baryons(label),
+        )
+        power, variances = _gaussian_shells(*settings, suppression)
         lmax = power.shape[1] - 1
         transform, ell = harmonics.Transform(self.nside, lmax), harmonics.multipoles(lmax)
         density = np.empty((len(power), 12 * self.nside**2), np.float32)
@@ -71,7 +83,13 @@ class _Simulator:
         density -= (variances[:, None] / 2).astype(np.float32)
         np.exp(density, out=density)
         density -= 1
-        return np.einsum("cs,sp->cp", weights.astype(np.float32), density)[None]
+        for contrast, lost in (
+            zip(density, spread(shells, ejection), strict=True) if ejection else ()
+        ):
+            gains = np.interp(np.arange(lmax + 1), nodes, lost, left=0)
+            alm = transform.analysis(dense(contrast))
+            contrast -= transform.synthesis(alm, np.empty_like(contrast), gains)
+        return self.matter.weights(shells, label, 1) @ density
 
 
 def lognormal_sphere(
@@ -82,6 +100,8 @@ def lognormal_sphere(
     fiducial: bool = False,
     baryons: bool = False,
     baryon_strength: float = 1.0,
+    baryon_model: str = "schneider15",
+    nuisances: Mapping[str, Any] | None = None,
     nz: Any = None,
     nside: int = 256,
     ranges: Mapping[str, Any] | None = None,
@@ -91,8 +111,8 @@ def lognormal_sphere(
     """Lazy, noiseless tomographic RING maps. The arguments are as for ``lognormal_patches``."""
     grid = Healpix(checks.choice("nside", checks.integer("nside", nside), NSIDES), "ring")
     runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
-    matter = Matter.of(nz, shells, baryons, baryon_strength)
+    matter = Matter.of(nz, shells, baryons, baryon_strength, baryon_model, nuisances)
     jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
     simulator = _Simulator(matter, grid.nside)
     data = blocks.generate("lognormal", simulator, jobs, [1] * len(jobs), shape, np.float32)
-    return runs.labelled(healpix_maps(data, "ring"), matter)
+    return matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))

@@ -10,7 +10,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.distributions import distributions
 from xhos.maps.geometry import MAX_CHANNELS
-from xhos.sources.paths import Paths, expand, natural, reading
+from xhos.maps.labels import natural
+from xhos.sources.paths import Paths, expand, reading
 from xhos.sources.tables import read_table, simplified
 
 Bins = list[tuple[np.ndarray, np.ndarray]]

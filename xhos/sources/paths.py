@@ -10,17 +10,13 @@ from pathlib import Path
 from xhos import checks
 from xhos.checks import InputError
 from xhos.files import PathLike
+from xhos.maps.labels import natural
 
 Paths = PathLike | Sequence[PathLike]
 
 
 class MissingFileError(InputError, FileNotFoundError):
     """A path that names no file."""
-
-
-def natural(text: object) -> list[tuple[int, str]]:
-    """A sort key under which bin2 comes before bin10."""
-    return [(int(p), "") if p.isdecimal() else (-1, p) for p in re.split(r"(\d+)", str(text))]
 
 
 def existing(path: PathLike) -> Path:

@@ -15,6 +15,7 @@ from xhos.cosmology.models import FIDUCIAL
 from xhos.maps import labels
 from xhos.maps.redshifts import assign_nz
 from xhos.sources.design import RANGES, given_design, sobol_design
+from xhos.sources.nuisances import KINDS, Nuisances
 from xhos.sources.nz import read_nz
 
 MAX_MAPS = 10**7
@@ -32,30 +33,71 @@ class Matter:
     packed_z: bytes
     packed_n: bytes
     edges: tuple[float, ...]
-    baryons: float
+    baryon_model: str | None
+    baryon_strength: float
+    nuisances: Nuisances
 
     @classmethod
-    def of(cls, nz: Any, shells: Any, baryons: Any, strength: Any) -> "Matter":
+    def of(
+        cls, nz: Any, shells: Any, baryons: Any, strength: Any, model: Any, nuisances: Any
+    ) -> "Matter":
         strength = checks.number("baryon_strength", strength, 0, 20)
-        if not checks.flag("baryons", baryons) and strength != 1:
-            raise InputError("baryon_strength has no effect without baryons=True. Set both.")
+        checks.choice("baryon_model", model, list(matter.BARYON_MODELS))
         if isinstance(nz, str | os.PathLike | list):
             nz = read_nz(nz)
         nz = stage_iii_nz() if nz is None else checked_nz(nz)
+        nuisances = Nuisances.of(nuisances, labels.channels(nz), list(KINDS))
+        drawn = "baryon_strength" in nuisances
+        if checks.flag("baryons", baryons) and drawn:
+            raise InputError("Give baryons=True or a nuisance baryon_strength, not both.")
+        if not baryons and (strength != 1 or (model != "schneider15" and not drawn)):
+            raise InputError(
+                "baryon_strength and baryon_model have no effect without baryons=True. Set it."
+            )
         z, n = nz["z"].values, nz.values
         edges = matter.shell_edges(z, n, checks.integer("shells", shells, 1, 64))
-        return cls(
-            tuple(labels.channels(nz)), z.tobytes(), n.tobytes(), tuple(edges), strength * baryons
-        )
+        model = model if baryons or drawn else None
+        packed = z.tobytes(), n.tobytes()
+        return cls(nuisances.channels, *packed, tuple(edges), model, strength, nuisances)
 
     def unpacked(self) -> tuple[np.ndarray, np.ndarray]:
         z = np.frombuffer(self.packed_z)
         return z, np.frombuffer(self.packed_n).reshape(-1, len(z))
 
     def shells(self, cosmology: Cosmology, ell: np.ndarray) -> matter.Shells:
-        return matter.shells(
-            dict(cosmology), *self.unpacked(), np.array(self.edges), ell, self.baryons
+        z, edges = self.unpacked()[0], np.array(self.edges)
+        return matter.shells(dict(cosmology), z, edges, ell, self.baryon_model)
+
+    def baryons(self, label: int) -> tuple[float, float]:
+        """Their strength in the sample with this label: on its spectra, and as ejected matter."""
+        strength = self.baryon_strength
+        if "baryon_strength" in self.nuisances:
+            strength = self.nuisances.values("baryon_strength", np.array(label)).item()
+        return (0.0, strength) if self.baryon_model == "ejection" else (strength, 0.0)
+
+    def weights(self, shells: matter.Shells, first: int, count: int) -> np.ndarray:
+        """The (sample, channel, shell) weights of the samples from the label ``first`` on."""
+        samples, nuisances = first + np.arange(count), self.nuisances
+        drawn = np.column_stack(
+            [nuisances.per_bin("dz", samples), nuisances.values("A_IA", samples)]
         )
+        distinct, rows = np.unique(drawn, axis=0, return_inverse=True)
+        weights = [shells.weights(*self.unpacked(), row[:-1], row[-1]) for row in distinct]
+        return np.array(weights, np.float32)[rows.ravel()]
+
+
+def dense(contrast: np.ndarray) -> np.ndarray:
+    """A shell's matter above two standard deviations, scaled to follow its contrast one to one.
+
+    Ejection spreads this out, so it lowers the spectrum as its model says, but only around peaks.
+    """
+    excess = (contrast - 2 * contrast.std()).clip(0)
+    return excess * (np.mean(contrast**2) / (np.mean(contrast * excess) or 1))
+
+
+def spread(shells: matter.Shells, strength: float) -> np.ndarray:
+    """The (shell, ℓ) share of each mode of the dense matter that ejection takes away."""
+    return 1 - np.sqrt(shells.spectra(strength) / shells.spectra())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from xhos.maps import labels
 from xhos.maps.redshifts import assign_nz
 from xhos.sources import parameters, paths
 from xhos.sources.mapfiles import assemble, read_header
+from xhos.sources.nuisances import Nuisances
 from xhos.sources.nz import read_nz
 from xhos.sources.tables import Table, read_table, simplified
 
@@ -101,13 +102,15 @@ def suite(
     dims: Sequence[str] | None = None,
     nz: Any = None,
     order: str | None = None,
+    nuisances: Mapping[str, Any] | None = None,
 ) -> xr.DataArray:
     """Your own simulations, as lazy maps with their parameters on ``sample``.
 
     ``key`` names a column of ``table``. In the path ``maps``, ``{<key>}`` marks where its value
     stands, as in ``sims/cosmo_{id}/kappa_*.fits``; without that mark the column must hold file
     names. ``{channel}`` marks the bin's number when each bin has its own file. Every file needs a
-    row; rows without files are left out. The rest is as in ``open_maps`` and ``read_nz``.
+    row; rows without files are left out. ``nuisances`` may give the distribution of ``m``. The
+    rest is as in ``open_maps`` and ``read_nz``.
     """
     if not isinstance(maps, str | os.PathLike) or not isinstance(key, str):
         raise InputError("maps must be one path pattern, and key the name of one column.")
@@ -130,7 +133,7 @@ def suite(
         row = _row_of(file, fields, rows, text, key)
         samples.setdefault(sample, (row, {}))[1][fields.get("channel", "")] = file
 
-    channels = sorted({name for _, files in samples.values() for name in files}, key=paths.natural)
+    channels = sorted({name for _, files in samples.values() for name in files}, key=labels.natural)
     variables: list[Any] = list(variable) if isinstance(variable, list | tuple) else [variable]
     groups = []
     for sample, (_, files) in samples.items():
@@ -146,6 +149,7 @@ def suite(
     coords["cosmology"] = labels.text([text.rows[row][column] for row in used])
     counts = [group[0].count for group in groups]
     array = array.assign_coords({n: ("sample", np.repeat(c, counts)) for n, c in coords.items()})
+    array = Nuisances.of(nuisances, labels.channels(array), ["m"]).applied(array)
     if nz is None:
         return array
     return assign_nz(array, nz if isinstance(nz, xr.DataArray) else read_nz(nz))

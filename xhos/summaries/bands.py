@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels, masks, record
+from xhos.maps import blocks, frames, labels, masks, record
 from xhos.maps.geometry import geometry, planes
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
@@ -28,7 +28,9 @@ class Bands:
     def of(cls, array: xr.DataArray, step: str, sigma: Any, coarse: bool) -> "Bands":
         array = masks.noted_footprint(array, geometry(array))
         if "coarse" not in array.coords:
-            raise InputError(f"{step} reads wavelet bands. Call .hos.starlet() first.")
+            raise InputError(
+                f"{step} reads wavelet bands. Call .hos.starlet() or .hos.filter_bank() first."
+            )
         is_coarse = labels.read(array, "coarse", ["band"])
         use = np.flatnonzero(checks.flag("coarse", coarse) | ~is_coarse)
         if not use.size:
@@ -101,7 +103,7 @@ class Bands:
             ("channel", "band", *planes(array)[1:]),
             writes,
             dtype=dtype,
-            drop=("noise", "nz", "sigma", "order", "nside"),
+            drop=("noise", "nz", "sigma", "order", "nside", "dropped"),
             use=self.use,
             sigma=self.sigma,
             **settings,
@@ -115,6 +117,12 @@ class Bands:
         """``summary`` with ``coords``, its σ, its statistic's name and its step in the record."""
         if "pair" not in summary.dims:
             coords = coords | {"sigma": labels.along(summary, ["channel", "band"], self.sigma)}
+        if (gone := frames.dropped(self.array)[:, self.use]).any():
+            over = "pair" if "pair" in summary.dims else "channel"
+            gone = (
+                np.any(gone[np.array(np.triu_indices(len(gone), 1))], 0) if over == "pair" else gone
+            )
+            coords = coords | {"dropped": labels.along(summary, [over, "band"], gone)}
         summary = labels.assign(summary, coords | {"statistic": labels.text(name or step)})
         summary.name = step
         sigma = self.sigma if self.sigma_given else None

@@ -1,4 +1,4 @@
-"""Cuts on the features of a vector."""
+"""Cuts on the features of a vector, and on the planes of bands."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,8 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import labels, record
+from xhos.maps import frames, labels, masks, record
+from xhos.maps.geometry import has_pixels
 from xhos.summaries.vectors import NUMBERS, TEXTS, vector
 
 
@@ -36,7 +37,7 @@ def _among(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -
     if unknown := [value for value in wanted if value not in known]:
         raise InputError(
             f"The cut matches nothing with {name}={unknown[0]!r}. "
-            f"The vector has {name}: {checks.listing(known)}."
+            f"There is {name}: {checks.listing(known)}."
         )
     return np.any(np.isin(values, wanted), axis=0)
 
@@ -71,12 +72,71 @@ def _refuse_whitened(features: xr.DataArray, matches: np.ndarray) -> None:
     if (features["frame"].values[matches] == "whitened").any():
         raise InputError(
             "Whitening mixes every channel into every other, so a cut by channel would leave its "
-            "contamination in. Cut in the bnt frame without whitening, or cut by band, snr or ell."
+            "contamination in. Cut the bands before whitening them, or cut by band, snr or ell."
         )
 
 
+def matching(features: xr.DataArray, **conditions: Any) -> np.ndarray:
+    """Which features of a vector meet every one of ``cut``'s conditions."""
+    tests = {
+        "channel": (_reading, ["channel_i", "channel_j"]),
+        "band": (_among, ["band"]),
+        "statistic": (_among, ["statistic"]),
+        "snr": (_overlaps, ["snr", "snr_j"]),
+        "ell": (_overlaps, ["ell"]),
+        "lmax": (_beyond, ["channel_i", "channel_j"]),
+    }
+    found = [tests[n][0](features, n, value, tests[n][1]) for n, value in conditions.items()]
+    matches = np.all(found, axis=0)
+    if "channel" in conditions or isinstance(conditions.get("lmax"), Mapping):
+        _refuse_whitened(features, matches)
+    return matches
+
+
+def _kept(features: xr.DataArray, given: dict[str, Any], what: str) -> np.ndarray:
+    matches = matching(features, **given)
+    asked = ", ".join(f"{name}={value!r}" for name, value in given.items())
+    if not matches.any():
+        raise InputError(f"The cut matches nothing: no {what} has {asked}. Loosen or remove it.")
+    if matches.all():
+        raise InputError(f"The cut leaves nothing: every {what} has {asked}. Narrow it.")
+    return np.flatnonzero(~matches)
+
+
+def _cut_bands(bands: xr.DataArray, given: dict[str, Any]) -> xr.DataArray:
+    """Empty some planes. A band that loses all of its planes is left out."""
+    if "band" not in bands.dims or "coarse" not in bands.coords:
+        raise InputError("cut works on bands and on summaries. Call .hos.starlet() first.")
+    if given.keys() & {"snr", "statistic"}:
+        raise InputError("Bands are cut by channel, band, ell and lmax. Cut in ν after l1.")
+    bands = masks.settled(bands)
+    was, coarse = frames.dropped(bands), labels.read(bands, "coarse", ["band"])
+    standing = np.flatnonzero(~was & ~coarse)
+    planes = bands.isel(dict.fromkeys(set(bands.dims) - {"channel", "band"}, 0), drop=True)
+    planes = planes.drop_vars("dropped", errors="ignore").assign_coords(statistic="plane")
+    planes = planes.transpose(..., "band").copy(
+        data=np.zeros(planes.size).reshape(*was.shape[-planes.ndim :])
+    )
+    gone = np.tile(~coarse, (len(was), 1))
+    gone.flat[standing[_kept(vector(planes)[standing], given, "band")]] = False
+
+    left = np.flatnonzero(~gone.all(axis=0))
+    contiguous = left[-1] - left[0] == len(left) - 1  # a slice copies nothing
+    bands, gone = (
+        bands.isel(band=slice(left[0], left[-1] + 1) if contiguous else left),
+        gone[:, left],
+    )
+    if gone.any():
+        bands = frames.mix_planes(bands, np.eye(len(gone)) * ~gone.T[:, None])
+        bands = labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], gone)})
+    channel, band = np.nonzero(gone)
+    names, numbers = np.array(labels.channels(bands)), bands["band"].values
+    emptied = [*zip(names[channel].tolist(), numbers[band].tolist(), strict=True)]
+    return record.noted(bands, "cut", planes=emptied) if emptied else bands
+
+
 def cut(
-    features: xr.DataArray,
+    array: xr.DataArray,
     channel: Any = None,
     band: Any = None,
     snr: Any = None,
@@ -84,38 +144,24 @@ def cut(
     statistic: Any = None,
     lmax: Any = None,
 ) -> xr.DataArray:
-    """Drop the features that match every condition given."""
-    features = vector(features)
-    if not set(TEXTS | NUMBERS) <= set(features.coords):
-        raise InputError("cut needs the feature labels that .hos.vector() writes. Use .isel here.")
-    conditions = {
-        "channel": (channel, _reading, ["channel_i", "channel_j"]),
-        "band": (band, _among, ["band"]),
-        "statistic": (statistic, _among, ["statistic"]),
-        "snr": (snr, _overlaps, ["snr", "snr_j"]),
-        "ell": (ell, _overlaps, ["ell"]),
-        "lmax": (lmax, _beyond, ["channel_i", "channel_j"]),
-    }
-    given = {name: condition for name, condition in conditions.items() if condition[0] is not None}
+    """Drop the features, or the planes of bands, that match every condition given."""
+    conditions = {"channel": channel, "band": band, "statistic": statistic}
+    conditions |= {"snr": snr, "ell": ell, "lmax": lmax}
+    given = {name: value for name, value in conditions.items() if value is not None}
     if not given:
         raise InputError(f"cut needs at least one of: {checks.listing(conditions)}.")
+    if has_pixels(array):
+        return _cut_bands(array, given)
+
+    features = vector(array)
+    if not set(TEXTS | NUMBERS) <= set(features.coords):
+        raise InputError("cut needs the feature labels that .hos.vector() writes. Use .isel here.")
     if statistic is None and (features["statistic"].values == "learned").any():
         raise InputError(
             "A learned feature reads every channel and scale, so this cut would leave its "
             "contamination in. Cut before the compressor is trained, or name a statistic to cut."
         )
-    matches = np.all(
-        [test(features, name, value, on) for name, (value, test, on) in given.items()], 0
-    )
-    asked = ", ".join(f"{name}={value!r}" for name, (value, *_) in given.items())
-
-    if channel is not None or isinstance(lmax, Mapping):
-        _refuse_whitened(features, matches)
-    if not matches.any():
-        raise InputError(f"The cut matches nothing: no feature has {asked}. Loosen or remove it.")
-    if matches.all():
-        raise InputError(f"The cut leaves nothing: every feature has {asked}. Narrow it.")
-    return features.isel(feature=np.flatnonzero(~matches))
+    return features.isel(feature=_kept(features, given, "feature"))
 
 
 def reach(features: xr.DataArray, channel: Any) -> tuple[np.ndarray, np.ndarray]:

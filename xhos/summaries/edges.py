@@ -103,11 +103,10 @@ def freeze_edges(
     kernel = statistic if statistic in ("peaks", "minima") else "counts"
     counts = bands.run(kernel, sizes, edges=fine, clamp=True)
     total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
+    rows = total.compute(**compute).values.reshape(-1, len(_FINE) - 1)
+    gone = frames.dropped(array)[:, bands.use].ravel()
     ends = np.array(
-        [
-            _percentiles(row, span)
-            for row in total.compute(**compute).values.reshape(-1, len(_FINE) - 1)
-        ]
+        [(-1, 1) if no else _percentiles(row, span) for row, no in zip(rows, gone, strict=True)]
     )
     edges = np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=-1).reshape(
         *bands.sigma.shape, bins + 1

@@ -31,7 +31,7 @@ TEXTS = {
     "frame": ("frame",),
     "steps": ("steps",),
 }
-_SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", *SUMMARY_DIMS)
+_SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
 
 
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
@@ -102,7 +102,10 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     data = summary.data.reshape(*summary.shape[: len(leading)], size)
     flat = xr.DataArray(data, summary.drop_vars(lost).coords, (*leading, "feature"), summary.name)
     described = {name: ("feature", values) for name, values in columns.items()}
-    return flat.assign_coords({"feature": _names(columns), **described})
+    flat = flat.assign_coords({"feature": _names(columns), **described})
+    if "dropped" in summary.coords:
+        return flat.isel(feature=np.flatnonzero(~labels.read(summary, "dropped", dims)))
+    return flat
 
 
 def joined(summaries: Sequence[xr.DataArray]) -> xr.DataArray:

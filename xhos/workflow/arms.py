@@ -77,7 +77,7 @@ def _safe(document: Document, key: Key) -> dict[str, Any] | None:
     if document.get(("systematic",)) is None:
         raise InputError("safe needs a systematic section, which says what to be safe from.")
     if isinstance(document.get(key), dict):
-        return document.mapping(key, ["channel"])
+        return document.mapping(key, ["channel", "snr"])
     return {} if checks.flag("safe", document.get(key)) else None
 
 

@@ -26,7 +26,7 @@ class BiasFigures(Drawer):
         self.tables = tables
         self.pair: Any = self.point.systematic
         self.cases = [", ".join(f"{n} = {v}" for n, v in t["sweep"].items()) for t in tables]
-        shared = set.intersection(*({a.name for a in point.arms if a.bias} for point in points))
+        shared = set.intersection(*({a.name for a in point.arms if a.biases} for point in points))
         self.arms: dict[str, list[Any]] = {
             arm.name: [next(a for a in point.arms if a.name == arm.name) for point in points]
             for arm in self.point.arms
@@ -49,7 +49,7 @@ class BiasFigures(Drawer):
 
     def _drift(self, arms: list[Any]) -> str:
         def draw() -> Any:
-            draws = [self.store.read(arm.bias)["draws"] for arm in arms]
+            draws = [self.store.read(arm.biases["bias"])["draws"] for arm in arms]
             joined = draws[0]
             if len(draws) > 1:
                 joined = xr.concat([own.sel(arm="contaminated") for own in draws], "arm")
@@ -58,7 +58,7 @@ class BiasFigures(Drawer):
             truth = {name: clean[name].item() for name in joined["parameter"].values}
             return joined.assign_coords(truth).hos.plot.corner()
 
-        return self._cached("drift", [self.cases, [arm.bias.key for arm in arms]], draw)
+        return self._cached("drift", [self.cases, [arm.biases["bias"].key for arm in arms]], draw)
 
     def _searches(self) -> str | None:
         stages = {name: [a.cut for a in arms] for name, arms in self.arms.items() if arms[0].cut}
@@ -80,22 +80,28 @@ class BiasFigures(Drawer):
             "response", inputs, lambda: systematics.response(*map(self.store.read, stages))
         )
 
-    def _filters(self) -> str | None:
-        source = self.point.sources[self.pair.clean]
+    def _filters(self) -> list[str]:
+        source, found = self.point.sources[self.pair.clean], {}
         for arm in self.point.arms:
             steps = arm.chain[: len(chains.on_maps(arm.chain)) + 1]
-            if steps and steps[-1].name == "starlet":
+            if steps and steps[-1].name in ("starlet", "filter_bank"):
                 bands = chains.apply(steps, source.maps[:1], bool(source.observed))
                 inputs = source.key, steps[-1].digest
-                return self._cached("filters", inputs, partial(systematics.filters, bands))
-        return None
+                found[inputs] = self._cached("filters", inputs, partial(systematics.filters, bands))
+        return list(found.values())
+
+    def frontier(self, frontier: dict[str, Any]) -> str:
+        """The figure of one of the record's ``frontiers``."""
+        size = len(self.point.arms[0].fit["parameters"])
+        arguments = frontier["strategies"], frontier["recommended"], frontier["threshold"], size
+        return self._cached("frontier", arguments, partial(systematics.frontier, *arguments))
 
     def __call__(self, by_area: bool) -> dict[str, Any]:
         uncut = {n: arms for n, arms in self.arms.items() if not any(p.cut for p in arms[0].parts)}
         responding: dict[str, Arm] = {}
         for arm in self.points[-1].arms:
-            if arm.bias and arm.chain and arm.chain[-1].name in _RESPONDING:
-                responding.setdefault(arm.inputs[self.pair.clean], arm)
+            if arm.biases and arm.chain and arm.chain[-1].name in _RESPONDING:
+                responding.setdefault(arm.chain[-1].name, arm)
         return {
             "trends": self._trends() if by_area else {},
             "drift": {name: self._drift(arms) for name, arms in uncut.items()},

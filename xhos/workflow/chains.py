@@ -18,7 +18,7 @@ from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
 
 STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
-_LEAVE_MAPS = ("starlet", "cl", "compress", "moments", "measure", *DEFAULT)
+_LEAVE_MAPS = ("starlet", "filter_bank", "cl", "compress", "moments", "measure", *DEFAULT)
 _FREEZE = ("bins", "percentiles")
 
 

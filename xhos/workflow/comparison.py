@@ -41,23 +41,24 @@ def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
     }
 
 
-def _bias(runs: Sequence[dict[str, Any]]) -> dict[str, float]:
+def _bias(biases: Sequence[dict[str, Any]]) -> dict[str, float]:
     """The mean over seeds. Errors add their scatter to that of the mocks, which they share."""
-    columns = {n: [run["bias"][n] for run in runs] for n in runs[0]["bias"] if n != "parameters"}
+    columns = {n: [bias[n] for bias in biases] for n in biases[0] if n != "parameters"}
     found = {name: float(np.mean(values)) for name, values in columns.items()}
-    for name in ("tension", "shift") if len(runs) > 1 else ():
+    for name in ("tension", "shift") if len(biases) > 1 else ():
         found[f"{name}_error"] = float(
             np.hypot(found[f"{name}_error"], np.std(columns[name], ddof=1))
         )
     return found
 
 
-def _ratio(row: dict[str, Any], base: dict[str, Any]) -> dict[str, float | None]:
-    ratio = row["fom"] / base["fom"]
-    if row["spread"] is None:
-        return {"ratio": ratio, "ratio_spread": None}
+def ratio(row: dict[str, Any], base: dict[str, Any]) -> dict[str, float | None]:
+    """Of two figures of merit, with their spreads in quadrature."""
+    value = row["fom"] / base["fom"]
+    if row["spread"] is None or base["spread"] is None:
+        return {"ratio": value, "ratio_spread": None}
     relative = np.hypot(row["spread"] / row["fom"], base["spread"] / base["fom"])
-    return {"ratio": ratio, "ratio_spread": float(ratio * relative)}
+    return {"ratio": value, "ratio_spread": float(value * relative)}
 
 
 def comparison(
@@ -71,7 +72,8 @@ def comparison(
     threshold = lead.systematic.threshold if lead.systematic else None
     for name, row in rows.items():
         if "bias" in runs[0][name]:
-            row["bias"] = _bias([run[name] for run in runs if name in run])
+            for kind in (kind for kind in ("bias", "other_bias") if kind in runs[0][name]):
+                row[kind] = _bias([run[name][kind] for run in runs if name in run])
             row["cut"] = runs[0][name].get("cut")
             if row["verdict"] == "pass" and row["bias"]["tension"] > threshold:
                 row["verdict"] = "biased"
@@ -82,7 +84,7 @@ def comparison(
     for arm in lead.arms:
         against = arm.entry.against
         rows[arm.name] |= {"against": against, "published": arm.entry.published}
-        rows[arm.name] |= _ratio(rows[arm.name], rows[against]) if against else {}
+        rows[arm.name] |= ratio(rows[arm.name], rows[against]) if against else {}
     areas = (row["bias"]["area_deg2"] for row in rows.values() if "bias" in row)
     where = {"sweep": lead.unseeded, "points": group, "source": source}
     return where | {"area_deg2": next(areas, None), "threshold": threshold, "arms": rows}

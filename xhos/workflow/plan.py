@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
+from xhos.diagnostics.safety import require_searchable
 from xhos.inference import planes
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features
 from xhos.inference.posterior import MAX_DRAWS
 from xhos.inference.priors import as_prior
 from xhos.maps.geometry import rows
-from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 from xhos.workflow import arms, chains
 from xhos.workflow.chains import Step
@@ -217,8 +217,9 @@ class _Planner:
         arm.draws[TEST] = Stage.of("draws", f"{arm.name} of {TEST}", "held-out mocks", inputs)
         arm.calibration = Stage.of("calibration", arm.name, "held-out mocks", inputs)
         if (pair := point.systematic) and not arm.reads_maps:
-            inputs = [arm.posterior.key, read[pair.clean], read[pair.contaminated]]
-            arm.bias = Stage.of("bias", arm.name, f"from {pair.contaminated}", inputs)
+            for kind, name in pair.twins.items():
+                inputs = [arm.posterior.key, read[pair.clean], read[name]]
+                arm.biases[kind] = Stage.of("bias", arm.name, f"from {name}", inputs)
         if (
             settings["leaks"]
             and not point.turn
@@ -231,12 +232,10 @@ class _Planner:
     def search(self, point: Point, arm: Arm, names: list[str]) -> None:
         pair: Any = point.systematic
         with point.document.at(("arms", arm.name, "safe")):
-            cuts.reach(
-                self.outputs[arm.inputs[pair.clean]].labels, (arm.entry.safe or {}).get("channel")
-            )
+            require_searchable(self.outputs[arm.inputs[pair.clean]].labels, **arm.entry.safe or {})
         read = [arm.inputs[str(name)] for name in (pair.clean, pair.contaminated, point.train)]
-        size = f"for {pair.threshold:g}σ"
-        arm.cut = Stage.of("cut", arm.name, size, read, names, pair.threshold, arm.entry.safe)
+        bound = pair.threshold * pair.aim
+        arm.cut = Stage.of("cut", arm.name, f"for {bound:g}σ", read, names, bound, arm.entry.safe)
 
     def fisher(self, point: Point, arm: Arm, names: list[str]) -> None:
         """Fisher information is taken at the first source with enough mocks of one cosmology."""

@@ -35,7 +35,7 @@ class Arm:
     posterior: Stage | None = None
     draws: dict[str, Stage] = field(default_factory=dict)
     calibration: Stage | None = None
-    bias: Stage | None = None
+    biases: dict[str, Stage] = field(default_factory=dict)  # by their names in results
     leaks: Stage | None = None
     fisher: dict[str, Stage] = field(default_factory=dict)
 
@@ -49,7 +49,8 @@ class Arm:
 
     @property
     def fitted(self) -> list[Stage]:
-        return [*filter(None, [self.posterior, *self.draws.values(), self.calibration, self.bias])]
+        stages = self.posterior, *self.draws.values(), self.calibration, *self.biases.values()
+        return [*filter(None, stages)]
 
     @property
     def stages(self) -> list[Stage]:

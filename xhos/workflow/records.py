@@ -14,6 +14,7 @@ from xhos.diagnostics.safety import SafeCut
 from xhos.inference.posterior import load_posterior
 from xhos.maps import labels
 from xhos.workflow.comparison import comparison, groups, slopes
+from xhos.workflow.frontier import frontiers
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe import Recipe
 from xhos.workflow.store import FORMAT, Store
@@ -81,12 +82,12 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         entry["largest_scales"] = found["largest_scales"].to_series().to_dict()
         if "check" in found.dims:
             entry["leaks"] = found[["shift", "limit", "verdict"]].to_pandas().to_dict("index")
-    if arm.bias:
-        files["bias"], entry["bias"] = arm.bias.file, _values(store.read(arm.bias))
+    for kind, stage in arm.biases.items():
+        files[kind], entry[kind] = stage.file, _values(store.read(stage))
     if arm.cut:
         files["cut"], cut = arm.cut.file, SafeCut(store.read(arm.cut))
-        chosen = {str(name): v.item() for name, v in cut.table.sel(lmax=cut.lmax).items()}
-        entry["cut"] = chosen | {"lmax": cut.lmax, "arguments": cut.arguments}
+        chosen = {str(name): v.item() for name, v in cut.chosen.items()}
+        entry["cut"] = chosen | {"lmax": cut.lmax, "cuts": cut.cuts}
         entry["cut"]["of_features"] = cut.table["features"].max().item()
     if arm.fisher:
         files["fisher"] = {by: stage.file for by, stage in arm.fisher.items()}
@@ -153,4 +154,5 @@ def collect(
         ],
     }
     record["slopes"] = slopes(record["comparisons"])
+    record["frontiers"] = frontiers(points, record["comparisons"], store)
     return json.loads(json.dumps(record), parse_constant=lambda _: None), dataset

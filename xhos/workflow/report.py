@@ -39,13 +39,21 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
     environment.globals |= {"measured": _measured, "symbols": _SYMBOLS, "TEST": TEST}
     environment.globals["LARGEST_SHARE"] = LARGEST_SHARE
     seeded = groups(points)
-    figures = [Figures(store, [points[i] for i in group])() for group in seeded[:ILLUSTRATED]]
-    titles = [points[group[0]].unseeded for group in seeded]
-    firsts, biases = [points[group[0]] for group in seeded], None
+    titles, firsts = [points[g[0]].unseeded for g in seeded], [points[g[0]] for g in seeded]
+    # The points along a frontier differ only by their cuts, so the recommended one stands for all.
+    chosen = [(f["recommended"] or f["strategies"][0])["comparison"] for f in record["frontiers"]]
+    shown = (chosen or range(len(seeded)))[:ILLUSTRATED]
+    figures = {i: Figures(store, [points[j] for j in seeded[i]])() for i in shown}
+    biases, curves = None, []
     if figures and all(point.systematic for point in firsts):
         from xhos.workflow.bias_figures import BiasFigures
 
-        tables = record["comparisons"][:ILLUSTRATED]
-        biases = BiasFigures(store, firsts[:ILLUSTRATED], tables)(bool(record["slopes"]))
+        tables = [record["comparisons"][i] for i in shown]
+        drawer = BiasFigures(store, [firsts[i] for i in shown], tables)
+        biases, curves = (
+            drawer(bool(record["slopes"])),
+            [*map(drawer.frontier, record["frontiers"])],
+        )
     page = environment.get_template("report.html")
-    return page.render(**record, groups=seeded, titles=titles, figures=figures, biases=biases)
+    drawn = {"figures": figures, "biases": biases, "curves": curves}
+    return page.render(**record, groups=seeded, titles=titles, **drawn)

@@ -58,6 +58,14 @@ def _warnings(arm: dict[str, Any]) -> list[str]:
     ]
 
 
+def _recommendation(frontier: dict[str, Any]) -> str:
+    where = f"{frontier['threshold']:g}σ on {frontier['area_deg2']:,.0f} deg²"
+    if not (best := frontier["recommended"]):
+        return f"No strategy both passes calibration and stays under {where}."
+    gain = f", with {best['ratio']:.2f} × {frontier['baseline']['arm']}" if best["ratio"] else ""
+    return f"For a bias under {where}, use {best['arm']}{gain}:\n{frontier['lines']}"
+
+
 @dataclass(frozen=True, repr=False)
 class Results:
     """A finished run. ``record`` is its ``results.json``.
@@ -81,6 +89,7 @@ class Results:
                 lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
                 runs = [point["arms"][name] for point in points if name in point["arms"]]
                 lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
+        lines += map(_recommendation, self.record.get("frontiers", []))
         return "\n".join([*lines, f"Report: {self.report}"])
 
     @property

@@ -8,11 +8,12 @@ from typing import Any
 import xarray as xr
 from tqdm.auto import tqdm
 
+from xhos.diagnostics.safety import SafeCut
 from xhos.maps.geometry import WITHIN, geometry
 from xhos.workflow import chains, graphs, jobs
 from xhos.workflow.cluster import Pool
 from xhos.workflow.inference import TEST
-from xhos.workflow.inputs import Source
+from xhos.workflow.inputs import Source, fingerprint
 from xhos.workflow.points import FISHER, Arm, Point
 from xhos.workflow.posterior_jobs import Infer, Inform, Mapped, Probe, Reading, Search
 from xhos.workflow.stage import Stage, code_digest
@@ -55,7 +56,10 @@ class Work:
         self._run(pool, "edges", list(self._preparations()))
         self._summaries(pool)
         self._run(pool, "cuts", self._searches())
-        self._run(pool, "posteriors", self._inferences(), alone=True)
+        copies = self._copies()
+        self._run(pool, "posteriors", self._inferences(copies), alone=True)
+        for stage, original in copies.items():
+            self.store.copy(original, stage)
         self._run(pool, "checks", list(self._checks()), alone=True)
 
     def _say(self, stages: Iterable[Stage]) -> None:
@@ -133,8 +137,8 @@ class Work:
                     read = [
                         arm.summaries[str(n)] for n in (pair.clean, pair.contaminated, point.train)
                     ]
-                    arguments = {"parameters": arm.fit["parameters"], "threshold": pair.threshold}
-                    arguments |= arm.entry.safe or {}
+                    arguments = {"parameters": arm.fit["parameters"], **(arm.entry.safe or {})}
+                    arguments["threshold"] = pair.threshold * pair.aim
                     named = self._job(f"the safe cut of {arm.name}")
                     found[arm.cut] = Search(*named, read, arguments, arm.cut)
         self._say(found)
@@ -151,13 +155,27 @@ class Work:
             return math.inf
         return sum(self.store.path(stage).stat().st_size for stage, _ in job.training)
 
-    def _inferences(self) -> list[Infer]:
+    def _copies(self) -> dict[Stage, Stage]:
+        """Missing stages that would equal others, as two searches have come to the same cut."""
+        firsts: dict[str, Arm] = {}
+        copies: dict[Stage, Stage] = {}
+        for point in self.points:
+            for arm, cut in ((arm, arm.cut) for arm in point.arms if arm.cut):
+                cuts = SafeCut(self.store.read(cut)).cuts
+                pair: Any = point.systematic
+                same = fingerprint(
+                    arm.inputs, cuts, arm.fit, point.inference, pair.clean, pair.twins
+                )
+                copies |= zip(arm.fitted, firsts.setdefault(same, arm).fitted, strict=True)
+        return {s: first for s, first in copies.items() if s != first and not self.store.has(s)}
+
+    def _inferences(self, copies: dict[Stage, Stage]) -> list[Infer]:
         """One job for each distinct posterior, the longest first."""
         found: dict[Stage, Infer] = {}
         for point in self.points:
             for arm in point.arms:
                 if not (point.inference and arm.posterior and arm.calibration) or all(
-                    map(self.store.has, arm.fitted)
+                    stage in copies or self.store.has(stage) for stage in arm.fitted
                 ):
                     continue
                 readings = {name: self._reading(point, arm, name) for name in point.sources}
@@ -169,8 +187,9 @@ class Work:
                     {s: (n, readings[n], point.inference) for n, s in arm.draws.items()}
                 )
                 job.calibrations[arm.calibration] = arm.draws[TEST]
-                if arm.bias and (pair := point.systematic):
-                    job.biases[arm.bias] = readings[pair.clean], readings[pair.contaminated]
+                for kind, stage in arm.biases.items():
+                    pair: Any = point.systematic
+                    job.biases[stage] = readings[pair.clean], readings[pair.twins[kind]]
         self._say(found)
         return sorted(found.values(), key=self._cost, reverse=True)
 

@@ -115,6 +115,10 @@ class Store:
         with atomic(self.path(stage)) as temporary:
             write_netcdf(value, temporary)
 
+    def copy(self, original: Stage, stage: Stage) -> None:
+        with atomic(self.path(stage)) as temporary:
+            shutil.copyfile(self.path(original), temporary)
+
     def checkpoints(self, stage: Stage) -> Path:
         """The folder in which a posterior's training keeps its state."""
         return self._blocks / stage.key

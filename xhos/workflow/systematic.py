@@ -11,30 +11,52 @@ from xhos.maps.geometry import rows
 from xhos.workflow.document import Document
 from xhos.workflow.inputs import Source
 
+KEYS = ("clean", "contaminated", "other", "threshold", "aim", "baseline")
+
 
 @dataclass(frozen=True)
 class Systematic:
     clean: str
     contaminated: str
+    other: str | None  # a second twin, on which no cut is chosen
     threshold: float
+    aim: float  # the multiple of the threshold that searches keep to
+    baseline: str | None  # the arm that a recommendation is measured against
+
+    @property
+    def twins(self) -> dict[str, str]:
+        """The contaminated sources, by what results call their bias."""
+        return {"bias": self.contaminated} | ({"other_bias": self.other} if self.other else {})
 
     @classmethod
     def of(
         cls, document: Document, sources: dict[str, Source], inference: dict[str, Any] | None
     ) -> "Systematic | None":
         key = ("systematic",)
-        if not (given := document.mapping(key, ("clean", "contaminated", "threshold"))):
+        if not (given := document.mapping(key, KEYS)):
             return None
         with document.at(key):
             if inference is None:
                 raise InputError("a systematic's bias is that of a posterior. Add inference.")
             mocks = [name for name in sources if name != inference["train"]]
-            pair = [checks.choice(n, given.get(n), mocks) for n in ("clean", "contaminated")]
-            clean, contaminated = (rows(sources[name].maps) for name in pair)
-            require_twins(clean, contaminated)
-            if clean.dims != ("sample",) or clean.size < 2 * MIN_MOCKS:
-                raise InputError(f"{pair[0]} needs {2 * MIN_MOCKS} or more mocks along sample.")
-            fiducial_point(clean, inference["parameters"])
-            return cls(
-                pair[0], pair[1], checks.number("threshold", given.get("threshold", 0.3), 0, 100)
+            arms = [name for name in document.named(("arms",)) if _searches(document, name)]
+            found = cls(
+                checks.choice("clean", given.get("clean"), mocks),
+                checks.choice("contaminated", given.get("contaminated"), mocks),
+                checks.choice("other", given.get("other"), [None, *mocks]),
+                checks.number("threshold", given.get("threshold", 0.3), 0, 100),
+                checks.number("aim", given.get("aim", 1), 0, 100),
+                checks.choice("baseline, an arm with safe,", given.get("baseline"), [None, *arms]),
             )
+            clean = rows(sources[found.clean].maps)
+            for name in found.twins.values():
+                require_twins(clean, rows(sources[name].maps))
+            if clean.dims != ("sample",) or clean.size < 2 * MIN_MOCKS:
+                raise InputError(f"{found.clean} needs {2 * MIN_MOCKS} or more mocks along sample.")
+            fiducial_point(clean, inference["parameters"])
+            return found
+
+
+def _searches(document: Document, name: str) -> bool:
+    arm = document.get(("arms", name))
+    return isinstance(arm, dict) and arm.get("safe") not in (None, False)

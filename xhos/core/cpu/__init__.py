@@ -1,5 +1,6 @@
 """The CPU back end. Every function takes C-contiguous float32 or float64 arrays."""
 
+from xhos.core.cpu.bank import filter_bank
 from xhos.core.cpu.cross import convolutions, products
 from xhos.core.cpu.histograms import counts, l1, minima, pdf, peaks
 from xhos.core.cpu.joint import joint_l1
@@ -10,9 +11,9 @@ from xhos.core.cpu.spectra import spectra
 from xhos.core.cpu.sphere import (
     nested_noise,
     patches,
+    sphere_bank,
     sphere_extrema,
     sphere_spectra,
-    sphere_starlet,
 )
 from xhos.core.cpu.starlet import starlet
 
@@ -21,6 +22,7 @@ __all__ = [
     "convolutions",
     "counts",
     "demean",
+    "filter_bank",
     "joint_l1",
     "l1",
     "mask",
@@ -36,8 +38,8 @@ __all__ = [
     "products",
     "rebin",
     "spectra",
+    "sphere_bank",
     "sphere_extrema",
     "sphere_spectra",
-    "sphere_starlet",
     "starlet",
 ]

@@ -3,11 +3,14 @@
 import numpy as np
 
 from xhos.core.cpu.jit import U, kernel
+from xhos.core.cpu.memory import aligned
 from xhos.core.pixels import UNSEEN_BELOW, as_pixels, require_finite
 
 #: Partial sums, taken in turn. They let a sum vectorise in an order that is the same in every
 #: process, which a compiler that is free to reorder does not promise.
 LANES = 128
+#: Pixels mixed at a time, so that every channel's stay in the first-level cache.
+RUN = 512
 
 
 @kernel()
@@ -62,31 +65,38 @@ def mask(maps: np.ndarray, observed: np.ndarray) -> np.ndarray:
 
 
 @kernel()
-def _accumulate(plane: np.ndarray, weight: float, out: np.ndarray) -> bool:
-    blank, infinite = out.dtype.type(np.nan), False
-    for i in range(U(plane.size)):
-        out[i] += weight * plane[i] if plane[i] > UNSEEN_BELOW else blank
-        infinite |= abs(plane[i]) == np.inf
+def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
+    inputs, size = planes.shape[1], planes.shape[3]
+    clean, blank, infinite = np.empty((inputs, RUN), planes.dtype), out.dtype.type(np.nan), False
+    for n, b in np.ndindex(len(planes), len(matrix)):
+        for start in range(0, size, RUN):
+            run = U(min(RUN, size - start))
+            for column in range(inputs):
+                values, copy = planes[n, column, b, start:], clean[column]
+                for i in range(run):
+                    copy[i] = values[i] if values[i] > UNSEEN_BELOW else blank
+                    infinite |= abs(values[i]) == np.inf
+            for row in range(matrix.shape[1]):
+                total = out[n, row, b, start:]
+                for i in range(run):
+                    total[i] = 0
+                for column in range(inputs):
+                    weight, copy = matrix[b, row, column], clean[column]
+                    for i in range(run if weight != 0 else U(0)):
+                        total[i] += weight * copy[i]
     return not infinite
 
 
-@kernel()
-def _mix(maps: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
-    finite = True
-    for n in range(len(maps)):
-        for row in range(matrix.shape[0]):
-            for column in range(matrix.shape[1]):
-                if matrix[row, column] != 0:
-                    finite &= _accumulate(maps[n, column], matrix[row, column], out[n, row])
-    return finite
-
-
 def mix(maps: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """``matrix`` times (sample, channel, y, x) maps; masked where any term is masked."""
-    planes = maps.reshape(*maps.shape[:2], maps.shape[2] * maps.shape[3])
-    out = np.zeros_like(planes)
+    """A (band, row, channel) ``matrix`` times (sample, channel, …) maps or bands.
+
+    A row is masked where any of its terms is, and a channel whose weight is zero is no term.
+    """
+    size = maps.shape[-2] * maps.shape[-1]
+    planes = maps.reshape(*maps.shape[:2], len(matrix), size)
+    out = aligned((len(maps), matrix.shape[1], len(matrix), size), maps.dtype)
     require_finite(_mix(planes, np.ascontiguousarray(matrix, maps.dtype), out))
-    return out.reshape(maps.shape)
+    return out.reshape(*out.shape[:2], *maps.shape[2:])
 
 
 def rebin(maps: np.ndarray, factor: int) -> np.ndarray:

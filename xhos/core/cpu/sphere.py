@@ -1,6 +1,7 @@
 """Kernels for HEALPix maps, which arrive as (…, 1, cell) and are RING unless ``nested``."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
 from xhos.core.cpu.memory import aligned
 from xhos.core.cpu.noise import add_noise
-from xhos.core.harmonics import Transform, cross_power, smoothing
+from xhos.core.harmonics import Transform, cross_power
 from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_observed
 
 
@@ -28,14 +29,15 @@ def _centre(plane: np.ndarray, out: np.ndarray, keep_mean: bool = False) -> tupl
     return mean, count
 
 
-def sphere_starlet(maps: np.ndarray, bands: int, iterations: int, nested: bool) -> np.ndarray:
-    """(…, band, 1, cell): ``bands`` details, then the coarse map with the mean."""
+def sphere_bank(
+    maps: np.ndarray, filters: Sequence[np.ndarray], iterations: int, nested: bool
+) -> np.ndarray:
+    """(…, band, 1, cell): the differences of ever smoother maps, then the last with the mean."""
     *leading, _, cells = maps.shape
     nside, planes = rings.nside_of(cells), maps.reshape(-1, cells)
-    filters = [smoothing(nside, level) for level in range(1, bands + 1)]
     # Only iterations need the multipoles that every filter removes.
     lmax = 3 * nside if iterations else len(filters[0]) - 1
-    out = np.zeros((len(planes), bands + 1, cells), maps.dtype)
+    out = np.zeros((len(planes), len(filters) + 1, cells), maps.dtype)
     for plane, levels in zip(planes, out, strict=True):
         plane = rings.in_rings(plane, nested)
         mean, count = _centre(plane, levels[0])
@@ -52,7 +54,7 @@ def sphere_starlet(maps: np.ndarray, bands: int, iterations: int, nested: bool) 
                 np.copyto(level, np.nan, where=~seen)
             if nested:
                 level[:] = rings.from_rings(level, nested)
-    return out.reshape(*leading, bands + 1, 1, cells)
+    return out.reshape(*leading, len(filters) + 1, 1, cells)
 
 
 def sphere_spectra(

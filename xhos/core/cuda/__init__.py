@@ -4,13 +4,23 @@ Maps and bands stay on the GPU, and summaries come back as NumPy arrays.
 """
 
 from xhos.core.cuda import device
-from xhos.core.cuda.maps import add_noise, convolutions, demean, mask, mix, products, rebin, starlet
+from xhos.core.cuda.maps import (
+    add_noise,
+    convolutions,
+    demean,
+    filter_bank,
+    mask,
+    mix,
+    products,
+    rebin,
+    starlet,
+)
 from xhos.core.cuda.sphere import (
     nested_noise,
     patches,
+    sphere_bank,
     sphere_extrema,
     sphere_spectra,
-    sphere_starlet,
 )
 from xhos.core.cuda.summaries import (
     counts,
@@ -30,6 +40,7 @@ __all__ = [
     "counts",
     "demean",
     "device",
+    "filter_bank",
     "joint_l1",
     "l1",
     "mask",
@@ -44,8 +55,8 @@ __all__ = [
     "products",
     "rebin",
     "spectra",
+    "sphere_bank",
     "sphere_extrema",
     "sphere_spectra",
-    "sphere_starlet",
     "starlet",
 ]

@@ -34,15 +34,18 @@ KERNEL mask(const real* planes, int size, const bool* keep, int channels, real* 
     }
 }
 
-KERNEL mix(const real* planes, int size, const real* matrix, int channels, real* out, int* infinite) {
+// Items are (sample, row, band), and `matrix` is (band, row, channel).
+KERNEL mix(const real* planes, int size, const real* matrix, int bands, int rows, int channels,
+           real* out, int* infinite) {
     Tile tile = tile_of(size);
-    int row = tile.item % channels;
+    int band = tile.item % bands, row = tile.item / bands % rows;
+    int64 sample = tile.item / bands / rows;
     FOR_THREADS(i, tile.first, tile.last) {
         real total = 0;
         for (int column = 0; column < channels; column++) {
-            real weight = matrix[row * channels + column];
+            real weight = matrix[(band * rows + row) * channels + column];
             if (weight == 0) continue;
-            real value = planes[(tile.item - row + column) * size + i];
+            real value = planes[((sample * channels + column) * bands + band) * size + i];
             flag_infinity(value, infinite);
             total += observed(value) ? weight * value : blank();
         }

@@ -1,11 +1,13 @@
 """Launching the kernels from maps to maps."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from xhos.core import cosines
 from xhos.core.cuda import device
 from xhos.core.cuda.device import THREADS, launch, tiles
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
@@ -54,18 +56,10 @@ def mask(maps: Any, observed: np.ndarray) -> Any:
 
 
 def mix(maps: Any, matrix: np.ndarray) -> Any:
-    (count, size), out = _planes(maps), _like(maps)
+    out = _like(maps, (len(maps), matrix.shape[1], *maps.shape[2:]))
+    (count, size), weights = _planes(out), matrix.astype(maps.dtype)
     with finite() as flag:
-        launch(
-            "linear.mix",
-            tiles(count, size),
-            maps,
-            size,
-            matrix.astype(maps.dtype),
-            len(matrix),
-            out,
-            flag,
-        )
+        launch("linear.mix", tiles(count, size), maps, size, weights, *matrix.shape, out, flag)
     return out
 
 
@@ -114,6 +108,14 @@ def starlet(maps: Any, bands: int, border: Any) -> Any:
         launch("starlet.strip", count * ny * -(-nx // width), maps, *arguments, shared=shared)
         fine, smooth = smooth, fine
     return out
+
+
+def filter_bank(maps: Any, filters: Sequence[np.ndarray]) -> Any:
+    centred = demeaned(maps, 0.0)[0]
+    levels = [centred, *cosines.smoothed(centred, filters, device.library().asarray)]
+    bands = [fine - smooth for fine, smooth in itertools.pairwise(levels)]
+    bands = np.stack([*bands, maps - centred + levels[-1]], axis=-3)
+    return np.where((maps > UNSEEN_BELOW)[..., None, :, :], bands, maps.dtype.type(np.nan))
 
 
 def products(maps: Any, first: list[int], second: list[int]) -> Any:

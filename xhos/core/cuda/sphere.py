@@ -16,8 +16,8 @@ def nested_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
     return maps + rings.from_rings(add_noise(zeros, keys, sigma), True)
 
 
-def sphere_starlet(maps: Any, **settings: Any) -> Any:
-    return device.library().asarray(cpu.sphere_starlet(maps.get(), **settings))
+def sphere_bank(maps: Any, **settings: Any) -> Any:
+    return device.library().asarray(cpu.sphere_bank(maps.get(), **settings))
 
 
 def sphere_spectra(maps: Any, **settings: Any) -> np.ndarray:

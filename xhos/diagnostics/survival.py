@@ -1,0 +1,43 @@
+"""How much of a contaminant in nearby matter is left once nulled channels are cut."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.cosmology.distributions import MAX_REDSHIFT, checked_nz
+from xhos.cosmology.lensing import kernels
+from xhos.cosmology.models import FIDUCIAL, model
+from xhos.maps import frames, labels, record
+from xhos.maps.noise import required_noise
+
+#: The redshifts that bound the nearest shell.
+NEAREST = (0.0, 0.1)
+
+
+def survival(bands: xr.DataArray, nz: Any, z: Any = NEAREST) -> xr.DataArray:
+    """Per band, the share of a shell's signal-to-noise ratio that the kept channels still hold."""
+    noise, span = required_noise(bands, "survival"), checks.increasing("z", z, 1).ravel()
+    if (
+        "band" not in bands.dims
+        or frames.frame(bands) == "whitened"
+        or record.has_cross_maps(bands)
+    ):
+        raise InputError("survival reads bands of redshift bins after bnt and cut, before whiten.")
+    checks.number("z", span[0], 0, MAX_REDSHIFT)
+    nz, cosmology = checked_nz(nz), model(FIDUCIAL)
+    nz = labels.align("nz", nz, "channel", noise.sources)
+    lenses = np.linspace(*span, 65)[1::2]
+    weights = kernels(cosmology, nz["z"].values, nz.values, lenses)
+    weights = weights @ (1 / cosmology.h_over_h0(1 / (1 + lenses)))
+    if not weights.any():
+        raise InputError(f"No source lies behind z = {span[0]:g}. Give a nearer shell.")
+
+    sigma = next(step["sigma"] for step in record.steps(bands) if step["step"] == "noise")
+    signal = weights / [sigma[source] for source in noise.sources]
+    left = frames.whitening(noise, frames.dropped(bands)) @ noise.factor @ signal
+    shares = np.linalg.norm(left, axis=1) / np.linalg.norm(signal)
+    kept = {name: bands[name].variable for name in ("band", "ell_low", "ell_high")}
+    return xr.DataArray(shares, kept, "band", "survival").isel(band=~bands["coarse"].values)
