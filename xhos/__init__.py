@@ -8,22 +8,31 @@ from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps.flat import flat_maps
 from xhos.maps.healpix import healpix_maps
+from xhos.maps.shear import shear_maps
+from xhos.sources.catalogues import ExclusionWarning, read_catalogue
 from xhos.sources.mapfiles import open_maps, open_mask
 from xhos.sources.nz import read_nz
 from xhos.sources.parameters import read_parameters
 
 if TYPE_CHECKING:
     from xhos.diagnostics.safety import SafeCut
-    from xhos.inference.posterior import OutlierWarning, Posterior, load_posterior
+    from xhos.inference.emulator import Emulator
+    from xhos.inference.likelihood import Likelihood
+    from xhos.inference.observations import OutlierWarning
+    from xhos.inference.posterior import Posterior, load_posterior
     from xhos.inference.priors import Prior
     from xhos.inference.settings import Training
     from xhos.workflow.recipe import list_recipes
     from xhos.workflow.results import Results, open_results
     from xhos.workflow.runner import dry_run, run
+    from xhos.workflow.unblinding import unblind
 
 __version__ = "0.1.0"
 __all__ = [
+    "Emulator",
+    "ExclusionWarning",
     "InputError",
+    "Likelihood",
     "OutlierWarning",
     "Posterior",
     "Prior",
@@ -39,20 +48,27 @@ __all__ = [
     "open_maps",
     "open_mask",
     "open_results",
+    "read_catalogue",
     "read_nz",
     "read_parameters",
     "run",
+    "shear_maps",
+    "unblind",
 ]
 
 #: Imported on first use, to keep ``import xhos`` quick.
 _LATER = {
     "diagnostics.safety": ("SafeCut",),
-    "inference.posterior": ("OutlierWarning", "Posterior", "load_posterior"),
+    "inference.emulator": ("Emulator",),
+    "inference.likelihood": ("Likelihood",),
+    "inference.observations": ("OutlierWarning",),
+    "inference.posterior": ("Posterior", "load_posterior"),
     "inference.priors": ("Prior",),
     "inference.settings": ("Training",),
     "workflow.recipe": ("list_recipes",),
     "workflow.results": ("Results", "open_results"),
     "workflow.runner": ("dry_run", "run"),
+    "workflow.unblinding": ("unblind",),
 }
 
 

@@ -1,6 +1,6 @@
 """The ``.hos`` accessor: signatures and docstrings that forward to the functions doing the work."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -15,9 +15,12 @@ from xhos.summaries import export
 
 if TYPE_CHECKING:
     from getdist import MCSamples
+    from pandas import DataFrame
     from sacc import Sacc
 
     from xhos.diagnostics.safety import SafeCut
+    from xhos.inference.emulator import Emulator
+    from xhos.inference.likelihood import Likelihood
     from xhos.inference.posterior import Posterior
     from xhos.plots.accessor import Plots
 
@@ -85,6 +88,68 @@ class Accessor(Steps[xr.DataArray]):
         return fit(
             self._obj, parameters, prior, compressor, flow, seed, prepare, checkpoint, **training
         )
+
+    def covariance(self) -> xr.Dataset:
+        """The ``covariance`` of a summary over mocks, and its ``precision``, which is unbiased.
+
+        ``widening`` and ``unseen_chi2`` show it converge with the ``mocks``, to a ``verdict``.
+        """
+        from xhos.inference.covariance import covariance
+
+        return covariance(self._obj)
+
+    def gaussianity(self) -> xr.Dataset:
+        """Each feature's ``skewness``, ``kurtosis`` and ``p`` over mocks, and a ``verdict``."""
+        from xhos.inference.covariance import gaussianity
+
+        return gaussianity(self._obj)
+
+    def emulator(self, parameters: Names) -> "Emulator":
+        """An emulator of this summary's mean over ``parameters``, with held-out ``errors``."""
+        from xhos.inference.emulator import emulator
+
+        return emulator(self._obj, parameters)
+
+    def likelihood(
+        self,
+        mocks: xr.DataArray,
+        parameters: Names,
+        prior: Any = None,
+        family: str = "student",
+        seed: int = 0,
+        test: float = 0.15,
+    ) -> "Likelihood":
+        """A "student" or "gaussian" likelihood, whose ``sample`` runs MCMC.
+
+        Its mean is emulated from these simulations, but for a ``test`` share of their cosmologies,
+        and its covariance comes from ``mocks``. Their other nuisances are marginalised.
+        """
+        from xhos.inference.likelihood import likelihood
+
+        return likelihood(self._obj, mocks, parameters, prior, family, seed, test)
+
+    def null_test(
+        self, simulations: xr.DataArray, parameters: Names | None = None, between: str | None = None
+    ) -> xr.DataArray:
+        """The p-value that this observed summary is like those of ``simulations``.
+
+        With ``parameters``, it is ranked among those of like amplitude. ``between`` "bands" or
+        "bins" tests instead whether those parts of it give the same parameters.
+        """
+        from xhos.diagnostics.nulls import null_test
+
+        return null_test(self._obj, simulations, parameters, between)
+
+    def galaxies(
+        self, sigma_e: ArrayLike, n_gal: ArrayLike, seed: int, unevenness: float = 0.0
+    ) -> "Iterator[DataFrame]":
+        """A mock catalogue of one noiseless shear, in tables for ``xhos.read_catalogue``.
+
+        Its convention is "east-north". The density waves by ± ``unevenness`` across the footprint.
+        """
+        from xhos.sources.galaxies import galaxies
+
+        return galaxies(self._obj, sigma_e, n_gal, seed, unevenness)
 
     def to_sacc(self, maps: xr.DataArray, mocks: xr.DataArray | None = None) -> "Sacc":
         """One sample's spectra as a sacc data set, with the n(z) and the windows of its ``maps``.

@@ -11,7 +11,7 @@ from xhos.workflow.recipe import list_recipes, parse_override, recipe_text
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="xhos", description="From convergence maps to calibrated posteriors."
+        prog="xhos", description="From shear or convergence maps to calibrated posteriors."
     )
     parser.add_argument(
         "--version", action="version", version=f"xhos {importlib.metadata.version('xhos')}"
@@ -42,9 +42,19 @@ def _parser() -> argparse.ArgumentParser:
     doctor = commands.add_parser("doctor", help="check this installation and its kernels")
     for command in (run, doctor):
         command.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
+    unblind = commands.add_parser("unblind", help="show a blinded run's checks, then unblind it")
+    unblind.add_argument("folder", metavar="DIR", help="the run's folder")
+    unblind.add_argument("--key", metavar="FILE", required=True, help="the key that blinded it")
+    unblind.add_argument("--reason", help="why to go on although a check did not pass")
+    unblind.add_argument("--yes", action="store_true", help="do not ask for confirmation")
     listing = commands.add_parser("list", help="list the recipes that ship with xhos")
     listing.add_argument("recipe", nargs="?", help="print this recipe, to read or to copy")
     return parser
+
+
+def _confirmed() -> bool:
+    print('This cannot be undone. Type "unblind" to go on: ', end="", flush=True)
+    return sys.stdin.readline().strip().lower() == "unblind"
 
 
 def _output(options: argparse.Namespace) -> str:
@@ -52,6 +62,12 @@ def _output(options: argparse.Namespace) -> str:
         if options.recipe:
             return recipe_text(options.recipe)
         return "\n".join(f"{name:18}{description}" for name, description in list_recipes().items())
+    if options.command == "unblind":
+        from xhos.workflow.unblinding import unblind
+
+        arguments = options.folder, options.key, options.reason
+        return f"Report: {unblind(*arguments, lambda: options.yes or _confirmed()) / 'report.html'}"
+
     from xhos.workflow.runner import dry_run, run
 
     overrides = dict(map(parse_override, options.set))

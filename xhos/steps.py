@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from xhos.maps import cross, directions, frames, masks, noise, patches, redshifts, wavelets
+from xhos.maps import cross, directions, frames, masks, noise, patches, redshifts, shear, wavelets
 from xhos.maps.variables import each_variable
 from xhos.summaries import custom, cuts, histograms, shapes, spectra, vectors
 
@@ -27,17 +27,35 @@ class Steps(Generic[T]):
     def _apply(self, step: Callable[..., xr.DataArray], *args: Any) -> T:
         return each_variable(self._obj, step, *args)
 
+    def shear(self, pixels: int | Sequence[int] | None = None) -> T:
+        """The shear of whole, noiseless convergence maps, with γ₁ and γ₂ along ``component``.
+
+        A flat map counts as periodic. Keep only its middle ``pixels``, one side or (y, x), so that
+        matter outside the footprint shears it as on the sky.
+        """
+        return self._apply(shear.shear, pixels)
+
+    def kaiser_squires(
+        self, mode: str = "E", smooth_arcmin: float = 0, lmax: int | None = None
+    ) -> T:
+        """The convergence of shear maps, or their "B" mode. Masked pixels count as zero shear.
+
+        ``smooth_arcmin`` is the σ of a Gaussian, and ``lmax`` is for the sphere.
+        """
+        return self._apply(shear.kaiser_squires, mode, smooth_arcmin, lmax)
+
     def add_noise(self, sigma_e: ArrayLike, n_gal: ArrayLike, seed: int, shared: Names = ()) -> T:
         """Draw Gaussian shape noise and record it.
 
         ``sigma_e`` is per shear component and ``n_gal`` per arcmin² and bin; each is a number or
-        one per channel. The noise depends only on ``seed`` and each map's labels. Maps get the same
-        noise along the dimensions named in ``shared``, and across a Dataset's variables.
+        one per channel. ``n_gal`` may also be a map, which gives each pixel its own σ and masks
+        those without galaxies. The noise depends only on ``seed`` and each map's labels. Maps get
+        the same noise along the dimensions named in ``shared``, and across a Dataset's variables.
         """
         return self._apply(noise.add_noise, sigma_e, n_gal, seed, shared)
 
     def assign_noise(self, sigma_e: ArrayLike, n_gal: ArrayLike) -> T:
-        """Record the shape noise that observed maps already hold. No pixel changes."""
+        """Record the shape noise that observed maps already hold, and draw none."""
         return self._apply(noise.assign_noise, sigma_e, n_gal)
 
     def assign_nz(self, nz: xr.DataArray) -> T:
@@ -167,6 +185,17 @@ class Steps(Generic[T]):
     ) -> T:
         """Σ ½(|ν_i| + |ν_j|) per pair, band and cell of (ν_i, ν_j). Arguments as for ``l1``."""
         return self._apply(histograms.histogram, "joint_l1", edges, sigma, outside, coarse)
+
+    def gaussian(
+        self,
+        statistic: str = "l1",
+        edges: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        outside: str = "clamp",
+        coarse: bool = False,
+    ) -> T:
+        """The "l1" or "joint_l1" of a Gaussian field with each map's own spectra."""
+        return self._apply(histograms.histogram, statistic, edges, sigma, outside, coarse, True)
 
     def minima(
         self,

@@ -110,7 +110,9 @@ def test_the_command_lists_recipes_and_reports_errors_plainly(capsys):
         "nulled-spectra",
         "nulling",
         "quickstart",
+        "safe-information",
         "summarise",
+        "survey",
     ]
     assert main(["run", "quikstart"]) == 1
     assert (

@@ -68,6 +68,29 @@ class Transform:
         padded[: len(gains)] = gains
         return self._onto(out, alm * padded[multipoles(self.lmax)], len(gains) - 1, self._rings)
 
+    def shear(self, alm: np.ndarray, out: np.ndarray) -> None:
+        """Write the (2, cell) shear of a convergence's ``alm``, for axes east and north."""
+        import ducc0
+
+        potential = alm * _shear_gains(self.lmax).astype(out.dtype)[multipoles(self.lmax)]
+        ducc0.sht.synthesis(
+            alm=potential[None], map=out, lmax=self.lmax, spin=2, mode="GRAD_ONLY", **self._rings
+        )
+
+    def convergence(self, shear: np.ndarray) -> np.ndarray:
+        """The coefficients of the E and the B mode of a shear that is zero where unobserved."""
+        import ducc0
+
+        alm = ducc0.sht.adjoint_synthesis(map=shear, lmax=self.lmax, spin=2, **self._rings)
+        gains = _shear_gains(self.lmax)
+        gains = np.divide(4 * np.pi / self._cells, gains, out=0 * gains, where=gains > 0)
+        return alm * gains.astype(shear.dtype)[multipoles(self.lmax)]
+
+
+def _shear_gains(lmax: int) -> np.ndarray:
+    ell = np.arange(lmax + 1.0).clip(1)
+    return np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1)))
+
 
 def smoothing(nside: int, level: int) -> np.ndarray:
     """The starlet's low-pass filter φ at ``level``, from ℓ = 0 until it vanishes."""

@@ -47,6 +47,11 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     bands = np.stack([exact - mean - smooth, 0 * exact + mean + smooth], axis=2)
     yield "filter_bank", maps, {"filters": [gains]}, bands
 
+    gains = np.broadcast_to(np.cos(np.fft.rfftfreq(nx) * 2 * np.pi), (1, channels, ny, nx // 2 + 1))
+    total = exact.sum(axis=1)[:, None, None]
+    beside = np.roll(np.nan_to_num(total), 1, -1) + np.roll(np.nan_to_num(total), -1, -1)
+    yield "fourier_mix", maps[:, None], {"gains": gains}, beside / 2 + 0 * total
+
     pair = {"first": [0], "second": [1]}
     product = (exact - mean)[:, :1] * (exact - mean)[:, 1:2]
     yield "products", maps, pair, np.hstack([exact, product])
@@ -110,8 +115,24 @@ def _sphere_cases(dtype: Any) -> Iterator[Case]:
 
     keys = np.array([[1, 2]], np.uint64)
     noise = np.array([reference.normals(key, 768) for key in (1, 2)])
-    settings: dict[str, Any] = {"keys": keys, "sigma": np.ones(2)}
-    yield "nested_noise", maps, settings, (ring + noise)[None, :, None, nest]
+    settings: dict[str, Any] = {"keys": keys, "sigma": np.ones(2), "depth": maps[0]} | nested
+    yield "shaped_noise", maps, settings, (ring + ring * noise)[None, :, None, nest]
+
+    # healpy's axes point south and east, which negates both components.
+    ell = np.arange(24.0).clip(1.5)
+    gains = np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1))) * (ell >= 2)
+    e_mode = healpy.almxfl(healpy.map2alm(ring[0], 23, iter=0), -gains)
+    shear = -healpy.alm2map([0 * e_mode, e_mode, 0 * e_mode], 8)[1:]
+    yield "sphere_shear", maps[:, :1, None], nested, shear[None, None, :, None, nest]
+    alms = healpy.map2alm([0 * ring[0], *-ring], 23, iter=0)[1:]
+    modes = healpy.alm2map(
+        [healpy.almxfl(a, -(ell >= 2.0).astype(float) / gains.clip(0.1)) for a in alms],
+        8,
+        pol=False,
+    )
+    for mode, plane in enumerate(modes):
+        settings = {"mode": mode, "gains": np.ones(24)} | nested
+        yield "sphere_convergence", maps[:, None], settings, plane[nest].reshape(1, 1, 1, 1, -1)
 
     alms = [healpy.map2alm(plane, 11, iter=0) for plane in centred]
     spline = np.abs(np.arange(12)[:, None] / 6 + np.arange(-2, 3)) ** 3 @ [1, -4, 6, -4, 1] / 8

@@ -9,7 +9,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.merit import tension
 from xhos.inference.features import Features, finite_rows
-from xhos.inference.posterior import OutlierWarning, Posterior
+from xhos.inference.observations import OutlierWarning
+from xhos.inference.posterior import Posterior
 from xhos.maps import labels, masks
 from xhos.summaries.vectors import vector
 

@@ -22,6 +22,7 @@ SYMBOLS = {
     "w0": "w_0",
     "H0": "H_0",
     "ns": r"n_\mathrm{s}",
+    "A_IA": r"A_\mathrm{IA}",
 }
 
 

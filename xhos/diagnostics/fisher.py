@@ -10,6 +10,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.inference.covariance import whitener
 from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows
 from xhos.inference.quadratic import polynomial
@@ -18,8 +19,6 @@ from xhos.summaries.vectors import SUMMARY_DIMS, vector
 
 #: Independent parts of the varied simulations, each of which gives its own slopes.
 FOLDS = 8
-#: A feature that is off its median in fewer of the mocks than this is too far from Gaussian.
-RARE = 0.05
 #: Of a large design, slopes are fitted to this share of the cosmologies, the nearest.
 NEAREST = 0.4
 _OWN_DIMS = (*SUMMARY_DIMS, "feature")
@@ -96,33 +95,6 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
         fitted = np.linalg.pinv(terms[rows] * root)[1 : 1 + len(names)] * root.T
         found.append(fitted @ values / theta.std(axis=0)[:, None])
     return np.array(found)
-
-
-def often_varies(values: np.ndarray) -> np.ndarray:
-    """Which features of (row, feature) values vary often enough to have a covariance."""
-    return np.mean(values != np.median(values, axis=0), axis=0) >= RARE
-
-
-def whitener(mocks: np.ndarray) -> np.ndarray:
-    """W such that W·Wᵀ is an unbiased inverse covariance of (mock, feature) values.
-
-    Features that seldom vary, and combinations that never do, get no weight.
-    """
-    count = len(mocks)
-    usual = often_varies(mocks)
-    spread = mocks[:, usual].std(axis=0, dtype=float, ddof=1)
-    scaled = (mocks[:, usual] - mocks[:, usual].mean(axis=0, dtype=float)) / spread
-    variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))
-    real = variances > 1e-9
-    if count < real.sum() + 10:
-        raise InputError(
-            f"{count:,} fiducial mocks are too few for the covariance of {usual.sum():,} features. "
-            f"Give at least {usual.sum() + 10:,}, or read fewer features together."
-        )
-    hartlap = (count - real.sum() - 2) / (count - 1)
-    matrix = np.zeros((mocks.shape[1], real.sum()))
-    matrix[usual] = axes[:, real] * np.sqrt(hartlap / variances[real]) / spread[:, None]
-    return matrix
 
 
 def _information(mocks: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

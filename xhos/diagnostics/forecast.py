@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.diagnostics.fisher import often_varies, parameters_of, require_around, whitener
+from xhos.diagnostics.fisher import parameters_of, require_around
+from xhos.inference.covariance import often_varies, whitener
 from xhos.inference.features import finite_rows
 from xhos.inference.quadratic import slopes_and_scatter
 from xhos.summaries.vectors import vector

@@ -13,7 +13,8 @@ from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.diagnostics.merit import covariance
 from xhos.inference.design import has_truth, truth
-from xhos.inference.posterior import OutlierWarning, Posterior
+from xhos.inference.observations import OutlierWarning
+from xhos.inference.posterior import Posterior
 from xhos.maps import blocks, labels, masks
 from xhos.maps.geometry import WITHIN, only_flat, plain_maps
 

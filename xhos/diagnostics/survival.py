@@ -29,7 +29,7 @@ def survival(bands: xr.DataArray, nz: Any, z: Any = NEAREST) -> xr.DataArray:
     checks.number("z", span[0], 0, MAX_REDSHIFT)
     nz, cosmology = checked_nz(nz), model(FIDUCIAL)
     nz = labels.align("nz", nz, "channel", noise.sources)
-    lenses = np.linspace(*span, 65)[1::2]
+    lenses = np.linspace(span[0], span[1], 65)[1::2]
     weights = kernels(cosmology, nz["z"].values, nz.values, lenses)
     weights = weights @ (1 / cosmology.h_over_h0(1 / (1 + lenses)))
     if not weights.any():

@@ -108,7 +108,9 @@ class Descent:
         """Validate, and then keep going, slow down or finish."""
         pace, score = self._pace, self._validate(progress.average)
         start, best = progress.history[0][2], min(row[2] for row in progress.history)
-        if not np.isfinite([training, score]).all() or score > 10 * abs(start) + 100:
+        # A validation loss that soars alone is overfitting, which the best checkpoint undoes.
+        soared = score > 10 * abs(start) + 100 and training > start
+        if soared or not np.isfinite([training, score]).all():
             raise InputError(
                 f"Training diverged: by step {done:,} the validation loss went from {start:.3g} "
                 f"to {score:.3g}. Lower learning_rate from {pace.learning_rate:g}."

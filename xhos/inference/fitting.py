@@ -2,14 +2,13 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xhos import checks, core
+from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
@@ -17,21 +16,12 @@ from xhos.inference import linear, planes, splits
 from xhos.inference.checkpoints import Checkpoints
 from xhos.inference.design import TRAINING, VALIDATION, Design
 from xhos.inference.ensemble import Ensemble
-from xhos.inference.examples import Examples, Feed
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features
+from xhos.inference.inputs import Inputs, Prepare, Task, as_samples, from_maps, from_vectors
 from xhos.inference.posterior import Posterior
-from xhos.inference.scaling import Envelope, Scaling
 from xhos.inference.settings import COMPRESSORS, FLOWS, Architecture, Training
-from xhos.inference.streams import Stream
-from xhos.maps import blocks, masks
 from xhos.maps.geometry import geometry
 from xhos.summaries.vectors import vector
-
-#: Bytes of maps that validate a training, and that set its scaling and its envelope.
-VALIDATION_BYTES = 2**28
-_SAMPLE_BYTES = 2**26
-
-Prepare = Callable[[xr.DataArray], xr.DataArray]
 
 
 def checked_settings(
@@ -44,111 +34,7 @@ def checked_settings(
     return Training(**checks.arguments("fit", inspect.signature(Training), (), training))
 
 
-@dataclass(frozen=True)
-class _Task:
-    """A design with its split, and each row's standardised parameters."""
-
-    design: Design
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-    latent: np.ndarray
-    theta: np.ndarray
-
-    @classmethod
-    def of(cls, design: Design, settings: Training, seed: int, roles: Any = None) -> "_Task":
-        # Cosmologies on the prior's very edge would lie at infinity.
-        latent = design.prior.to_latent(design.theta, margin=0.25 / len(np.unique(design.groups)))
-        centre = np.average(latent, axis=0, weights=design.weights)
-        width = np.sqrt(np.average((latent - centre) ** 2, axis=0, weights=design.weights))
-        theta = ((latent - centre) / width).astype(np.float32)
-        return cls(design, *design.split(settings, seed, roles), np.array([centre, width]), theta)
-
-    def examples(self, rows: np.ndarray, x: np.ndarray) -> Examples:
-        return Examples(self.theta[rows], x, self.design.weights[rows])
-
-
-@dataclass(frozen=True)
-class _Inputs:
-    """What a network is trained on."""
-
-    features: Features
-    scaling: Scaling | planes.Whitening
-    envelope: Envelope
-    feed: Feed
-    validation: Examples
-
-
-def _from_vectors(x: xr.DataArray, features: Features, task: _Task) -> _Inputs:
-    noisy = any(step["step"] == "noise" for record in features.records for step in record)
-    if noisy and "sample" in x.indexes and not x.indexes["sample"].is_unique:
-        raise InputError(
-            "Several training maps have one sample label, and so had the same noise. Give each "
-            "map its own label, or join them all, before add_noise."
-        )
-    values = finite_rows(x)
-    scaling = Scaling.learn(values, task.train)
-    if not len(scaling.kept):
-        raise InputError("Every feature is constant over the training set. Check the edges and σ.")
-    train, validation = (
-        task.examples(r, scaling(values, r)) for r in (task.train, task.validation)
-    )
-    return _Inputs(features, scaling, Envelope.learn(train.x, validation.x), train, validation)
-
-
-def _as_samples(maps: xr.DataArray) -> xr.DataArray:
-    """``maps`` as (sample, …, y, x), whatever dimensions counted them."""
-    if (outer := planes.leading(maps)) != ["sample"]:
-        maps = maps.stack(_row=outer, create_index=False).drop_vars(outer, errors="ignore")
-        maps = maps.rename(_row="sample")
-    return maps.assign_coords(sample=maps["sample"].values).transpose("sample", ..., "y", "x")
-
-
-def _spread(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
-
-
-def _from_maps(maps: xr.DataArray, prepare: Prepare | None, task: _Task) -> _Inputs:
-    first = blocks.loaded(maps.isel(sample=task.train[:2]))
-    masked = masks.footprint(first) is not None
-    if masked and prepare:
-        raise InputError(
-            "These maps are already masked, so flipping them would move the mask. Give whole "
-            "maps, and call .hos.mask(mask) in prepare."
-        )
-    prepare = prepare or (lambda same: same)
-    prepared = prepare(first)
-    if not planes.are_maps(prepared) or planes.leading(prepared) != ["sample"]:
-        raise InputError(
-            "prepare must take maps and return one map, or its bands, for each. To train on a "
-            "summary, call fit on the summary."
-        )
-
-    def unscaled(some: xr.DataArray) -> np.ndarray:
-        return core.to_host(planes.stacked(prepare(some)).data)
-
-    def read(rows: np.ndarray) -> np.ndarray:
-        return unscaled(blocks.loaded(maps.isel(sample=rows)))
-
-    each = max(prepared.nbytes, first.nbytes) // len(first)
-    few = max(_SAMPLE_BYTES // each, 2)
-    sample = read(_spread(task.train, few))
-    scaling = planes.Whitening.learn(sample)
-    sample = scaling(sample)
-    rows = _spread(task.validation, max(VALIDATION_BYTES // each, 2))
-    held = np.empty((len(rows), *sample.shape[1:]), np.float32)
-    for i in range(0, len(rows), few):
-        held[i : i + few] = scaling(read(rows[i : i + few]))
-
-    symmetries = 1 if masked else 8 if len(set(geometry(maps).shape)) == 1 else 4
-    weights = task.design.weights
-    feed = Stream(maps, task.train, task.theta, weights, symmetries, lambda m: scaling(unscaled(m)))
-    traits = [np.vstack([*map(scaling.traits, x[:, None])]) for x in (sample, held)]
-    features = Features.of(planes.planes(prepared))
-    return _Inputs(features, scaling, Envelope.learn(*traits), feed, task.examples(rows, held))
-
-
-def _identity(architecture: Architecture, seed: int, task: _Task, inputs: _Inputs) -> str:
+def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs) -> str:
     digest = hashlib.sha256(repr((architecture, seed, inputs.features)).encode())
     for values in (task.theta, task.design.weights, task.train, inputs.validation.x):
         digest.update(np.ascontiguousarray(values).data)
@@ -177,20 +63,21 @@ def fit(
         if compressor not in ("vmim", "mse"):
             raise InputError('Maps need a compressor that is a network: "vmim" or "mse".')
         settings.pace(int(np.prod(geometry(x).shape)))
-        x = _as_samples(x if planes.leading(x) else x.expand_dims("sample"))
-        task = _Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
-        inputs = _from_maps(x, prepare, task)
+        x = as_samples(x if planes.leading(x) else x.expand_dims("sample"))
+        task = Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
+        inputs = from_maps(x, prepare, task)
     else:
         x = vector(x)
         design, features = Design.of(x, parameters, prior), Features.of(x)
         roles = splits.inherited_roles(x.isel(feature=0, drop=True), features.records)
-        task = _Task.of(design, settings, seed, roles)
-        inputs = _from_vectors(x, features, task)
+        task = Task.of(design, settings, seed, roles)
+        inputs = from_vectors(x, features, task)
     del x  # frees a vector that only this call holds
 
     shape, size = inputs.validation.x.shape[1:], task.theta.shape[1]
     architecture = Architecture(shape, size, compressor, flow, settings)
-    checkpoints = Checkpoints(checkpoint, _identity(architecture, seed, task, inputs))
+    identity = "" if checkpoint is None else _identity(architecture, seed, task, inputs)
+    checkpoints = Checkpoints(checkpoint, identity)
 
     feed: Any = inputs.feed
     ready = (
@@ -210,7 +97,7 @@ def fit(
 
 
 def _posterior(
-    architecture: Architecture, seed: int, task: _Task, inputs: _Inputs, trained: list[Any]
+    architecture: Architecture, seed: int, task: Task, inputs: Inputs, trained: list[Any]
 ) -> Posterior:
     design, (members, losses) = task.design, zip(*trained, strict=True)
     parts = {"training": task.train, "validation": task.validation, "test": task.test}

@@ -16,9 +16,9 @@ from xhos.core import cpu
 from xhos.core.keys import keys
 from xhos.files import PathLike, atomic
 from xhos.inference import planes
-from xhos.inference.design import has_truth, truth
 from xhos.inference.ensemble import Ensemble
 from xhos.inference.features import Features, finite_rows
+from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.scaling import Envelope, Scaling
 from xhos.inference.settings import Architecture, Training
@@ -27,29 +27,22 @@ from xhos.sources.paths import existing, reading
 from xhos.summaries.vectors import vector
 
 FORMAT = 1
-MAX_DRAWS = 10**8
 #: Rounds of redrawing what a prior's polygons reject, before sampling gives up.
 _ROUNDS = 64
 
 
-class OutlierWarning(UserWarning):
-    """An observation lies far outside the simulations that the posterior was trained on."""
-
-
 @dataclass(eq=False, repr=False)
-class Posterior:
+class Posterior(Trained):
     """The posterior for any observation that is prepared and summarised as the training maps were.
 
     ``info`` says how it was trained, and ``prior`` holds the prior, or the design's outline.
     """
 
-    prior: Prior
     features: Features
     scaling: Scaling | planes.Whitening
     envelope: Envelope
     latent: np.ndarray  # the centre and width of the prior's latent coordinates
-    seen: np.ndarray  # the cosmologies of training and validation
-    roles: np.ndarray  # which of the two each was in
+    roles: np.ndarray  # whether each seen cosmology was for training or for validation
     losses: dict[str, np.ndarray]
     ensemble: Ensemble
     info: dict[str, Any]
@@ -67,10 +60,6 @@ class Posterior:
             f"  prior: {info['prior']}; {info['effective_cosmologies']:.0f} effective cosmologies\n"
             f"  split: {', '.join(f'{n} {name}' for name, n in info['cosmologies'].items())}"
         )
-
-    @property
-    def parameters(self) -> list[str]:
-        return self.prior.names
 
     @property
     def history(self) -> xr.DataArray:
@@ -122,29 +111,8 @@ class Posterior:
         ]
         flags, summaries = map(np.concatenate, zip(*parts, strict=True))
         outside = rows.copy(data=flags.reshape(rows.shape))
-        if count := int(outside.sum()):
-            warnings.warn(
-                f"{count} of {outside.size} observations lie far outside the training set, "
-                "so their posteriors mean little. Check units, noise, mask and the order of bins.",
-                OutlierWarning,
-                stacklevel=3,
-            )
+        warn_of(outside)
         return outside, summaries
-
-    def _was_seen(self, rows: xr.DataArray) -> np.ndarray:
-        known = {point.tobytes() for point in self.seen.astype(np.float32)}
-        theta = truth(rows, self.parameters, rows.dims).astype(np.float32)
-        return np.array([point.tobytes() in known for point in theta]).reshape(rows.shape)
-
-    def unseen(self, x: xr.DataArray) -> xr.DataArray:
-        """The samples of ``x`` inside the prior whose cosmologies were held out from training."""
-        if "sample" not in x.dims or not has_truth(x, self.parameters, ["sample"]):
-            raise InputError(
-                f"unseen needs {checks.listing(self.parameters)} as coordinates on sample."
-            )
-        rows = x["sample"]
-        inside = self.prior.contains(truth(rows, self.parameters, rows.dims))
-        return x.isel(sample=np.flatnonzero(inside & ~self._was_seen(rows)))
 
     def _propose(self, summaries: np.ndarray, streams: np.ndarray, count: int) -> np.ndarray:
         """(row, draw, parameter) draws from the flow, before the prior's polygons cut them."""
@@ -195,17 +163,7 @@ class Posterior:
             theta[lost] = self.prior.sample(draws, seed)
             outside = outside | lost.reshape(outside.shape)
 
-        prior = {"from": self.info["prior"], "prior": self.prior.to_dict()}
-        coords: dict[str, Any] = {
-            "parameter": labels.text(self.parameters),
-            "prior": labels.text(json.dumps(prior)),
-            "outlier": (outside.dims, outside.values),
-        }
-        if has_truth(outside, self.parameters, outside.dims):
-            coords["seen"] = (outside.dims, self._was_seen(outside))
-        dims = (*outside.dims, "draw", "parameter")
-        theta = theta.reshape(*outside.shape, *theta.shape[1:])
-        return xr.DataArray(theta, outside.coords, dims, "draws").assign_coords(coords)
+        return self._labelled(theta, outside, self.info["prior"])
 
     def _labelled_points(self, theta: Any, outside: xr.DataArray) -> xr.DataArray:
         if hasattr(theta, "keys"):

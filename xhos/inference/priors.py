@@ -115,6 +115,18 @@ class Prior:
         supports = (marginal.support() for marginal in self._frozen)
         return {n: (float(a), float(b)) for n, (a, b) in zip(self.names, supports, strict=True)}
 
+    @cached_property
+    def root(self) -> np.ndarray:
+        """The Cholesky factor of the latent coordinates' correlation."""
+        return np.linalg.cholesky(self._correlation)
+
+    def extended(self, marginals: Mapping[str, Any]) -> "Prior":
+        """This prior with more, independent parameters, or with other marginals for its own."""
+        joined = self._marginals | dict(marginals)
+        correlation = np.eye(len(joined))
+        correlation[: len(self.names), : len(self.names)] = self._correlation
+        return Prior(correlation=correlation, polygons=self._polygons, **joined)
+
     @property
     def is_cut(self) -> bool:
         """Whether polygons cut the region that the marginals span."""
@@ -151,7 +163,7 @@ class Prior:
     def _uncut_draws(self, count: int, seed: int) -> np.ndarray:
         unit = stats.qmc.Sobol(len(self.names), rng=seed).random_base2((count - 1).bit_length())
         latent = special.ndtri(unit[:count].clip(1e-12))
-        return self.from_latent(latent @ np.linalg.cholesky(self._correlation).T)
+        return self.from_latent(latent @ self.root.T)
 
     @cached_property
     def _kept(self) -> float:

@@ -209,7 +209,8 @@ def apply(
     }
     shapes = tuple(array.sizes.get(dim, 1) for dim in reads), tuple(sizes.values())
     # xarray's own methods, such as sum and fillna, turn NaN into numbers but keep the mask.
-    observed = mask_of(array, reads) if "band" not in reads and kernel != "mask" else None
+    plain = not {"band", "component"} & set(reads) and kernel != "mask"
+    observed = mask_of(array, reads) if plain else None
     observed = None if observed is None else observed.astype(bool, copy=False)
     run = partial(
         _run,

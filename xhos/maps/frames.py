@@ -29,12 +29,14 @@ def dropped(array: xr.DataArray) -> np.ndarray:
 
 def mix_planes(array: xr.DataArray, matrices: np.ndarray, names: Any = None) -> xr.DataArray:
     """Each band's (row, channel) matrix times the channels. ``names`` makes the rows new ones."""
-    reads = planes(array)
-    reads = (reads[0], "band", *reads[1:]) if "coarse" in array.coords else reads
+    reads = ["channel", *["band"] * ("coarse" in array.coords), *planes(array)[1:]]
     writes = dict.fromkeys(reads) | ({} if names is None else {"channel": len(names)})
     mixed = blocks.apply("mix", array, reads, writes, matrix=matrices)
     mixed = mixed if names is None else labels.assign(mixed, {"channel": labels.text(names)})
-    terms = [np.flatnonzero(row) if row.any() else range(len(row)) for row in matrices.any(axis=0)]
+    terms = [
+        np.flatnonzero(row) if row.any() else range(len(row))
+        for row in np.abs(matrices).sum(axis=0)
+    ]
     return masks.combine(mixed, array, terms)
 
 

@@ -68,14 +68,28 @@ def mask(
         )
     if apodise_deg and not values.all():
         values = windows.apodised(values, grid, apodise_deg)
+    return _masked(maps, values)
+
+
+def _masked(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     observed = values.astype(bool, copy=False)
     return declare(blocks.apply("mask", maps, planes(maps), observed=observed), values)
+
+
+def restricted(maps: xr.DataArray, observed: np.ndarray) -> xr.DataArray:
+    """``maps`` masked outside ``observed`` too, which is over ``planes``."""
+    values = observed if (own := weights(maps)) is None else np.minimum(observed, own)
+    if not values.any(axis=(1, 2)).all():
+        raise InputError("A channel has no galaxies within its mask. Check n_gal and the mask.")
+    return _masked(maps, values)
 
 
 def demean(maps: xr.DataArray) -> xr.DataArray:
     """Subtract from each map its mean over the observed pixels."""
     plain_maps(maps, "demean")
-    return record.noted(blocks.apply("demean", maps, planes(maps)), "demean")
+    # Later steps subtract a convergence's mean themselves, but not a shear's.
+    step = "demean_shear" if "component" in maps.dims else "demean"
+    return record.noted(blocks.apply("demean", maps, planes(maps)), step)
 
 
 def stray_pixels(grid_size: int) -> int:

@@ -17,9 +17,10 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.maps import blocks, labels, record
+from xhos.core.pixels import as_pixels
+from xhos.maps import blocks, labels, masks, record, windows
 from xhos.maps.colours import Colour
-from xhos.maps.geometry import geometry, plain_maps, planes
+from xhos.maps.geometry import MAX_CHANNELS, Grid, geometry, has_pixels, plain_maps, planes
 from xhos.maps.healpix import Healpix
 
 
@@ -107,8 +108,25 @@ def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(covariance, {"channel": names, "input": names}, name="noise_covariance")
 
 
-def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
-    """Record shape noise without drawing it."""
+def _uneven(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
+    """``n_gal`` over ``planes`` if it is a map, with zero where there are no galaxies."""
+    if not (has_pixels(n_gal) or getattr(n_gal, "size", 1) > MAX_CHANNELS):
+        return None
+    counts = blocks.loaded(n_gal) if isinstance(n_gal, xr.DataArray) else np.asarray(n_gal)
+    values = np.nan_to_num(as_pixels(np.asarray(counts)), nan=0, posinf=-1)
+    if values.min() < 0 or not (most := values.max()):
+        raise InputError(
+            "A map of n_gal holds galaxies per arcmin², and zero where there are none."
+        )
+    shares = counts.copy(data=values / most) if isinstance(counts, xr.DataArray) else values / most
+    try:
+        return windows.given(shares, maps, grid) * float(most)
+    except InputError as error:
+        raise InputError(f"As a map, n_gal must fit like a mask. {error}") from None
+
+
+def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArray, Any]:
+    """The maps with their record, and each pixel's σ over the recorded one if that varies."""
     grid = plain_maps(maps, "Noise")
     if "frame" in maps.coords or record.has_cross_maps(maps):
         raise InputError(
@@ -120,11 +138,25 @@ def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
             "These maps already hold recorded noise. Call add_noise or assign_noise once, "
             "on the maps as they were opened."
         )
-    names = labels.channels(maps)
+    names, depth, noted = labels.channels(maps), None, {}
+    if (density := _uneven(n_gal, maps, grid)) is not None:
+        seen = density > 0
+        maps = masks.restricted(maps, seen)
+        variance = seen / np.where(seen, density, 1)
+        n_gal = seen.sum(axis=(1, 2)) / variance.sum(axis=(1, 2), dtype=float)
+        depth = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
+        n_gal = np.broadcast_to(n_gal, len(names))
+        noted["depth"] = record.digest(np.rint(100 * grid.canonical(depth)))
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
     maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)
-    return record.noted(maps, "noise", sigma=dict(zip(names, sigma.tolist(), strict=True)))
+    levels = dict(zip(names, sigma.tolist(), strict=True))
+    return record.noted(maps, "noise", sigma=levels, **noted), depth
+
+
+def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
+    """Record shape noise without drawing it."""
+    return _assigned(maps, sigma_e, n_gal)[0]
 
 
 def add_noise(
@@ -132,7 +164,7 @@ def add_noise(
 ) -> xr.DataArray:
     """Draw shape noise and record it."""
     seed = checks.integer("seed", seed)
-    maps = assign_noise(maps, sigma_e, n_gal)
+    maps, depth = _assigned(maps, sigma_e, n_gal)
     noise = required_noise(maps, "add_noise")
     grid, reads = geometry(maps), planes(maps)
     leading = [dim for dim in maps.dims if dim not in reads]
@@ -147,5 +179,11 @@ def add_noise(
     per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))
-    kernel = "nested_noise" if isinstance(grid, Healpix) and grid.nested else "add_noise"
-    return blocks.apply(kernel, maps, reads, keys=per_channel, sigma=noise.sigma)
+    nested = isinstance(grid, Healpix) and grid.nested
+    if depth is None and not nested:
+        return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=noise.sigma)
+    shape: dict[str, Any] = {
+        "depth": np.ones(1, np.float32) if depth is None else depth,
+        "nested": nested,
+    }
+    return blocks.apply("shaped_noise", maps, reads, keys=per_channel, sigma=noise.sigma, **shape)

@@ -79,6 +79,8 @@ def patches(
     grid = plain_maps(maps, "patches")
     if not isinstance(grid, Healpix):
         raise InputError("patches cuts HEALPix maps, and these are flat. Use .isel(y=..., x=...).")
+    if "component" in maps.coords:
+        raise InputError("patches does not turn a shear's axes. Call kaiser_squires first.")
     if record.has_cross_maps(maps):
         raise InputError(
             "Cross maps made on the sphere would carry information from outside each patch. "

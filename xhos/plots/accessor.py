@@ -10,6 +10,7 @@ from xhos.diagnostics.calibration import calibration
 from xhos.maps.geometry import has_pixels
 from xhos.plots import (
     coverage,
+    gaussian,
     images,
     information,
     nulling,
@@ -52,6 +53,10 @@ class Plots:
     def response(self, contaminated: xr.DataArray) -> Figure:
         """The fractional change from this summary of mocks to their ``contaminated`` twins."""
         return systematics.response(self._array, contaminated)
+
+    def gaussian(self, expected: xr.DataArray) -> Figure:
+        """This ℓ1-norm or joint ℓ1-norm, over the ``expected`` one from ``.hos.gaussian()``."""
+        return gaussian.gaussian(self._array, expected)
 
     def nulling(self, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None) -> Figure:
         """The kernels, first maps and noise covariance before and after ``bnt(nz, matrix)``."""

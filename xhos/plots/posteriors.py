@@ -64,8 +64,9 @@ def corner(draws: xr.DataArray, parameters: Any = None) -> Figure:
         ax.set(xlabel=style.symbol(names[j]), ylabel=style.symbol(names[i]) if i else "")
         ax.label_outer()
     handles += [Line2D([], [], label="truth", **line)] if np.isfinite(truths).any() else []
-    if handles:
-        figure.legend(handles=handles, loc="upper right", frameon=False)
+    if handles or "blinded" in draws.coords:
+        title = "Blinded: shifted by a secret offset" if "blinded" in draws.coords else None
+        figure.legend(handles=handles, loc="upper right", frameon=False, title=title)
     return figure
 
 

@@ -10,6 +10,7 @@ from xhos.checks import InputError
 from xhos.maps import labels
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import bin_coords, resolve
+from xhos.summaries.gaussian import KERNELS
 from xhos.summaries.pairs import pair_coords
 
 
@@ -20,8 +21,14 @@ def histogram(
     sigma: Any = None,
     outside: str = "clamp",
     coarse: bool = False,
+    gaussian: bool = False,
 ) -> xr.DataArray:
-    """One of "l1", "joint_l1", "peaks", "minima" and "pdf"."""
+    """One of "l1", "joint_l1", "peaks", "minima" and "pdf", or a ``gaussian`` field's."""
+    kernel: Any = statistic
+    dtype, step = None, statistic
+    if gaussian:
+        checks.choice("statistic", statistic, list(KERNELS))
+        kernel, dtype, step = KERNELS[statistic], np.float64, f"gaussian_{statistic}"
     clamp = checks.choice("outside", outside, ("clamp", "drop")) == "clamp"
     bands = Bands.of(array, statistic, sigma, coarse)
     edges = resolve(edges, bands, statistic)
@@ -34,16 +41,16 @@ def histogram(
             raise InputError("joint_l1 reads pairs of channels, but there is only one. Use l1.")
         i, j = np.triu_indices(len(channels), 1)
         sizes = {"pair": len(i), "band": count, "snr_i": bins, "snr_j": bins}
-        summary = bands.run(statistic, {**sizes}, edges=edges, clamp=clamp)
+        summary = bands.run(kernel, {**sizes}, dtype, edges=edges, clamp=clamp)
         coords = pair_coords(channels, i, j)
         coords |= bin_coords(summary, "snr_i", "pair", edges[i])
         coords |= bin_coords(summary, "snr_j", "pair", edges[j])
     else:
-        summary = bands.run(statistic, bands.sizes(snr=bins), edges=edges, clamp=clamp)
+        summary = bands.run(kernel, bands.sizes(snr=bins), dtype, edges=edges, clamp=clamp)
         coords = bin_coords(summary, "snr", "channel", edges)
 
     ends = np.zeros((2, bins), bool)
     ends[0, 0] = ends[1, -1] = clamp
     for dim in {"snr", "snr_i", "snr_j"}.intersection(summary.dims):
         coords |= {f"{dim}_low_open": (dim, ends[0]), f"{dim}_high_open": (dim, ends[1])}
-    return bands.labelled(summary, statistic, coords, outside=outside)
+    return bands.labelled(summary, step, coords, statistic, outside=outside)

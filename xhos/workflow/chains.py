@@ -18,7 +18,16 @@ from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
 
 STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
-_LEAVE_MAPS = ("starlet", "filter_bank", "cl", "compress", "moments", "measure", *DEFAULT)
+_LEAVE_MAPS = (
+    "starlet",
+    "filter_bank",
+    "cl",
+    "compress",
+    "moments",
+    "measure",
+    "gaussian",
+    *DEFAULT,
+)
 _FREEZE = ("bins", "percentiles")
 
 
@@ -35,6 +44,8 @@ class Step:
 
     def __call__(self, array: xr.DataArray, observed: bool = False) -> xr.DataArray:
         name, arguments = self.name, self.arguments
+        if observed and name == "shear" and "component" in array.dims:
+            return array
         if observed and name == "add_noise":
             name, arguments = "assign_noise", {n: arguments[n] for n in ("sigma_e", "n_gal")}
         with self.document.at(self.key):

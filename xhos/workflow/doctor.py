@@ -35,7 +35,7 @@ def _kernels(name: str, send: Callable[[np.ndarray], Any]) -> tuple[list[str], b
     except Exception as error:  # a driver or a compiler may raise anything
         return [f"{name} kernels FAILED: {type(error).__name__}: {error}"], False
     passed = {kernel: error < selftest.TOLERANCE for kernel, error in errors.items()}
-    rows = [f"  {k:15} error {errors[k]:.0e}  {'ok' if passed[k] else 'FAILED'}" for k in errors]
+    rows = [f"  {k:19} error {errors[k]:.0e}  {'ok' if passed[k] else 'FAILED'}" for k in errors]
     return [f"{name} kernels", *rows], all(passed.values())
 
 

@@ -1,6 +1,7 @@
 """The report's figures, as data URLs. Each is a stage, so a rerun draws only those that changed."""
 
 import base64
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,21 @@ from xhos.workflow.store import Store
 _OVERLAID = 4
 
 
+def png(draw: Callable[[], Any]) -> bytes:
+    """The figure that ``draw`` returns, in Matplotlib's own style."""
+    import matplotlib.pyplot as plt
+
+    with plt.style.context("default"), plt.ioff():
+        figure, content = draw(), io.BytesIO()
+        figure.savefig(content, format="png", dpi=120)
+        plt.close(figure)
+    return content.getvalue()
+
+
+def data_url(content: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(content).decode()
+
+
 class Drawer:
     """Draws a figure only if the store lacks it."""
 
@@ -31,20 +47,9 @@ class Drawer:
     def _cached(self, kind: str, inputs: Any, draw: Callable[[], Any]) -> str:
         stage = Stage.of("figure", kind, "", kind, inputs)
         if not self.store.has(stage):
-            import matplotlib.pyplot as plt
-
-            with (
-                plt.style.context("default"),
-                plt.ioff(),
-                atomic(self.store.path(stage)) as temporary,
-            ):
-                figure = draw()
-                figure.savefig(temporary, format="png", dpi=120)
-                plt.close(figure)
-        return (
-            "data:image/png;base64,"
-            + base64.b64encode(self.store.path(stage).read_bytes()).decode()
-        )
+            with atomic(self.store.path(stage)) as temporary:
+                temporary.write_bytes(png(draw))
+        return data_url(self.store.path(stage).read_bytes())
 
 
 class Figures(Drawer):

@@ -24,7 +24,7 @@ from xhos.sources.suite import suite_files
 from xhos.workflow.document import Document, Key
 
 #: Arguments that name files, and the readers of those whose function wants an array instead.
-FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior", "root")
+FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior", "root", "path")
 _READERS: dict[str, Callable[..., Any]] = {
     "nz": read_nz,
     "mask": open_mask,
@@ -70,7 +70,8 @@ class Inputs:
             lambda text: fingerprint([_stamp(file) for file in suite_files(text)])
         )
 
-    def _once(self, key: str, make: Callable[[], Any]) -> Any:
+    def once(self, key: str, make: Callable[[], Any]) -> Any:
+        """What ``make`` returns, the first time that ``key`` is asked for."""
         if key not in self._opened:
             self._opened[key] = make()
         return self._opened[key]
@@ -83,7 +84,7 @@ class Inputs:
                 raise InputError("function must name a file and a function in it: mine.py:skew.")
             path = paths.existing(document.origin(key).folder / Path(file).expanduser())
             digest = fingerprint(paths.read_text(path, 2**20))
-            defined = self._once(digest, lambda: runpy.run_path(str(path), run_name=f"_{digest}"))
+            defined = self.once(digest, lambda: runpy.run_path(str(path), run_name=f"_{digest}"))
             names = [n for n, value in defined.items() if callable(value) and n[0] != "_"]
             return defined[checks.choice(f"The function in {file}", name, names)], [digest, name]
 
@@ -112,7 +113,7 @@ class Inputs:
         with document.at(key):
             identity = [texts, [self._stamps(text) for text in texts], options]
             if reader:
-                return self._once(
+                return self.once(
                     fingerprint(name, identity), lambda: reader(path, **options)
                 ), identity
         return path, identity
@@ -126,9 +127,9 @@ class Inputs:
         }
         return {n: pair[0] for n, pair in pairs.items()}, {n: pairs[n][1] for n in sorted(pairs)}
 
-    def source(self, document: Document, name: str) -> Source:
-        """Open ``sources.<name>``."""
-        key, spec = ("sources", name), document.mapping(("sources", name))
+    def source(self, document: Document, key: Key) -> Source:
+        """Open the source described at ``key``."""
+        name, spec = key[-1], document.mapping(key)
         if "catalog" in spec:
             from xhos.sources.catalog import catalog
 
@@ -147,7 +148,7 @@ class Inputs:
         values, identity = self.arguments(document, key, skip=("catalog", "observed"))
         digest = fingerprint(spec.get("catalog"), identity)
         with document.at(key):
-            maps = self._once(digest, lambda: open_(**values))
+            maps = self.once(digest, lambda: open_(**values))
             observed = (
                 None if spec.get("observed") is None else checks.flag("observed", spec["observed"])
             )

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from xhos.diagnostics.safety import require_searchable
 from xhos.inference import planes
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features
-from xhos.inference.posterior import MAX_DRAWS
-from xhos.inference.priors import as_prior
+from xhos.inference.observations import MAX_DRAWS
+from xhos.inference.priors import Prior, as_prior
 from xhos.maps.geometry import rows
-from xhos.summaries.vectors import vector
+from xhos.summaries.vectors import joined, vector
 from xhos.workflow import arms, chains
+from xhos.workflow.blinding import Blind, blind
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
 from xhos.workflow.inference import TEST, inference_settings
@@ -24,6 +26,8 @@ from xhos.workflow.inputs import Inputs, Source, fingerprint
 from xhos.workflow.points import FISHER, SEEDS, Arm, Point
 from xhos.workflow.recipe import Recipe
 from xhos.workflow.stage import Stage
+from xhos.workflow.survey import OBSERVATION, Survey
+from xhos.workflow.survey_plan import add_checks
 from xhos.workflow.systematic import Systematic
 
 _RESULT_NAMES = (
@@ -55,6 +59,12 @@ def _mocks_of_one(maps: xr.DataArray, names: list[str]) -> int:
     return maps.sizes["sample"] * (not np.ptp(truth(maps, names, ["sample"]), axis=0).any())
 
 
+def _labels(read: xr.DataArray) -> xr.DataArray:
+    """The features' own coordinates, on an array of nothing."""
+    own = {name: c.variable for name, c in read.coords.items() if c.dims == ("feature",)}
+    return xr.DataArray(np.zeros(read.sizes["feature"]), own, "feature")
+
+
 @dataclass(frozen=True)
 class _Output:
     """What a chain makes of a source."""
@@ -74,7 +84,8 @@ class _Planner:
         self.inputs = Inputs()
         self.outputs: dict[str, _Output] = {}
         self.patched: dict[str, xr.DataArray] = {}
-        self.designs: dict[str, tuple[Any, int]] = {}
+        self.designs: dict[str, tuple[Any, Prior, int]] = {}
+        self.keys: dict[Path, Blind] = {}
 
     def point(self, labels: dict[str, Any], turn: int, document: Document) -> Point:
         named = document.named(("sources",))
@@ -83,12 +94,19 @@ class _Planner:
                 raise document.error(
                     (section,), f"the recipe needs at least one entry under {section}."
                 )
-        sources = {name: self.inputs.source(document, name) for name in named}
+        sources = {name: self.inputs.source(document, ("sources", name)) for name in named}
         prepare = chains.parse_chain(document, ("prepare",), self.inputs)
         if chains.on_maps(prepare) != prepare:
             raise document.error(
                 ("prepare",), "prepare must give maps. Move starlet and summaries to the arms."
             )
+        if survey := Survey.of(document, sources, self.inputs):
+            if any(step.name in ("patches", "add_noise", "shear") for step in prepare):
+                raise document.error(
+                    ("prepare",), "a survey brings its own shear and noise, and takes no patches."
+                )
+            sources, prepare = sources | {OBSERVATION: survey.observation}, survey.forward + prepare
+
         # Patches are new samples, so the steps up to them are part of each source.
         early = max((i + 1 for i, step in enumerate(prepare) if step.name == "patches"), default=0)
         sources = {name: self.cut_out(source, prepare[:early]) for name, source in sources.items()}
@@ -104,9 +122,11 @@ class _Planner:
             train,
             inference,
             Systematic.of(document, sources, inference),
+            survey,
+            blind(document, sources, inference, self.keys),
         )
-        for name, source in sources.items():
-            inputs = source.key, [step.digest for step in prepare]
+        for name in (name for name in sources if not point.is_blind(name)):
+            inputs = sources[name].key, [step.digest for step in prepare]
             point.previews[name] = Stage.of("preview", name, "the first map", inputs)
         for name, entry in arms.entries(document, self.inputs).items():
             point.arms.append((self.joined if entry.join else self.arm)(point, name, entry))
@@ -144,11 +164,12 @@ class _Planner:
                 with point.document.at(("arms", name)):
                     read = planes.planes(made) if planes.are_maps(made) else vector(made)
                     self.outputs[digest] = _Output(
-                        size_of(made), dict(made.sizes), read["feature"], Features.of(read)
+                        size_of(made), dict(made.sizes), _labels(read), Features.of(read)
                     )
             if not (output := self.outputs[digest]).is_maps:
                 label = f"{name} of {source_name}"
-                arm.summaries[source_name] = Stage("summary", digest, label, output.size)
+                if not point.is_blind(source_name):
+                    arm.summaries[source_name] = Stage("summary", digest, label, output.size)
             elif not point.inference:
                 raise point.document.error(
                     ("arms", name),
@@ -165,8 +186,8 @@ class _Planner:
             )
         return Arm(name, entry, [], parts)
 
-    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, int]:
-        """The prior and the number of cosmologies, once they are known to suit each other."""
+    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, Prior, int]:
+        """The prior as given, the one in force, and the number of cosmologies that suit it."""
         source, names, prior = (
             point.sources[settings["train"]],
             settings["parameters"],
@@ -182,11 +203,15 @@ class _Planner:
                     prior = as_prior(prior, names)
                     prior = prior.within(samples) if settings["within_design"] else prior
                     design = Design.of(samples, names, prior)
-            self.designs[digest] = prior, len(np.unique(design.groups[design.weights > 0]))
+            self.designs[digest] = (
+                prior,
+                design.prior,
+                len(np.unique(design.groups[design.weights > 0])),
+            )
         return self.designs[digest]
 
     def inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
-        prior, cosmologies = self.design(point, settings)
+        prior, in_force, cosmologies = self.design(point, settings)
         fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
         fit |= settings["training"] | arm.entry.fit
         if arm.reads_maps and fit["compressor"] not in ("vmim", "mse"):
@@ -211,6 +236,9 @@ class _Planner:
                         f"{count:,} observations need over {MAX_DRAWS:,} draws. Lower draws."
                     )
             inputs = [arm.posterior.key, digests, settings["draws"], settings["derived"]]
+            if point.blind and point.is_blind(name):
+                key = point.blind.cover(in_force)
+                inputs += [key.fingerprint, [key.spans[own] for own in in_force.names]]
             size = f"{count:,} × {settings['draws']:,} draws"
             arm.draws[name] = Stage.of("draws", f"{arm.name} of {name}", size, inputs)
         inputs = [arm.posterior.key, settings["derived"]]
@@ -228,6 +256,9 @@ class _Planner:
             arm.leaks = Stage.of("leaks", arm.name, "held-out mocks", arm.posterior.key)
         if arm.name in settings["fisher"] and not point.turn:
             self.fisher(point, arm, settings["parameters"])
+        if point.survey and not (point.turn or arm.reads_maps):
+            features = [self.outputs[digest].labels for digest in training]
+            add_checks(point, point.survey, arm, joined(features))
 
     def search(self, point: Point, arm: Arm, names: list[str]) -> None:
         pair: Any = point.systematic

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xhos.workflow import arms
+from xhos.workflow.blinding import Blind
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
 from xhos.workflow.inputs import Source
 from xhos.workflow.stage import Stage
+from xhos.workflow.survey import Survey
 from xhos.workflow.systematic import Systematic
 
 #: A sweep over one of these repeats a comparison, where any other makes a new one.
@@ -38,6 +40,11 @@ class Arm:
     biases: dict[str, Stage] = field(default_factory=dict)  # by their names in results
     leaks: Stage | None = None
     fisher: dict[str, Stage] = field(default_factory=dict)
+    controls: dict[str, Stage] = field(default_factory=dict)  # summaries that null tests rank among
+    nulls: Stage | None = None
+    tests: list[str] = field(default_factory=list)  # the null tests that apply
+    likelihood: dict[str, Stage] = field(default_factory=dict)  # its checks and calibration
+    sampled: dict[str, Stage] = field(default_factory=dict)  # its draws
 
     @property
     def parts(self) -> list["Arm"]:
@@ -54,8 +61,10 @@ class Arm:
 
     @property
     def stages(self) -> list[Stage]:
-        checked = [*filter(None, [self.cut, self.leaks]), *self.fisher.values()]
-        return [*self.edges.values(), *self.summaries.values(), *self.fitted, *checked]
+        checked = [*filter(None, [self.cut, self.leaks, self.nulls]), *self.fisher.values()]
+        checked += [*self.sampled.values(), *self.likelihood.values()]
+        summaries = [*self.summaries.values(), *self.controls.values()]
+        return [*self.edges.values(), *summaries, *self.fitted, *checked]
 
 
 @dataclass
@@ -70,9 +79,15 @@ class Point:
     train: str | None
     inference: dict[str, Any] | None
     systematic: Systematic | None
+    survey: Survey | None
+    blind: Blind | None
     fiducial: str | None = None  # the source that Fisher information is taken at
     previews: dict[str, Stage] = field(default_factory=dict)
     arms: list[Arm] = field(default_factory=list)
+
+    def is_blind(self, source: str) -> bool:
+        """Whether nothing of this source may be stored but its shifted draws."""
+        return bool(self.blind and self.sources[source].observed)
 
     @property
     def unseeded(self) -> dict[str, Any]:

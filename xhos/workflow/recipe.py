@@ -27,6 +27,8 @@ SECTIONS = (
     "arms",
     "inference",
     "systematic",
+    "survey",
+    "blind",
     "cluster",
     "sweep",
 )

@@ -17,7 +17,9 @@ from xhos.workflow.comparison import comparison, groups, slopes
 from xhos.workflow.frontier import frontiers
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe import Recipe
+from xhos.workflow.scorecard import scorecard
 from xhos.workflow.store import FORMAT, Store
+from xhos.workflow.survey import OBSERVATION
 
 _PACKAGES = (
     "xhos",
@@ -89,6 +91,13 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         chosen = {str(name): v.item() for name, v in cut.chosen.items()}
         entry["cut"] = chosen | {"lmax": cut.lmax, "cuts": cut.cuts}
         entry["cut"]["of_features"] = cut.table["features"].max().item()
+    if arm.sampled:
+        files["mcmc"] = {name: stage.file for name, stage in arm.sampled.items()}
+        drawn = _values(_merits(store.read(arm.sampled[OBSERVATION])))
+        entry["mcmc"] = {
+            OBSERVATION: drawn,
+            "calibration": _values(store.read(arm.likelihood["calibration"])),
+        }
     if arm.fisher:
         files["fisher"] = {by: stage.file for by, stage in arm.fisher.items()}
     dataset = _join(list(merits.values()), "source", list(merits))
@@ -122,6 +131,7 @@ def collect(
                 "seeds": _seeds(point),
                 "previews": {name: stage.file for name, stage in point.previews.items()},
                 "arms": {name: entry for name, (entry, _) in arms.items()},
+                "blinded": [name for name in point.sources if point.is_blind(name)],
             }
         )
     for name, values in reversed(recipe.sweep.items()):
@@ -145,6 +155,8 @@ def collect(
         },
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES},
+        "blinded": points[0].blind and points[0].blind.key.fingerprint,
+        "scorecards": [scorecard(p, store) for p in points if p.survey and not p.turn],
         "sweep": recipe.sweep,
         "points": entries,
         "comparisons": [

@@ -11,6 +11,7 @@ from xhos.workflow.figures import Figures
 from xhos.workflow.inference import TEST
 from xhos.workflow.points import Point
 from xhos.workflow.store import Store
+from xhos.workflow.survey_figures import SurveyFigures
 
 #: A sweep's first points get figures; all get tables.
 ILLUSTRATED = 6
@@ -27,8 +28,8 @@ def _measured(value: float | None, error: float | None) -> str:
     return f"{value:.{places}f} ± {error:.{places}f}".replace("-", "−")
 
 
-def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str:
-    """The report for a run's ``results.json``."""
+def template(name: str) -> jinja2.Template:
+    """One of this folder's pages, in which every value is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xhos.workflow", "."),
         autoescape=True,
@@ -38,6 +39,11 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
     )
     environment.globals |= {"measured": _measured, "symbols": _SYMBOLS, "TEST": TEST}
     environment.globals["LARGEST_SHARE"] = LARGEST_SHARE
+    return environment.get_template(name)
+
+
+def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str:
+    """The report for a run's ``results.json``."""
     seeded = groups(points)
     titles, firsts = [points[g[0]].unseeded for g in seeded], [points[g[0]] for g in seeded]
     # The points along a frontier differ only by their cuts, so the recommended one stands for all.
@@ -54,6 +60,7 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
             drawer(bool(record["slopes"])),
             [*map(drawer.frontier, record["frontiers"])],
         )
-    page = environment.get_template("report.html")
-    drawn = {"figures": figures, "biases": biases, "curves": curves}
-    return page.render(**record, groups=seeded, titles=titles, **drawn)
+    surveyed = [point for point in points if point.survey and not point.turn][:ILLUSTRATED]
+    surveys = [SurveyFigures(store, [point])() for point in surveyed]
+    drawn = {"figures": figures, "biases": biases, "curves": curves, "surveys": surveys}
+    return template("report.html").render(**record, groups=seeded, titles=titles, **drawn)

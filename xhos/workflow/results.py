@@ -22,6 +22,7 @@ _WHY_NOT = {
     "draws": "The recipe has no inference.",
     "posterior": "The recipe has no inference.",
     "leaks": "They need inference with leaks: true, and run for the first seed.",
+    "mcmc": "It needs a survey section with a likelihood, and runs for the first seed.",
     "bias": "It needs a systematic section, and a summary.",
     "cut": "Give the arm safe: true.",
     "fisher": "List the arm in inference.fisher, and give fiducial mocks.",
@@ -58,6 +59,16 @@ def _warnings(arm: dict[str, Any]) -> list[str]:
     ]
 
 
+def scores(card: dict[str, Any]) -> list[str]:
+    """A scorecard as lines of text."""
+    width = max(len(row["arm"]) for row in card["checks"])
+    where = "".join(f", {name}={value}" for name, value in card["sweep"].items())
+    return [f"Scorecard of {card['name']}{where}"] + [
+        "  {arm:{width}}  {verdict:14} {check}: {figure}".format(**row, width=width)
+        for row in card["checks"]
+    ]
+
+
 def _recommendation(frontier: dict[str, Any]) -> str:
     where = f"{frontier['threshold']:g}σ on {frontier['area_deg2']:,.0f} deg²"
     if not (best := frontier["recommended"]):
@@ -89,6 +100,8 @@ class Results:
                 lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
                 runs = [point["arms"][name] for point in points if name in point["arms"]]
                 lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
+        lines += (line for card in self.record.get("scorecards", []) for line in scores(card))
+        lines += ["Blinded. xhos unblind removes the offset."] * bool(self.record.get("blinded"))
         lines += map(_recommendation, self.record.get("frontiers", []))
         return "\n".join([*lines, f"Report: {self.report}"])
 
@@ -115,6 +128,8 @@ class Results:
         files = [p["arms"][arm]["files"] for p in points if arm in p["arms"]]
         if not (found := [entry[kind] for entry in files if entry.get(kind)]):
             raise InputError(f"The run stored no {kind} for {arm}. {_WHY_NOT[kind]}")
+        if kind == "summaries" and source in points[0].get("blinded", ()):
+            raise InputError(f"The run is blinded, so it stored no summary of {source}.")
         if isinstance(found[0], dict):
             found = [f[checks.choice("source", source or next(iter(f)), list(f))] for f in found]
         if len(set(found)) > 1:
@@ -136,6 +151,10 @@ class Results:
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
         """An arm's draws for a source, by default the first. "test" is the held-out mocks."""
         return read_netcdf(self._file("draws", arm, source, point))
+
+    def mcmc(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
+        """The same from a survey's likelihood, by default for its observation."""
+        return read_netcdf(self._file("mcmc", arm, source, point))
 
     def leaks(self, arm: str, **point: Any) -> xr.Dataset:
         """An arm's leak checks, and its channels' shares of variance at the largest scales."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from xhos.files import PathLike
 from xhos.workflow import report
+from xhos.workflow.blinding import guard
 from xhos.workflow.cluster import Cluster, pool
 from xhos.workflow.plan import plan, size_of
 from xhos.workflow.points import Point
@@ -23,7 +24,9 @@ def _prepare(
     loaded = load(recipe, overrides)
     store = Store(Path("results", loaded.name) if out is None else Path(out).expanduser())
     store.check()
-    return loaded, plan(loaded), Cluster.of(loaded.points[0][1]), store
+    points = plan(loaded)
+    guard(store, [point.blind for point in points])
+    return loaded, points, Cluster.of(loaded.points[0][1]), store
 
 
 def dry_run(
@@ -60,6 +63,8 @@ def run(
     """
     loaded, points, cluster, store = _prepare(recipe, out, overrides)
     with store.locked():
+        if blind := points[0].blind:
+            blind.key.write(blind.path)
         work = Work(points, store, cluster.gpu, progress)
         if (size := work.size()) or scheduler or cluster.gpu:
             with pool(cluster, scheduler, default_cluster, size) as workers:

@@ -15,9 +15,12 @@ from xhos.workflow.cluster import Pool
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source, fingerprint
 from xhos.workflow.points import FISHER, Arm, Point
-from xhos.workflow.posterior_jobs import Infer, Inform, Mapped, Probe, Reading, Search
+from xhos.workflow.posterior_jobs import Infer, Inform, Probe, Search
+from xhos.workflow.readings import Drawing, Stored, frozen_edges, reading, unstored
 from xhos.workflow.stage import Stage, code_digest
 from xhos.workflow.store import Store
+from xhos.workflow.survey_jobs import Nulls, Sample
+from xhos.workflow.survey_plan import controls
 
 #: Edges are frozen from about this many pixels per channel, out of this many cosmologies.
 FREEZE_PIXELS = 2**23
@@ -44,6 +47,8 @@ class Work:
     def __init__(self, points: Sequence[Point], store: Store, gpu: bool, progress: bool) -> None:
         self.points, self.store, self.gpu, self.progress = points, store, gpu, progress
         self._sources = {s.key: (name, s) for p in points for name, s in p.sources.items()}
+        blanks = (point.survey.blank for point in points if point.survey)
+        self._sources |= {blank.key: ("noise alone", blank) for blank in blanks}
         self._block_bytes = GPU_BLOCK_BYTES if gpu else BLOCK_BYTES
 
     def size(self) -> int:
@@ -60,7 +65,7 @@ class Work:
         self._run(pool, "posteriors", self._inferences(copies), alone=True)
         for stage, original in copies.items():
             self.store.copy(original, stage)
-        self._run(pool, "checks", list(self._checks()), alone=True)
+        self._run(pool, "checks", [*self._checks(), *self._survey_checks()], alone=True)
 
     def _say(self, stages: Iterable[Stage]) -> None:
         for stage in stages if self.progress else ():
@@ -76,9 +81,6 @@ class Work:
 
     def _job(self, name: str) -> tuple[Store, str, str]:
         return self.store, code_digest(), name
-
-    def _chain(self, arm: Arm) -> tuple[list[chains.Step], dict[int, xr.DataArray]]:
-        return arm.chain, {position: self.store.read(s) for position, s in arm.edges.items()}
 
     def _preparations(self) -> Iterator[jobs.Prepare]:
         wanted: dict[tuple[str, Any], dict[Stage, list[chains.Step]]] = {}
@@ -103,9 +105,12 @@ class Work:
         wanted: dict[str, dict[Stage, Any]] = {}
         for point in self.points:
             for arm in point.arms:
-                for name, stage in arm.summaries.items():
+                made = {s: (point.sources[n], arm.chain) for n, s in arm.summaries.items()}
+                made |= {s: controls(point, arm)[n][::2] for n, s in arm.controls.items()}
+                for stage, (source, chain) in made.items():
                     if not self.store.has(stage):
-                        wanted.setdefault(point.sources[name].key, {})[stage] = self._chain(arm)
+                        edges = frozen_edges(self.store, arm)
+                        wanted.setdefault(source.key, {})[stage] = chain, edges
         for digest, stages in wanted.items():
             self._say(stages)
             self._summarise(pool, *self._sources[digest], stages)
@@ -144,16 +149,10 @@ class Work:
         self._say(found)
         return list(found.values())
 
-    def _reading(self, point: Point, arm: Arm, name: str) -> Reading:
-        source = point.sources[name]
-        if arm.reads_maps:
-            return Mapped(source.maps, arm.chain, bool(source.observed))
-        return [(part.summaries[name], part.cut) for part in arm.parts]
-
     def _cost(self, job: Infer) -> float:
-        if isinstance(job.training, Mapped):
+        if not isinstance(job.training, Stored):
             return math.inf
-        return sum(self.store.path(stage).stat().st_size for stage, _ in job.training)
+        return sum(self.store.path(stage).stat().st_size for stage, _ in job.training.parts)
 
     def _copies(self) -> dict[Stage, Stage]:
         """Missing stages that would equal others, as two searches have come to the same cut."""
@@ -178,13 +177,13 @@ class Work:
                     stage in copies or self.store.has(stage) for stage in arm.fitted
                 ):
                     continue
-                readings = {name: self._reading(point, arm, name) for name in point.sources}
-                readings[TEST] = readings[point.inference["train"]]
+                readings = {name: reading(self.store, point, arm, name) for name in point.sources}
+                training = readings[point.inference["train"]]
                 named = self._job(f"the posterior of {arm.name}")
-                new = Infer(*named, self.gpu, readings[TEST], arm.posterior, arm.fit, {}, {}, {})
+                new = Infer(*named, self.gpu, training, arm.posterior, arm.fit, {}, {}, {})
                 job = found.setdefault(arm.posterior, new)
                 job.draws.update(
-                    {s: (n, readings[n], point.inference) for n, s in arm.draws.items()}
+                    {s: Drawing.of(self.store, point, arm, n) for n, s in arm.draws.items()}
                 )
                 job.calibrations[arm.calibration] = arm.draws[TEST]
                 for kind, stage in arm.biases.items():
@@ -200,7 +199,7 @@ class Work:
                 if arm.leaks and arm.posterior and not self.store.has(arm.leaks):
                     probed[arm.leaks] = (
                         arm.posterior,
-                        [(*self._chain(part), part.cut) for part in arm.parts],
+                        unstored(self.store, arm, point.sources[train]),
                     )
                 if todo := {s: FISHER[by] for by, s in arm.fisher.items() if not self.store.has(s)}:
                     summaries = arm.summaries[str(point.fiducial)], arm.summaries[train]
@@ -210,5 +209,15 @@ class Work:
             self._say(probed)
             stages = list(probed.items())
             for start in range(0, len(stages), _PROBED_TOGETHER):
-                source, some = point.sources[train], dict(stages[start : start + _PROBED_TOGETHER])
-                yield Probe(*self._job("the leak checks"), source.maps, bool(source.observed), some)
+                some = dict(stages[start : start + _PROBED_TOGETHER])
+                yield Probe(*self._job("the leak checks"), some)
+
+    def _survey_checks(self) -> Iterator[jobs.Job]:
+        for point in self.points:
+            for arm in point.arms:
+                if not all(map(self.store.has, [*arm.sampled.values(), *arm.likelihood.values()])):
+                    self._say([arm.likelihood["likelihood"]])
+                    yield Sample.of(self._job(f"the likelihood of {arm.name}"), point, arm)
+                if arm.nulls and not self.store.has(arm.nulls):
+                    self._say([arm.nulls])
+                    yield Nulls.of(self._job(f"the null tests of {arm.name}"), point, arm)

@@ -5,11 +5,11 @@ from xhos.core.cpu.cross import convolutions, products
 from xhos.core.cpu.histograms import counts, l1, minima, pdf, peaks
 from xhos.core.cpu.joint import joint_l1
 from xhos.core.cpu.linear import demean, mask, mix, rebin
-from xhos.core.cpu.noise import add_noise, normals
+from xhos.core.cpu.noise import add_noise, normals, shaped_noise
 from xhos.core.cpu.shapes import minkowski, moments
+from xhos.core.cpu.shear import fourier_mix, sphere_convergence, sphere_shear
 from xhos.core.cpu.spectra import spectra
 from xhos.core.cpu.sphere import (
-    nested_noise,
     patches,
     sphere_bank,
     sphere_extrema,
@@ -23,6 +23,7 @@ __all__ = [
     "counts",
     "demean",
     "filter_bank",
+    "fourier_mix",
     "joint_l1",
     "l1",
     "mask",
@@ -30,16 +31,18 @@ __all__ = [
     "minkowski",
     "mix",
     "moments",
-    "nested_noise",
     "normals",
     "patches",
     "pdf",
     "peaks",
     "products",
     "rebin",
+    "shaped_noise",
     "spectra",
     "sphere_bank",
+    "sphere_convergence",
     "sphere_extrema",
+    "sphere_shear",
     "sphere_spectra",
     "starlet",
 ]

@@ -12,32 +12,39 @@ import numpy as np
 #: Fresh pages from the system cost about as much as the transform that fills them, so the last
 #: few chunk-sized buffers are kept for reuse once no array refers to them.
 _SPARE: deque[np.ndarray] = deque(maxlen=4)
-_REUSED_BYTES = range(2**20, 2**25)
+#: The least and the most bytes of those. A recipe's workers raise the second.
+_REUSED_BYTES = [2**20, 2**25]
+
+
+def _spare(size: int) -> np.ndarray:
+    """A buffer of at least ``size`` bytes."""
+    with suppress(IndexError):  # another thread may take the last one
+        for _ in range(len(_SPARE)):
+            if size <= len(memory := _SPARE.popleft()) < 3 * size:
+                return memory
+            _SPARE.append(memory)
+    return np.empty(size, np.uint8)
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array that starts on a cache line, so that vector loads do not straddle two."""
     size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(0, np.uint8)
-    if size in _REUSED_BYTES:
-        with suppress(IndexError):
-            while not size + 64 <= len(memory) < 3 * size:
-                memory = _SPARE.pop()
-    if not size + 64 <= len(memory) < 3 * size:
-        memory = np.empty(size + 64, np.uint8)
+    reused = size in range(*_REUSED_BYTES)
+    memory = _spare(size + 64) if reused else np.empty(size + 64, np.uint8)
     # Every view of an array made from a buffer keeps that array alive, and so delays the reuse.
     owner = np.frombuffer(memory.data, np.uint8, size, offset=-memory.ctypes.data % 64)
-    if size in _REUSED_BYTES:
+    if reused:
         weakref.finalize(owner, _SPARE.append, memory)
     return owner.view(dtype).reshape(shape)
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse chunk-sized blocks in this process.
+    """Reuse chunk-sized blocks in this process, up to the bands of a sphere.
 
     Dask starts workers with a setting that hands every such block back to the system at once, and
     faulting the pages in again takes a third of a worker's time.
     """
+    _REUSED_BYTES[1] = 2**28
     if platform.libc_ver()[0] == "glibc":
         mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
         mallopt(trim_threshold, 2**26)

@@ -11,14 +11,8 @@ from xhos.core.cpu.histograms import RUN, tally
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
 from xhos.core.cpu.memory import aligned
-from xhos.core.cpu.noise import add_noise
 from xhos.core.harmonics import Transform, cross_power
 from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_observed
-
-
-def nested_noise(maps: np.ndarray, keys: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-    """NESTED maps plus the noise that their RING copies would get."""
-    return maps + rings.from_rings(add_noise(np.zeros_like(maps), keys, sigma), True)
 
 
 def _centre(plane: np.ndarray, out: np.ndarray, keep_mean: bool = False) -> tuple[float, int]:
@@ -37,7 +31,8 @@ def sphere_bank(
     nside, planes = rings.nside_of(cells), maps.reshape(-1, cells)
     # Only iterations need the multipoles that every filter removes.
     lmax = 3 * nside if iterations else len(filters[0]) - 1
-    out = np.zeros((len(planes), len(filters) + 1, cells), maps.dtype)
+    out = aligned((len(planes), len(filters) + 1, cells), maps.dtype)
+    out[:, 1:] = 0  # the transforms skip the rings that a mask leaves empty
     for plane, levels in zip(planes, out, strict=True):
         plane = rings.in_rings(plane, nested)
         mean, count = _centre(plane, levels[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xhos.core import cosines
+from xhos.core import cosines, rings
 from xhos.core.cuda import device
 from xhos.core.cuda.device import THREADS, launch, tiles
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
@@ -87,6 +87,22 @@ def add_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
     return out
 
 
+def shaped_noise(
+    maps: Any, keys: np.ndarray, sigma: np.ndarray, depth: np.ndarray, nested: bool
+) -> Any:
+    cupy = device.library()
+    noise = rings.from_rings(add_noise(cupy.zeros(maps.shape, maps.dtype), keys, sigma), nested)
+    return maps + noise * cupy.asarray(depth.astype(maps.dtype))
+
+
+def fourier_mix(maps: Any, gains: np.ndarray) -> Any:
+    cupy, seen = device.library(), np.all(maps > UNSEEN_BELOW, axis=2, keepdims=True)
+    require_finite(not np.any(np.isinf(maps)))
+    modes = cupy.fft.rfft2(np.where(seen, maps, maps.dtype.type(0)))
+    modes = np.sum(modes[:, :, None] * cupy.asarray(gains.astype(maps.dtype)), axis=3)
+    return np.where(seen, cupy.fft.irfft2(modes, maps.shape[-2:]), maps.dtype.type(np.nan))
+
+
 def starlet(maps: Any, bands: int, border: Any) -> Any:
     *leading, ny, nx = maps.shape
     (count, size), margin = _planes(maps), 2**bands
@@ -113,8 +129,8 @@ def starlet(maps: Any, bands: int, border: Any) -> Any:
 def filter_bank(maps: Any, filters: Sequence[np.ndarray]) -> Any:
     centred = demeaned(maps, 0.0)[0]
     levels = [centred, *cosines.smoothed(centred, filters, device.library().asarray)]
-    bands = [fine - smooth for fine, smooth in itertools.pairwise(levels)]
-    bands = np.stack([*bands, maps - centred + levels[-1]], axis=-3)
+    details = [fine - smooth for fine, smooth in itertools.pairwise(levels)]
+    bands = np.stack([*details, maps - centred + levels[-1]], axis=-3)
     return np.where((maps > UNSEEN_BELOW)[..., None, :, :], bands, maps.dtype.type(np.nan))
 
 

@@ -6,18 +6,20 @@ import numpy as np
 
 from xhos.core import cpu, rings
 from xhos.core.cuda import device
-from xhos.core.cuda.maps import add_noise
 from xhos.core.cuda.summaries import binning, layout, totals
 from xhos.core.pixels import UNSEEN_BELOW, require_observed
 
 
-def nested_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
-    zeros = device.library().zeros(maps.shape, maps.dtype)
-    return maps + rings.from_rings(add_noise(zeros, keys, sigma), True)
-
-
 def sphere_bank(maps: Any, **settings: Any) -> Any:
     return device.library().asarray(cpu.sphere_bank(maps.get(), **settings))
+
+
+def sphere_shear(maps: Any, **settings: Any) -> Any:
+    return device.library().asarray(cpu.sphere_shear(maps.get(), **settings))
+
+
+def sphere_convergence(maps: Any, **settings: Any) -> Any:
+    return device.library().asarray(cpu.sphere_convergence(maps.get(), **settings))
 
 
 def sphere_spectra(maps: Any, **settings: Any) -> np.ndarray:

@@ -1,0 +1,120 @@
+"""The covariance, the emulator and MCMC, for models whose answers are known."""
+
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xhos
+
+SLOPES = np.random.default_rng(1).normal(0, 1, (3, 12))
+
+
+def vectors(values, **parameters):
+    coords = {name: ("sample", np.broadcast_to(v, len(values))) for name, v in parameters.items()}
+    return xr.DataArray(values, {"sample": np.arange(len(values))} | coords, ("sample", "feature"))
+
+
+def linear(rng, theta):
+    """``m1`` is a nuisance, which the simulations record with its distribution."""
+    values = theta @ SLOPES + rng.standard_normal((len(theta), 12))
+    drawn = json.dumps({"m1": {"distribution": "norm", "args": [0, 1]}})
+    return vectors(values, a=theta[:, 0], b=theta[:, 1], m1=theta[:, 2]).assign_coords(
+        nuisances=drawn
+    )
+
+
+def test_the_precision_is_unbiased_and_few_mocks_do_not_converge(rng):
+    found = [vectors(rng.normal(0, 2, (40, 20))).hos.covariance() for _ in range(60)]
+    assert np.mean([np.diag(own.precision) for own in found]) == pytest.approx(1 / 4, rel=0.04)
+    assert "widens errors" in found[0].reason.item()
+    many = vectors(rng.normal(0, 2, (400, 20))).hos.covariance()
+    assert many.verdict == "pass"
+    assert (np.diff(many.widening) < 0).all()
+    assert many.unseen_chi2[-1] == pytest.approx(1, abs=0.03)
+    assert "χ²" in vectors(rng.standard_t(1.5, (400, 20))).hos.covariance().reason.item()
+    with pytest.raises(xhos.InputError, match="25 mocks are too few for the covariance of 20"):
+        vectors(rng.random((25, 20))).hos.covariance()
+
+
+def test_gaussianity_picks_out_the_skewed_features(rng):
+    values = np.column_stack(
+        [rng.standard_normal((500, 30)), rng.chisquare(4, (500, 5)), np.ones(500)]
+    )
+    found = vectors(values).hos.gaussianity()
+    assert list(np.flatnonzero(~found.gaussian)) == [30, 31, 32, 33, 34]
+    assert found.skewness[30:35].mean() == pytest.approx(2**0.5, rel=0.2)
+    assert (found.verdict, vectors(values[:, :31]).hos.gaussianity().verdict) == ("fail", "pass")
+
+
+def test_the_emulator_finds_a_curved_mean_under_noise_and_knows_its_error(rng):
+    def mean(a, b):
+        return 30 * a[:, None] ** np.linspace(1, 3, 40) * b[:, None] ** 1.5
+
+    a, b = rng.uniform(0.6, 1.4, (2, 1500))
+    emulator = vectors(mean(a, b) + rng.standard_normal((1500, 40)), a=a, b=b).hos.emulator(
+        ["a", "b"]
+    )
+    a, b = rng.uniform(0.6, 1.4, (2, 500))
+    error = np.sqrt(np.mean((emulator({"a": a, "b": b}).values - mean(a, b)) ** 2))
+    assert error < 0.12
+    assert emulator.errors.error.mean() == pytest.approx(error, rel=0.25)
+    assert emulator.errors.residual.mean() == pytest.approx(1, abs=0.03)
+    with pytest.raises(xhos.InputError, match="support a only from"):
+        emulator({"a": 2, "b": 1})
+
+
+def test_mcmc_gives_the_exact_posterior_with_the_nuisance_marginalised(rng):
+    simulations = linear(rng, rng.standard_normal((4000, 3)) * [1.3, 1.3, 1])
+    prior = xhos.Prior(
+        a={"mean": 0, "sd": 1}, b={"mean": 0, "sd": 1}, correlation=[[1, 0.5], [0.5, 1]]
+    )
+    likelihood = simulations.hos.likelihood(linear(rng, np.zeros((3000, 3))), ["a", "b"], prior)
+    assert {likelihood.checks[n].item() for n in ("covariance", "emulator", "gaussianity")} == {
+        "pass"
+    }
+    observed = likelihood.unseen(simulations)[:3]
+    draws = likelihood.sample(observed, 6000)
+
+    covariance = np.linalg.inv(
+        SLOPES @ SLOPES.T + np.linalg.inv([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+    )
+    sd = np.sqrt(np.diag(covariance))[:2]
+    np.testing.assert_allclose(draws.std("draw") / sd, 1, atol=0.06)
+    np.testing.assert_allclose(
+        (draws.mean("draw") - (observed.values @ SLOPES.T @ covariance)[:, :2]) / sd, 0, atol=0.2
+    )
+    assert (draws.rhat < 1.02).all()
+    assert not draws.seen.any()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+def test_with_few_mocks_the_widths_still_match_the_scatter(family):
+    """Of the best fit of one parameter, over covariances from 40 mocks of 20 features."""
+    rng, slopes, offsets, variances = np.random.default_rng(0), np.ones(20), [], []
+    a = rng.uniform(-3, 3, 200)
+    simulations = vectors(a[:, None] * slopes + 1e-3 * rng.standard_normal((200, 20)), a=a)
+    for _ in range(30):
+        mocks = vectors(rng.standard_normal((40, 20)), a=0.0)
+        found, grid = simulations.hos.likelihood(mocks, "a", family=family), np.linspace(-3, 3, 601)
+        means = found.emulator({"a": grid}).values
+        chi2 = np.sum(((rng.standard_normal((30, 1, 20)) - means) @ found.white) ** 2, axis=-1)
+        weights = np.exp(found._log_likelihood(chi2, np))
+        weights /= weights.sum(axis=1, keepdims=True)
+        offsets += [*(weights @ grid)]
+        variances += [*(weights @ grid**2 - (weights @ grid) ** 2)]
+    assert np.mean(np.square(offsets)) == pytest.approx(np.mean(variances), rel=0.15)
+    assert np.mean(variances) > 1.7 / 20
+
+
+def test_a_parameter_that_is_left_out_fails_the_emulators_check(rng):
+    theta = rng.uniform(-3, 3, (600, 3))
+    simulations, mocks = (linear(rng, t).drop_vars("nuisances") for t in (theta, 0 * theta))
+    assert simulations.hos.likelihood(mocks, ["a", "b"]).checks.emulator == "fail"
+    known = [x.rename(m1="w0") for x in (simulations, mocks)]
+    assert "marginalised: w0" in repr(known[0].hos.likelihood(known[1], ["a", "b"]))
+    with pytest.raises(xhos.InputError, match="mocks have no coordinate w0"):
+        known[0].hos.likelihood(mocks, ["a", "b"])
+    with pytest.raises(xhos.InputError, match="15 mocks are too few"):
+        simulations.hos.likelihood(mocks[:15], ["a", "b"])

@@ -1,0 +1,35 @@
+"""The analytical ℓ1-norms, against those measured on Gaussian fields."""
+
+import numpy as np
+import pytest
+from compare import assert_close
+from scipy import ndimage
+
+import xhos
+
+EDGES = [-3, -1.2, -0.3, 0.5, 2, 4]
+
+
+@pytest.fixture(scope="module")
+def field():
+    white = np.random.default_rng(0).standard_normal((40, 3, 64, 64))
+    mixed = np.einsum("ij,sjyx->siyx", [[1, 0, 0], [0.8, 0.6, 0], [-1, 0.3, 1]], white)
+    return xhos.flat_maps(ndimage.gaussian_filter(mixed, 1, axes=(2, 3), mode="wrap"), 5)
+
+
+@pytest.mark.parametrize("outside", ["clamp", "drop"])
+@pytest.mark.parametrize("statistic", ["l1", "joint_l1"])
+def test_a_gaussian_field_gives_it(field, statistic, outside):
+    bands = field.where(field.x > 20).hos.starlet(2)
+    measured = getattr(bands.hos, statistic)(EDGES, 0.08, outside)
+    expected = bands.hos.gaussian(statistic, EDGES, 0.08, outside)
+    assert_close(expected.mean("sample"), measured.mean("sample"), 0.025)
+    assert measured.hos.plot.gaussian(expected).axes
+
+
+def test_a_skewed_field_does_not(place, field):
+    bands = place(np.exp(2 * field[:4])).hos.starlet(2)
+    ratio = (bands.hos.l1(EDGES, 0.2) / bands.hos.gaussian("l1", EDGES, 0.2)).mean("sample")
+    assert (ratio[..., -1] > 1.1 * ratio[..., 0]).all()
+    with pytest.raises(xhos.InputError, match="same edges"):
+        bands.hos.l1(sigma=0.2).hos.plot.gaussian(bands.hos.gaussian("l1", EDGES, 0.2))

@@ -1,0 +1,67 @@
+"""The recipe that weighs ways of cutting, on small flat maps."""
+
+import numpy as np
+import pytest
+
+import xhos
+from xhos.workflow import frontier
+
+FLAT = {"catalog": "lognormal_patches", "pixels": 32, "pixel_arcmin": 15, "shells": 3}
+MOCKS = FLAT | {"fiducial": True, "realisations": 24}
+DIRTY = MOCKS | {"baryons": True, "baryon_strength": 20}
+SMALL = {
+    "simulations": FLAT | {"cosmologies": 24, "realisations": 32},
+    "clean": MOCKS,
+    "contaminated": DIRTY,
+    "other": DIRTY | {"baryon_model": "ejection"},
+    "prepare.1": None,
+    "n_gal": 100,
+    "bands": 3,
+    "edges": [400, 200, 100, 50],
+    "aims": [0.5, 50, 60],
+    "seed": 0,
+    "inference.training": {"max_steps": 100, "flow_layers": 1},
+    "inference.draws": 200,
+    "inference.leaks": False,
+    **{
+        f"arms.{n}": None
+        for n in ("cl", "snr_cuts", "joint_snr_cuts", "fine_bands", "all_bins", "nulled_near")
+    },
+}
+
+
+def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch):
+    # Four held-out cosmologies cannot pass calibration, so here every strategy counts.
+    best = frontier._best
+    monkeypatch.setattr(
+        frontier, "_best", lambda s, t: best([x | {"verdict": "pass"} for x in s], t)
+    )
+    results = xhos.run("safe-information", tmp_path / "out", SMALL, progress=False)
+    (found,) = results.record["frontiers"]
+    chosen, strategies = found["recommended"], found["strategies"]
+    assert [(s["arm"], bool(s["cuts"])) for s in strategies] == [
+        (arm, cut) for cut in (True, False) for arm in ("whole_bands", "nulled_far")
+    ]
+    assert all(s["bias"]["mocks"] == s["other_bias"]["mocks"] == 12 for s in strategies)
+    assert strategies[0]["bias"]["shift"] < strategies[2]["bias"]["shift"]
+    assert 0.02 < strategies[1]["survives"] < 0.2
+    assert chosen["estimate"]["tension"] <= 0.3
+    assert chosen["ratio"] == pytest.approx(chosen["fom"] / found["baseline"]["fom"])
+    assert found["lines"] in repr(results)
+    assert "Each strategy at several cuts" in results.report.read_text()
+    np.testing.assert_array_equal(*(results.draws("whole_bands", aim=aim) for aim in (50, 60)))
+
+    start = f"sources:\n  simulations: {SMALL['simulations']}\nprepare:\n"
+    start += "  - add_noise: {sigma_e: 0.26, n_gal: 100, seed: 1}\n"
+    (tmp_path / "mine.yaml").write_text(start + found["lines"])
+    assert f"768 sample × {chosen['features']} feature" in xhos.dry_run(tmp_path / "mine.yaml")
+
+
+def test_only_a_calibrated_strategy_within_the_threshold_is_recommended():
+    def strategy(verdict, tension, fom):
+        return {"verdict": verdict, "estimate": {"tension": tension, "fom": fom}, "fom": -fom}
+
+    wanted = strategy("pass", 0.25, 5)
+    others = [strategy("fail", 0.1, 9), strategy("biased", 0.2, 8), strategy("pass", 0.4, 7)]
+    assert frontier._best([*others, strategy("pass", 0.1, 4), wanted], 0.3) is wanted
+    assert frontier._best(others, 0.3) is None

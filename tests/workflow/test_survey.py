@@ -1,0 +1,174 @@
+"""The survey recipe from a catalogue's file to its scorecard, and blinding."""
+
+import io
+import json
+import shutil
+
+import intake
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import xhos
+from xhos.cli import main
+from xhos.diagnostics.blinding import Key
+from xhos.diagnostics.export import to_getdist
+
+NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"
+GRID = {"pixels": 40, "pixel_arcmin": 20}
+SMALL = {
+    "geometry": "flat",
+    **GRID,
+    "cosmologies": 20,
+    "simulations.realisations": 16,
+    "nuisances": {"m": {"mean": 0, "sd": 0.01}, "A_IA": [-1, 1]},
+    "mocks": 120,
+    "ell": [60, 200, 500],
+    "arms.l1": None,
+    "inference.training": {"max_steps": 100, "flow_layers": 1},
+    "inference.draws": 300,
+    "inference.leaks": False,
+}
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("survey")
+    shear = intake.cat.xhos.lognormal_fiducial(seed=3, **GRID).read()[0].hos.shear(28)
+    table = pd.concat(shear.hos.galaxies(0.05, 0.1, seed=1)).rename(columns={"e1": COLUMN})
+    table.assign(e2=-table.e2).to_parquet(folder / "shapes.parquet")
+    where = {"catalogue": folder / "shapes.parquet", "key": folder / "secret.key"}
+    return SMALL | where | {"name": NAME, "convention": "west-north", "columns": {"e1": COLUMN}}
+
+
+@pytest.fixture(scope="module")
+def results(settings):
+    return xhos.run("survey", settings["key"].parent / "out", settings, progress=False)
+
+
+@pytest.fixture(scope="module")
+def opened(results, settings):
+    """The same run without a key, which reuses every stage that blinding does not touch."""
+    shutil.copytree(results.folder / "stages", results.folder.parent / "open/stages")
+    unblinded = settings | {"key": None, "likelihood": None}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("xhos.workflow.report.ILLUSTRATED", 0)
+        return xhos.run("survey", results.folder.parent / "open", unblinded, progress=False)
+
+
+def test_the_report_opens_with_the_scorecard_and_names_stay_text(results):
+    (card,) = results.record["scorecards"]
+    verdicts = {row["check"]: row["verdict"] for row in card["checks"]}
+    assert len(verdicts) == 14
+    assert verdicts["B modes are as in the simulations"] == "pass"
+    assert verdicts["The neural posterior is calibrated"] == "inconclusive"
+    assert "uncertainty in baryons" in card["unmodelled"]
+    assert card["nuisances"] == dict.fromkeys(["m1", "m2", "m3", "m4"], "marginalised") | {
+        "A_IA": "inferred"
+    }
+    page = results.report.read_text()
+    assert page.split("<h2>")[1].startswith("Scorecard: &lt;script&gt;")
+    assert "<script>" not in page
+    assert COLUMN not in page
+
+
+def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_figures):
+    shutil.copytree(results.folder / "stages", tmp_path / "stages")
+    wrong = xhos.run(
+        "survey", tmp_path, settings | {"convention": "east-north", "likelihood": None}
+    )
+    assert "fail           B modes are as in the simulations" in repr(wrong)
+
+
+def test_a_blinded_run_stores_only_shifted_draws(results, opened):
+    true, shifted = opened.draws("cl", "observation"), results.draws("cl", "observation")
+    offsets = shifted.values - true.values
+    np.testing.assert_allclose(offsets, np.tile(offsets[0], (300, 1)), atol=1e-12)
+    assert np.abs(offsets[0]).min() > 1e-9
+    found = results.record["points"][0]["arms"]["cl"]["sources"]["observation"]["parameters"]
+    assert found["S8"]["mean"] == pytest.approx(shifted.sel(parameter="S8").mean())
+    for draws in (shifted, results.mcmc("cl")):
+        assert "prior" not in draws.coords
+        assert to_getdist(draws).ranges.getLower("Om") is None
+
+    secrets = [true, opened.summary("cl", "observation")]
+    secrets += [
+        xr.load_dataarray(opened.folder / opened.record["points"][0]["previews"]["observation"])
+    ]
+    marks = [own.values[np.isfinite(own.values)][:2].tobytes() for own in secrets]
+    for folder, held in ((opened.folder, True), (results.folder, False)):
+        stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        assert [mark in stored for mark in marks] == [held] * 3
+        assert Key.read(folder.parent / "secret.key").secret.encode() not in stored
+    with pytest.raises(xhos.InputError, match="blinded, so it stored no summary"):
+        results.summary("cl", "observation")
+
+
+def test_a_blinded_folder_is_not_opened_by_accident(results, settings, tmp_path):
+    for key, message in [
+        (None, "has no key"),
+        (tmp_path / "new.key", "has another key"),
+        (results.folder / "a.key", "Keep it outside"),
+    ]:
+        with pytest.raises(xhos.InputError, match=message):
+            xhos.run("survey", results.folder, settings | {"key": key})
+    assert not list(tmp_path.iterdir())
+    assert settings["key"].stat().st_mode & 0o077 == 0
+
+
+def test_unblinding_needs_the_key_shows_the_checks_and_is_recorded(
+    results, opened, settings, tmp_path, capsys, monkeypatch
+):
+    folder = shutil.copytree(results.folder, tmp_path / "run")
+    Key.new().write(tmp_path / "other.key")
+    command = ["unblind", str(folder), "--key", str(settings["key"])]
+    monkeypatch.setattr("sys.stdin", io.StringIO("no\nunblind\n"))
+    for arguments, message in [
+        ([*command[:3], str(tmp_path / "other.key"), "--yes"], "is not the key"),
+        ([*command, "--yes"], "did not pass"),
+        ([*command, "--reason", NAME], "Not confirmed"),
+    ]:
+        assert main(arguments) == 1
+        assert message in capsys.readouterr().err
+        assert not (folder / "unblinded").exists()
+
+    assert main([*command, "--reason", NAME]) == 0
+    printed = capsys.readouterr().out
+    assert printed.index("inconclusive") < printed.index("cannot be undone")
+    (made,) = (folder / "unblinded").iterdir()
+    assert json.loads((made / "record.json").read_text())["reason"] == NAME
+    assert "<script>" not in (made / "report.html").read_text()
+    draws = xr.load_dataarray(made / "draws-1.nc").sel(arm="cl, neural")
+    np.testing.assert_allclose(draws, opened.draws("cl", "observation"), atol=1e-12)
+
+
+def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
+    draws = xr.DataArray(np.zeros((5, 1)), {"parameter": ["a"]}, ("draw", "parameter"))
+    first = Key.new().covering(xhos.Prior(a=(0, 1)))
+    first.write(tmp_path / "key")
+    later = Key.read(tmp_path / "key").covering(xhos.Prior(a=(0, 9), b=(0, 1)))
+    xr.testing.assert_equal(later.blind(draws), first.blind(draws))
+    keys = (Key(f"{i:064x}", first.spans) for i in range(300))
+    assert np.std([key.blind(draws)[0, 0] for key in keys]) == pytest.approx(0.25, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"mocks": 25}, "25 mocks are too few for the covariance of 20 features"),
+        ({"pixels": 30}, "Simulate 35 × 35 or more"),
+        ({"columns": {"e1": COLUMN, "bin": None}}, "catalogue has 1 bins"),
+        ({"convention": None}, "State the shear's convention"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message):
+    with pytest.raises(xhos.InputError, match=message):
+        xhos.dry_run("survey", tmp_path, settings | changed)
+
+
+def test_a_mock_catalogue_on_the_des_footprint(data, tmp_path):
+    des = {"footprint": data / "masks/DESY3_Mask.fits", "nz": data / "nz/cosmogrid/nz_DES_*.txt"}
+    plan = xhos.dry_run("survey", tmp_path, des | {"n_gal": 0.005, "key": tmp_path.parent / "key"})
+    assert "2 component × 4 channel × 196,608 cell" in plan
+    assert "summary     cl of observation" not in plan

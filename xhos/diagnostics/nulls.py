@@ -1,0 +1,96 @@
+"""Null tests. A p-value is the share of like simulations that lie further out than the observation.
+
+So it holds for any distribution of the features, and is never below one over their number.
+"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference import covariance
+from xhos.inference.design import Design
+from xhos.inference.features import Features, finite_rows
+from xhos.summaries import cuts
+from xhos.summaries.vectors import vector
+
+SPLITS = ("bands", "bins")
+#: Band powers, or more bands than this, are compared in so many ranges of ℓ.
+RANGES = 4
+#: The scatter of a summary grows with its amplitude, so an observation is ranked among this share
+#: of the simulations, the nearest in amplitude, or at least so many.
+NEAREST = 0.2
+MIN_NEAREST = 200
+
+
+def parts(x: xr.DataArray, between: str) -> list[np.ndarray]:
+    """The features of each range of ℓ, or those that read each redshift bin."""
+    if checks.choice("between", between, SPLITS) == "bands":
+        reach = cuts.reach(x, None)[0]
+        ranges = np.array_split(np.unique(reach), RANGES)
+        found = [np.isin(reach, own) for own in ranges if len(own)]
+    elif "channel_i" not in x.coords or "whitened" in x["frame"].values:
+        raise InputError("These features belong to no single bin, so bins cannot be compared.")
+    else:
+        names = sorted({*x["channel_i"].values, *x["channel_j"].values} - {""})
+        found = [cuts.matching(x, channel=name) for name in names]
+    if len({own.tobytes() for own in found}) < 2:
+        raise InputError(f"The summary does not have two {between} to compare.")
+    return found
+
+
+def _estimates(
+    simulated: np.ndarray, observed: np.ndarray, theta: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The parameters by linear regression: each simulation's from the others, and observations'."""
+    white, centre, count = covariance.whitener(simulated), simulated.mean(axis=0), len(simulated)
+    white /= np.sqrt(covariance.hartlap(count, white.shape[1]) * (count - 1))
+    axes = (simulated - centre) @ white  # orthonormal columns
+    weights, leverage = axes.T @ theta, np.sum(axes**2, axis=1, keepdims=True) + 1 / count
+    left_out = theta - (theta - axes @ weights) / (1 - leverage).clip(1e-9)
+    return left_out, (observed - centre) @ white @ weights
+
+
+def _nearest(ours: np.ndarray, theirs: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
+    """For each observation, the simulations near it in the best measured mix of parameters."""
+    mix = np.linalg.eigh(np.atleast_2d(np.cov((theta - ours).T)))[1][:, 0]
+    order, count = (
+        np.argsort(ours @ mix),
+        min(max(int(NEAREST * len(ours)), MIN_NEAREST), len(ours)),
+    )
+    starts = np.searchsorted(ours[order] @ mix, theirs @ mix) - count // 2
+    return [order[start : start + count] for start in starts.clip(0, len(ours) - count)]
+
+
+def null_test(
+    observed: xr.DataArray, simulations: xr.DataArray, parameters: Any = None, between: Any = None
+) -> xr.DataArray:
+    """The p-value of each observed summary among the simulations'."""
+    checks.instance("simulations", simulations, xr.DataArray, "a summary of many simulations")
+    x, ours = covariance.mock_rows(simulations)
+    y = Features.of(x).match(vector(observed))
+    theirs, like = finite_rows(y).astype(float), None
+    if parameters is not None:
+        theta = Design.of(x, parameters, None).theta
+        theta = np.linalg.qr(theta - theta.mean(axis=0))[0]
+        whole = _estimates(ours, theirs, theta)
+        like = _nearest(*whole, theta)
+        if between is not None:
+            each = [_estimates(ours[:, own], theirs[:, own], theta) for own in parts(x, between)]
+            ours, theirs = (np.hstack([e[i] - whole[i] for e in each]) for i in range(2))
+    elif between is not None:
+        raise InputError(f"{between} are compared by the parameters that they give. Name those.")
+
+    white = covariance.whitener(ours)
+    chi2 = np.sum(((theirs - ours.mean(axis=0)) @ white) ** 2, axis=1)
+    expected = covariance.left_out_chi2(ours, white)
+    among = [expected] * len(chi2) if like is None else [expected[rows] for rows in like]
+    p = [
+        (1 + np.sum(own >= value)) / (1 + len(own)) for own, value in zip(among, chi2, strict=True)
+    ]
+    rows = y.isel(feature=0, drop=True)
+    found = rows.copy(data=np.reshape(p, rows.shape)).rename("p")
+    coords = {"chi2": (rows.dims, chi2.reshape(rows.shape)), "dof": white.shape[1]}
+    return found.assign_coords(coords | {"simulations": len(among[0])})

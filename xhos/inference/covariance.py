@@ -1,0 +1,150 @@
+"""A covariance from a finite number of mocks: its inverse, what it costs, and its checks."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from xhos.checks import InputError
+from xhos.inference.features import finite_rows
+from xhos.maps import labels
+from xhos.summaries.vectors import vector
+
+#: A feature that is off its median in fewer of the mocks than this is too far from Gaussian.
+RARE = 0.05
+#: Mocks needed beyond the number of features.
+SPARE = 10
+#: A covariance has converged if its noise widens errors by less than the first, and if mocks that
+#: it has not seen have the χ² that they should, to within the second and chance.
+MAX_WIDENING = 1.2
+MAX_MISFIT = 0.1
+#: A feature is not Gaussian at this false discovery rate, and this share of features may be so.
+DISCOVERY_RATE = 0.01
+MAX_NON_GAUSSIAN = 0.1
+
+
+def often_varies(values: np.ndarray) -> np.ndarray:
+    """Which features of (row, feature) values vary often enough to have a covariance."""
+    return np.mean(values != np.median(values, axis=0), axis=0) >= RARE
+
+
+def require_enough(mocks: int, features: int) -> None:
+    if mocks < features + SPARE:
+        raise InputError(
+            f"{mocks:,} mocks are too few for the covariance of {features:,} features. "
+            f"Give at least {features + SPARE:,}, or read fewer features together."
+        )
+
+
+def hartlap(mocks: int, features: int) -> float:
+    """The factor that makes the inverse of a sample covariance unbiased."""
+    return (mocks - features - 2) / (mocks - 1)
+
+
+def added_variance(mocks: int, features: int, parameters: int) -> float:
+    """The factor by which a covariance's noise adds to the variance of the best fit (Dodelson &
+    Schneider 2013)."""
+    spare = mocks - features
+    return 1 + (spare - 2) / ((spare - 1) * (spare - 4)) * max(features - parameters, 0)
+
+
+def whitener(mocks: np.ndarray) -> np.ndarray:
+    """W such that W·Wᵀ is an unbiased inverse covariance of (mock, feature) values.
+
+    Features that seldom vary, and combinations that never do, get no weight.
+    """
+    count, usual = len(mocks), often_varies(mocks)
+    spread = mocks[:, usual].std(axis=0, dtype=float, ddof=1)
+    scaled = (mocks[:, usual] - mocks[:, usual].mean(axis=0, dtype=float)) / spread
+    variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))
+    real = variances > 1e-9
+    require_enough(count, usual.sum() if count < real.sum() + SPARE else 0)
+    matrix = np.zeros((mocks.shape[1], real.sum()))
+    matrix[usual] = axes[:, real] * np.sqrt(hartlap(count, real.sum()) / variances[real])
+    matrix[usual] /= spread[:, None]
+    return matrix
+
+
+def left_out_chi2(mocks: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """Each mock's χ² under the mean and the covariance of the others."""
+    n, size = len(mocks), white.shape[1]
+    own = np.sum(((mocks - mocks.mean(axis=0)) @ white) ** 2, axis=1) / hartlap(n, size)
+    others = n**2 * (n - 2) * own / ((n - 1) * ((n - 1) ** 2 - n * own).clip(1e-9))
+    return others * hartlap(n - 1, size)
+
+
+def mock_rows(mocks: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
+    """A summary of mocks as a vector, and its (mock, feature) values."""
+    x = vector(mocks)
+    if x.size < SPARE * x.sizes["feature"]:
+        require_enough(x.size // x.sizes["feature"], x.sizes["feature"])
+    return x, finite_rows(x).astype(float)
+
+
+def _on_features(x: xr.DataArray) -> dict[Any, Any]:
+    return {name: c.variable for name, c in x.coords.items() if c.dims == ("feature",)}
+
+
+def convergence(values: np.ndarray) -> xr.Dataset:
+    """Whether these (mock, feature) values are enough, from ever larger parts of them."""
+    total, size = len(values), whitener(values).shape[1]
+    if not size:
+        raise InputError("No feature varies between the mocks. Give each mock its own noise.")
+    counts = np.unique(np.linspace(min(size + 4 * SPARE, total), total, 5).astype(int))
+    ratios = []
+    for count in counts:
+        white = whitener(values[:count])
+        ratios.append(left_out_chi2(values[:count], white) / white.shape[1] * (1 - 1 / count))
+    misfit, error = ratios[-1].mean() - 1, ratios[-1].std() / np.sqrt(total)
+    widening = np.sqrt([added_variance(count, size, 0) for count in counts])
+    faults = [f"its noise widens errors by {widening[-1] - 1:.0%}"] * int(
+        widening[-1] > MAX_WIDENING
+    )
+    faults += [f"unseen mocks have {1 + misfit:.2f} times the χ² expected"] * int(
+        abs(misfit) > MAX_MISFIT + 2 * min(error, MAX_MISFIT)
+    )
+    reason = "; ".join(faults) + ": give more mocks, or fewer bins" if faults else "converged"
+    return xr.Dataset(
+        {
+            "hartlap": hartlap(total, size),
+            "widening": ("mocks", widening),
+            "unseen_chi2": ("mocks", [own.mean() for own in ratios]),
+            "verdict": labels.text("fail" if faults else "pass"),
+            "reason": labels.text(reason),
+        },
+        {"mocks": counts},
+    )
+
+
+def covariance(mocks: xr.DataArray) -> xr.Dataset:
+    """The sample covariance of a summary, its unbiased inverse, and its convergence."""
+    x, values = mock_rows(mocks)
+    white, dims = whitener(values), ("feature", "other")
+    matrices = {
+        "covariance": (dims, np.atleast_2d(np.cov(values.T))),
+        "precision": (dims, white @ white.T),
+    }
+    return convergence(values).assign(matrices).assign_coords(_on_features(x))
+
+
+def normality(values: np.ndarray) -> xr.Dataset:
+    """D'Agostino and Pearson's test of each column of (mock, feature) values that varies."""
+    if len(values) < 20:
+        raise InputError(f"A test of Gaussianity needs 20 or more mocks, not {len(values)}.")
+    varies, found = np.ptp(values, axis=0) > 0, np.full((3, values.shape[1]), np.nan)
+    scaled = stats.zscore(values[:, varies])
+    found[:, varies] = stats.skew(scaled), stats.kurtosis(scaled), stats.normaltest(scaled).pvalue
+    gaussian = np.ones(len(varies), bool)
+    gaussian[varies] = stats.false_discovery_control(found[2, varies]) >= DISCOVERY_RATE
+    columns = dict(zip(("skewness", "kurtosis", "p"), found, strict=True)) | {"gaussian": gaussian}
+    verdict = "pass" if np.mean(~gaussian[varies]) <= MAX_NON_GAUSSIAN else "fail"
+    return xr.Dataset(
+        {n: ("feature", v) for n, v in columns.items()} | {"verdict": labels.text(verdict)}
+    )
+
+
+def gaussianity(mocks: xr.DataArray) -> xr.Dataset:
+    """Each feature's skewness, excess kurtosis and p-value for being Gaussian over the mocks."""
+    x = vector(mocks)
+    return normality(finite_rows(x).astype(float)).assign_coords(_on_features(x))

@@ -1,0 +1,169 @@
+"""An emulator of the mean vector: a polynomial, as long as held-out cosmologies favour."""
+
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import linalg
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference.design import Design
+from xhos.inference.features import finite_rows
+from xhos.summaries.vectors import vector
+
+FOLDS = 5
+MAX_TERMS = 300
+MAX_DEGREE = 5
+#: How much smaller each further power of the strongest parameter is expected to be.
+_DECAY = 0.3
+
+
+def _terms(strengths: np.ndarray, count: int) -> np.ndarray:
+    """Products of parameters, the linear ones first and then by their expected size.
+
+    A row lists a term's factors by position, and is filled up with the position after the last.
+    """
+    costs, size = -np.log(_DECAY * (strengths / strengths.max()).clip(0.02)), len(strengths)
+    chosen: list[tuple[int, ...]] = [(), *((i,) for i in range(size))]
+    waiting: list[Any] = [
+        (costs[i] + costs[j], (i, j)) for i in range(size) for j in range(i, size)
+    ]
+    heapq.heapify(waiting)
+    while waiting and len(chosen) < count:
+        cost, term = heapq.heappop(waiting)
+        chosen.append(term)
+        for i in range(term[-1], size) if len(term) < MAX_DEGREE else ():
+            heapq.heappush(waiting, (cost + costs[i], (*term, i)))
+    return np.array([term + (size,) * (MAX_DEGREE - len(term)) for term in chosen])
+
+
+def _monomials(offsets: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([offsets, np.ones_like(offsets[..., :1])], axis=-1)
+    values = padded[..., terms[:, 0]]
+    for factor in terms.T[1:]:
+        values *= padded[..., factor]
+    return values
+
+
+def _best_length(basis: np.ndarray, x: np.ndarray, folds: np.ndarray, least: int) -> int:
+    """How many leading columns of ``basis`` predict ``x`` best in folds that were left out."""
+    errors = np.zeros(basis.shape[1])
+    for held in (folds == fold for fold in range(FOLDS)):
+        q, r = np.linalg.qr(basis[~held])
+        weights = q.T @ x[~held]
+        z = linalg.solve_triangular(r, basis[held].T, trans="T").T
+        products = (z.T @ z) * (weights @ weights.T)
+        steps = 2 * np.tril(products).sum(axis=1) - np.diag(products)
+        errors += np.cumsum(steps - 2 * np.sum(z.T @ x[held] * weights, axis=1))
+    return least + int(np.nanargmin(errors[least - 1 :]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Emulator:
+    """Call it with a mapping of ``parameters`` to values, for the mean vector there.
+
+    ``errors`` has, for each feature, the r.m.s. ``residual`` of held-out cosmologies, which
+    includes their own scatter, and the emulator's ``error`` alone, from a jackknife.
+    """
+
+    parameters: list[str]
+    centre: np.ndarray
+    width: np.ndarray
+    limits: np.ndarray
+    terms: np.ndarray
+    coefficients: np.ndarray
+    errors: xr.Dataset
+
+    def __repr__(self) -> str:
+        terms, features = self.coefficients.shape
+        return (
+            f"<xhos.Emulator of {features} features: {terms} terms in {', '.join(self.parameters)}>"
+        )
+
+    def monomials(self, theta: np.ndarray) -> np.ndarray:
+        """The (…, term) values at (…, parameter) points."""
+        return _monomials((theta - self.centre) / self.width, self.terms)
+
+    def __call__(self, theta: Any) -> xr.DataArray:
+        known = theta.coords if isinstance(theta, xr.DataArray) else theta
+        if missing := [name for name in self.parameters if name not in known]:
+            raise InputError(f"The emulator also needs {checks.listing(missing)}.")
+        given = (known[name] for name in self.parameters)
+        columns = xr.broadcast(
+            *(
+                c if isinstance(c, xr.DataArray) else xr.DataArray(c, dims=["sample"] * np.ndim(c))
+                for c in given
+            )
+        )
+        points = checks.finite("theta", np.stack(columns, axis=-1))
+        outside = (points < self.limits[0]) | (points > self.limits[1])
+        for name, far, span in zip(self.parameters, outside.T, self.limits.T, strict=True):
+            if far.any():
+                raise InputError(
+                    f"The simulations support {name} only from {span[0]:.3g} to {span[1]:.3g}."
+                )
+        values = self.monomials(points) @ self.coefficients
+        found = xr.DataArray(values, columns[0].coords, (*columns[0].dims, "feature"))
+        return found.assign_coords(self.errors.coords)
+
+
+def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Emulator:
+    """From some ``rows`` of a vector of simulations."""
+    theta, values, names = (
+        design.theta[rows],
+        finite_rows(x)[rows].astype(float),
+        design.prior.names,
+    )
+    folds = np.unique(design.groups[rows], return_inverse=True)[1]
+    cosmologies, least, folds = folds.max() + 1, len(names) + 1, folds % FOLDS
+    centre, width = theta.mean(axis=0), theta.std(axis=0)
+    offsets = (theta - centre) / width
+    linear = np.column_stack([np.ones(len(theta)), offsets])
+    if cosmologies < 2 * FOLDS or any(
+        np.linalg.matrix_rank(linear[folds != fold]) < least for fold in range(FOLDS)
+    ):
+        raise InputError(
+            f"{cosmologies} cosmologies are too few, or too regular, to emulate "
+            f"{checks.listing(names)} and test it. Give a design that varies each on its own."
+        )
+
+    slopes = np.linalg.lstsq(linear, values)[0]
+    scale = (values - linear @ slopes).std(axis=0)
+    scale = np.where(scale > 1e-12 * np.abs(values).max(axis=0), scale, np.inf)
+    count = min(MAX_TERMS, len(np.unique(theta, axis=0)) // 4)
+    terms = _terms(np.linalg.norm(slopes[1:] / scale, axis=1) + 1e-300, count)
+    # On a grid, some powers repeat lower ones.
+    terms = terms[np.abs(np.diag(np.linalg.qr(_monomials(offsets, terms), "r"))) > 1e-8]
+    basis = _monomials(offsets, terms)
+    length = _best_length(basis, (values - slopes[0]) / scale, folds, least)
+    terms, basis = terms[:length], basis[:, :length]
+
+    fits = np.array(
+        [np.linalg.lstsq(basis[folds != f], values[folds != f])[0] for f in range(FOLDS)]
+    )
+    residuals = np.vstack([values[folds == f] - basis[folds == f] @ fits[f] for f in range(FOLDS)])
+    spread = np.linalg.qr(basis, "r") @ (fits - fits.mean(axis=0))
+    errors = xr.Dataset(
+        {
+            "residual": ("feature", np.sqrt(np.mean(residuals**2, axis=0))),
+            "error": (
+                "feature",
+                np.sqrt(np.sum(spread**2, axis=(0, 1)) / len(basis) * (1 - 1 / FOLDS)),
+            ),
+        },
+        {name: coord.variable for name, coord in x.coords.items() if coord.dims == ("feature",)},
+    )
+    margin = 0.05 * np.ptp(theta, axis=0)
+    limits = np.array([theta.min(axis=0) - margin, theta.max(axis=0) + margin])
+    coefficients = np.linalg.lstsq(basis, values)[0]
+    return Emulator(names, centre, width, limits, terms, coefficients, errors)
+
+
+def emulator(simulations: xr.DataArray, parameters: Any) -> Emulator:
+    """An emulator of a summary's mean, over ``parameters``."""
+    x = vector(simulations)
+    design = Design.of(x, parameters, None)
+    return fit_emulator(x, design, np.arange(len(design.theta)))

@@ -1,0 +1,142 @@
+"""Hamiltonian Monte Carlo for many observations at once, by TensorFlow Probability.
+
+Chains move in the prior's latent coordinates, where it is a unit normal without bounds, scaled for
+each observation by the curvature at its best fit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xhos.inference.emulator import Emulator
+from xhos.inference.priors import Prior
+
+WARM_UP = 200
+MAX_LEAPFROGS = 15
+MIN_STEPS = 200
+#: Chains over all observations that run together; each observation has from 4 to 32.
+CHAINS = 1024
+#: The latent values at which each marginal is tabulated.
+_GRID = np.linspace(-6, 6, 2401)
+
+
+@dataclass(frozen=True)
+class Model:
+    """χ² = ``floor`` + |``data`` − monomials @ ``response``|², which ``log_likelihood`` takes."""
+
+    prior: Prior
+    emulator: Emulator
+    response: np.ndarray
+    log_likelihood: Callable[[Any, Any], Any]
+
+    def theta(self, latent: np.ndarray) -> np.ndarray:
+        return self.prior.from_latent((latent @ self.prior.root.T).clip(_GRID[0], _GRID[-1]))
+
+    def mean(self, latent: np.ndarray) -> np.ndarray:
+        return self.emulator.monomials(self.theta(latent)) @ self.response
+
+    def best_fit(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each observation's best latent point, by Gauss–Newton, and the curvature there."""
+        size = len(self.prior.names)
+        latent, steps = np.zeros((len(data), size)), 1e-4 * np.eye(size + 1, size, -1)
+        for _ in range(30):
+            means = self.mean(latent[:, None] + steps)
+            slopes = (means[:, 1:] - means[:, :1]) / 1e-4
+            curvature = slopes @ slopes.swapaxes(1, 2) + np.eye(size)
+            pull = slopes @ (data - means[:, 0])[..., None] - latent[..., None]
+            step = np.linalg.solve(curvature, pull)[..., 0]
+            latent += 0.5 * step / np.abs(step).max(axis=1, keepdims=True).clip(1)
+        return latent, curvature
+
+
+def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callable[[Any], Any]:
+    """Of (observation, chain, parameter) latent points."""
+    from xhos.inference.backend import tf
+
+    emulator, size = model.emulator, len(model.prior.names)
+    table = model.prior.from_latent(np.tile(_GRID[:, None], size))
+    table = ((table - emulator.centre) / emulator.width).T
+    picks = [np.eye(size + 1)[:, factor] for factor in emulator.terms.T if factor.min() < size]
+    table, root, response, data, floor, *picks = (
+        tf.constant(values, tf.float32)
+        for values in (table.ravel(), model.prior.root.T, model.response, data, floor, *picks)
+    )
+
+    def log_posterior(latent: Any) -> Any:
+        at = tf.clip_by_value((latent @ root - _GRID[0]) / (_GRID[1] - _GRID[0]), 0, len(_GRID) - 2)
+        below = tf.stop_gradient(tf.floor(at))
+        index = tf.cast(tf.where(tf.math.is_nan(below), 0.0, below), tf.int32) + len(
+            _GRID
+        ) * tf.range(size)
+        low, high = tf.gather(table, index), tf.gather(table, index + 1)
+        offsets = tf.concat([low + (high - low) * (at - below), tf.ones_like(at[..., :1])], -1)
+        monomials = offsets @ picks[0]
+        for pick in picks[1:]:
+            monomials *= offsets @ pick
+        chi2 = floor[:, None] + tf.reduce_sum((data[:, None] - monomials @ response) ** 2, -1)
+        return model.log_likelihood(chi2, tf.math) - tf.reduce_sum(latent**2, -1) / 2
+
+    return log_posterior
+
+
+def _run(
+    model: Model, data: np.ndarray, floor: np.ndarray, chains: int, steps: int, seed: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    from xhos.inference.backend import tf, tfp
+
+    best, curvature = model.best_fit(data)
+    scales = np.linalg.cholesky(np.linalg.inv(curvature)).swapaxes(1, 2).astype(np.float32)
+    best, target = best[:, None].astype(np.float32), _log_posterior(model, data, floor)
+    rng = np.random.default_rng(seed)
+    start = rng.standard_normal((len(data), chains, best.shape[-1]), np.float32)
+    kernel = tfp.mcmc.DualAveragingStepSizeAdaptation(
+        tfp.mcmc.HamiltonianMonteCarlo(
+            lambda moved: target(best + moved @ scales),
+            step_size=tf.fill((len(data), chains, 1), 0.2),
+            num_leapfrog_steps=1,
+        ),
+        num_adaptation_steps=int(0.8 * WARM_UP),
+        target_accept_prob=0.85,
+    )
+    # Trajectories of one length would come back to their start in some direction.
+    lengths = rng.integers(1, MAX_LEAPFROGS + 1, WARM_UP + steps, np.int32)
+    seeds = rng.integers(2**31, size=(len(lengths), 2), dtype=np.int32)
+
+    def advance(turn: Any, before: Any, states: Any) -> Any:
+        (state, results), inner = before, before[1].inner_results
+        accepted = inner.accepted_results._replace(num_leapfrog_steps=tf.gather(lengths, turn))
+        results = results._replace(inner_results=inner._replace(accepted_results=accepted))
+        state, results = kernel.one_step(state, results, seed=tf.gather(seeds, turn))
+        return turn + 1, (state, results), states.write(turn, state)
+
+    def run() -> Any:
+        first = tf.constant(start), kernel.bootstrap_results(start)
+        empty = tf.TensorArray(tf.float32, len(lengths))
+        states = tf.while_loop(lambda turn, *_: turn < len(lengths), advance, (0, first, empty))[2]
+        states = states.stack()[WARM_UP:]
+        by_chain = tf.transpose(states, [0, 2, 1, 3])
+        return states, tfp.mcmc.potential_scale_reduction(by_chain, split_chains=True)
+
+    states, rhat = (v.numpy() for v in tf.function(run, autograph=False).get_concrete_function()())
+    latent = (best + states @ scales).swapaxes(0, 1).reshape(len(data), steps * chains, -1)
+    return model.theta(latent), np.nan_to_num(rhat, nan=np.inf).max(axis=-1)
+
+
+def sample(
+    model: Model, data: np.ndarray, floor: np.ndarray, draws: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(observation, draw, parameter) draws inside the prior, and each observation's largest R̂."""
+    chains = min(max(CHAINS // len(data), 4), 32)
+    steps, together = max(-(-draws // chains), MIN_STEPS), CHAINS // chains
+    kept, rhats = [], []
+    for start in range(0, len(data), together):
+        rows = slice(start, start + together)
+        theta, rhat = _run(model, data[rows], floor[rows], chains, steps, [seed, start])
+        for points, inside, own in zip(theta, model.prior.contains(theta), rhat, strict=True):
+            # With too few draws inside a prior's polygons, the chains have not found the posterior.
+            usable = np.flatnonzero(inside if inside.any() else ~inside)
+            kept.append(points[np.resize(np.random.default_rng(0).permutation(usable), draws)])
+            rhats.append(own if inside.sum() >= min(draws, 500) else np.inf)
+    return np.array(kept), np.array(rhats)

@@ -1,0 +1,142 @@
+"""Shear maps, with γ₁ and γ₂ along ``component``: from convergence, and back by Kaiser–Squires.
+
+γ₁ > 0 stretches along x, and γ₂ > 0 along the diagonal between x and y. On the sphere x points east
+and y north.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import blocks, labels, masks, record
+from xhos.maps.colours import Colour, gaussian
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import geometry, plain_maps
+from xhos.maps.noise import recorded_noise
+
+#: Where a catalogue's x and y point, and the signs that turn its e1 and e2 into γ₁ and γ₂.
+CONVENTIONS = {
+    "east-north": (1, 1),
+    "west-north": (1, -1),
+    "south-east": (-1, -1),
+    "north-east": (-1, 1),
+}
+COMPONENTS = ("g1", "g2")
+MODES = ("E", "B")
+
+
+def signs(convention: Any) -> tuple[int, int]:
+    """Those of a convention that the user has stated."""
+    if convention is None:
+        raise InputError(
+            "State the shear's convention, which cannot be guessed: where its x and y axes point. "
+            f"The choices are {checks.listing(CONVENTIONS)}; HEALPix's is south-east."
+        )
+    return CONVENTIONS[checks.choice("convention", str(convention).strip().lower(), [*CONVENTIONS])]
+
+
+def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None) -> xr.DataArray:
+    """Join two maps, from ``flat_maps``, ``healpix_maps`` or ``open_maps``, as a shear.
+
+    ``convention`` says where their axes point. For flat maps "east-north" is the arrays' own x and
+    y, "west-north" negates γ₂, "north-east" γ₁, and "south-east" both.
+    """
+    grids = {plain_maps(part, "shear_maps") for part in (g1, g2)}
+    if len(grids) > 1 or g1.sizes != g2.sizes or "noise" in {*g1.coords, *g2.coords}:
+        raise InputError(
+            "g1 and g2 must be maps of one shape and grid, with no noise recorded yet."
+        )
+    parts = [sign * g.variable for sign, g in zip(signs(convention), (g1, g2), strict=True)]
+    joined = xr.Variable.concat(parts, "component")
+    joined = joined.transpose(..., "component", "channel", *grids.pop().dims, missing_dims="ignore")
+    shear = labels.rebuilt(joined, g1, g1.coords, {"component": labels.text(COMPONENTS)})
+    other = masks.weights(g2)
+    return masks.settled(shear if other is None else masks.restricted(shear, other)).rename("shear")
+
+
+def _projections(grid: Flat) -> tuple[np.ndarray, np.ndarray]:
+    """cos 2φ and sin 2φ of each mode. The sine has no sign at the Nyquist frequency, and is 0."""
+    ly, lx = grid.wavenumbers()
+    squared = (lx**2 + ly**2).clip(1e-300)
+    signed = [np.where(np.isclose(abs(k), grid.nyquist, 1e-9), 0, k) for k in (ly, lx)]
+    return (lx**2 - ly**2) / squared, 2 * signed[0] * signed[1] / squared
+
+
+def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:
+    grid = geometry(maps)
+    reads = ("channel", "component", *grid.axes)
+    writes = {"channel": None, dim: len(names)} | dict.fromkeys(grid.axes)
+    out = labels.assign(
+        blocks.apply(kernel, maps, reads, writes, **settings), {dim: labels.text(names)}
+    )
+    return out.transpose(..., dim, "channel", *grid.dims, missing_dims="ignore")
+
+
+def _middle(maps: xr.DataArray, grid: Any, pixels: Any) -> xr.DataArray:
+    if not isinstance(grid, Flat):
+        raise InputError("pixels keeps the middle of flat maps. Mask the sphere instead.")
+    sides = pixels if isinstance(pixels, list | tuple) and len(pixels) == 2 else (pixels, pixels)
+    for dim, size, side in zip(grid.dims, grid.shape, sides, strict=True):
+        start = (size - checks.integer("pixels", side, 2, size)) // 2
+        maps = maps.isel({dim: slice(start, start + int(side))})
+    return maps
+
+
+def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
+    """The shear of whole, noiseless convergence maps."""
+    grid = plain_maps(maps, "shear")
+    if {"component", "noise"} & set(maps.coords) or masks.footprint(maps) is not None:
+        raise InputError(
+            "shear needs whole, noiseless convergence maps, since a pixel's shear comes from all "
+            "the matter around it. Call it once, before mask and add_noise."
+        )
+    if record.has_cross_maps(maps):
+        raise InputError("Cross maps have no shear. Call shear before cross_maps.")
+    if isinstance(grid, Flat):
+        gains = np.array(_projections(grid))[:, None]
+        out = _converted(maps, "fourier_mix", "component", COMPONENTS, gains=gains)
+    else:
+        centred = blocks.apply("demean", maps, ("channel", *grid.axes))
+        out = _converted(centred, "sphere_shear", "component", COMPONENTS, nested=grid.nested)
+    return (out if pixels is None else _middle(out, grid, pixels)).rename("shear")
+
+
+def kaiser_squires(
+    shear: xr.DataArray, mode: Any = "E", smooth_arcmin: Any = 0, lmax: Any = None
+) -> xr.DataArray:
+    """The convergence, or its B mode, of shear maps whose masked pixels count as zero."""
+    grid = plain_maps(shear, "kaiser_squires")
+    if "component" not in shear.indexes or tuple(shear.indexes["component"]) != COMPONENTS:
+        raise InputError(
+            "kaiser_squires needs a shear, with g1 and g2 along component. Get one from "
+            "xhos.read_catalogue, xhos.shear_maps or .hos.shear()."
+        )
+    mode = checks.choice("mode", str(mode).upper(), MODES)
+    smooth = checks.number("smooth_arcmin", smooth_arcmin, 0, 600)
+    if (observed := masks.weights(shear)) is not None:
+        shear = masks.restricted(shear, observed)
+
+    if isinstance(grid, Flat):
+        if lmax is not None:
+            raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
+        cosine, sine = np.array(_projections(grid)) * gaussian(
+            np.hypot(*grid.wavenumbers()), smooth
+        )
+        gains = np.array([[cosine, sine], [-sine, cosine]])[[MODES.index(mode)]]
+        out = _converted(shear, "fourier_mix", "mode", [mode], gains=gains)
+    else:
+        lmax = checks.multipole("lmax", 3 * grid.nside - 1 if lmax is None else lmax, grid.nside)
+        gains = gaussian(np.arange(checks.integer("lmax", lmax, 2) + 1), smooth)
+        settings = {"mode": MODES.index(mode), "gains": gains, "nested": grid.nested}
+        out = _converted(shear, "sphere_convergence", "mode", [mode], **settings)
+
+    if (noise := recorded_noise(shear)) is not None and (lmax or smooth):
+        colour = Colour(lmax=lmax, smooth_arcmin=smooth)
+        factor = noise.factor * colour.pixel_gain(grid)
+        out = replace(noise, factor=factor, colours=[colour] * len(factor)).attach(out)
+    noted = {"mode": mode, "smooth_arcmin": smooth, "lmax": lmax}
+    return record.noted(out.isel(mode=0, drop=True).rename("kappa"), "kaiser_squires", **noted)

@@ -1,0 +1,63 @@
+"""A recipe's ``blind`` section, and what keeps a folder blind."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xhos.checks import InputError
+from xhos.diagnostics.blinding import Key
+from xhos.inference.priors import Prior
+from xhos.workflow.document import Document
+from xhos.workflow.inputs import Source
+from xhos.workflow.store import Store
+
+#: Where ``xhos unblind`` writes, in a run's folder.
+UNBLINDED = "unblinded"
+
+
+@dataclass
+class Blind:
+    """The file of the key, and the key once the prior is known."""
+
+    path: Path
+    key: Key
+
+    def cover(self, prior: Prior) -> Key:
+        self.key = self.key.covering(prior)
+        return self.key
+
+
+def blind(
+    document: Document, sources: dict[str, Source], inference: Any, keys: dict[Path, Blind]
+) -> Blind | None:
+    """The section, checked. ``keys`` holds those of the sweep's other points."""
+    at = ("blind", "key")
+    if (name := document.mapping(("blind",), ["key"]).get("key")) is None:
+        return None
+    with document.at(at):
+        if not isinstance(name, str):
+            raise InputError(f"key must be the path of a file, not {name!r}.")
+        observed = [own for own, source in sources.items() if source.observed]
+        if not inference or not observed or inference["train"] in observed:
+            raise InputError("blinding needs inference, and a source with observed: true.")
+        path = (document.origin(at).folder / Path(name).expanduser()).resolve()
+        if path not in keys:
+            keys[path] = Blind(path, Key.read(path) if path.exists() else Key.new())
+        return keys[path]
+
+
+def guard(store: Store, blinds: list[Blind | None]) -> None:
+    """Raise if this run would put a key beside its results, or open a blinded folder by accident."""
+    if len({own and own.path for own in blinds}) > 1:
+        raise InputError("All points of a sweep must be blinded with one key, or none be.")
+    if (own := blinds[0]) and own.path.is_relative_to(store.root.resolve()):
+        raise InputError(f"The key would be shared with the results. Keep it outside {store.root}.")
+    published = store.root / "results.json"
+    before = json.loads(published.read_text("utf-8")).get("blinded") if published.exists() else None
+    if before and before != (own and own.key.fingerprint) and not (store.root / UNBLINDED).is_dir():
+        raise InputError(
+            f"{store.root} holds a blinded run, and this one has {'another' if own else 'no'} key. "
+            "Name that run's key in blind.key, unblind it with xhos unblind, or give --out another "
+            "folder."
+        )

@@ -1,0 +1,170 @@
+"""A survey's scorecard: each check with its figure and verdict, and what is not modelled."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos.diagnostics import merit
+from xhos.diagnostics.draws import select
+from xhos.inference.likelihood import MAX_RHAT
+from xhos.sources import nuisances
+from xhos.sources.rows import EXPECTED
+from xhos.workflow.points import Arm, Point
+from xhos.workflow.store import Store
+from xhos.workflow.survey import OBSERVATION, Survey
+
+#: The two routes agree if their tension on the observation is under this, in σ.
+MAX_TENSION = 0.3
+#: The share of a catalogue's rows that may be flawed.
+MAX_FLAWED = 0.01
+TESTS = {
+    "B modes": "B modes are as in the simulations",
+    "noise only": "Rotated shapes give the simulated noise",
+    "bands": "Ranges of ℓ agree",
+    "bins": "Redshift bins agree",
+    "fit": "The simulations could give the observation",
+}
+UNMODELLED = (
+    "reduced shear, magnification and the clustering of sources",
+    "additive bias that varies over the sky, as from the PSF",
+    "an n(z) that changes with depth, or is wrong in its shape",
+    "alignments beyond the non-linear alignment model",
+    "the tails of shape noise in pixels with few galaxies",
+)
+_LOGNORMAL = "haloes and filaments: the simulator is lognormal, and cannot stand for the real sky"
+
+Row = tuple[str, str, str]
+
+
+def _verdict(passed: Any) -> str:
+    return "pass" if passed else "fail"
+
+
+def _nulls(found: xr.Dataset, level: float) -> Iterator[Row]:
+    for name, claim in TESTS.items():
+        if name not in found["test"].values:
+            yield claim, f"this summary has no {name} to compare", "not applicable"
+            continue
+        p, least = (
+            found["p"].sel(test=name).item(),
+            1 / (1 + found["simulations"].sel(test=name).item()),
+        )
+        verdict = "inconclusive" if least >= level else _verdict(p >= level)
+        yield claim, f"p {'≤' if np.isclose(p, least) else '='} {p:.2g}", verdict
+
+
+def _calibrated(route: str, found: xr.Dataset) -> Row:
+    figure = (
+        f"coverage off by {found['tarp_deviation']:.3f} ± {found['tarp_noise']:.3f} on "
+        f"{found['cosmologies'].item()} unseen cosmologies"
+    )
+    verdict = found["verdict"].item()
+    return (
+        f"The {route} is calibrated",
+        figure if verdict == "pass" else found["reason"].item(),
+        verdict,
+    )
+
+
+def agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
+    """Medians over observations: the tension in σ, and the largest gap in a mean, in its s.d."""
+    neural = neural.sel(sample=sampled["sample"].values) if "sample" in neural.dims else neural
+    ours, theirs = select(neural), select(sampled)
+    gaps = abs(ours.mean("draw") - theirs.mean("draw")) / np.maximum(
+        ours.std("draw"), theirs.std("draw")
+    )
+    tension = merit.tension(ours, theirs)
+    return {"tension": tension.median().item(), "gap": gaps.max("parameter").median().item()}
+
+
+def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
+    found = {name: value.item() for name, value in store.read(arm.likelihood["likelihood"]).items()}
+    yield (
+        "The covariance has converged",
+        "{mocks} mocks for {features} features widen errors {widening:.2f} times; unseen ones have "
+        "{unseen_chi2:.2f} of the χ² expected".format(**found),
+        found["covariance"],
+    )
+    yield (
+        "The emulator is accurate",
+        "off the mocks' mean by {offset:.2f} of their scatter; held-out residuals are "
+        "{residual:.2f} of it".format(**found),
+        found["emulator"],
+    )
+    yield (
+        "The features are Gaussian",
+        "{non_gaussian} of {features} are not".format(**found),
+        found["gaussianity"],
+    )
+    rhat = store.read(arm.sampled[OBSERVATION])["rhat"].item()
+    yield "The chains have converged", f"R̂ = {rhat:.3f}", _verdict(rhat < MAX_RHAT)
+    yield _calibrated("likelihood", store.read(arm.likelihood["calibration"]))
+    seen, mocks = (
+        agreement(store.read(arm.draws[name]), store.read(arm.sampled[name]))
+        for name in (OBSERVATION, survey.mocks)
+    )
+    yield (
+        "The two routes agree",
+        f"{seen['tension']:.2f}σ, with means up to {seen['gap']:.2f} s.d. apart (typical mock: "
+        f"{mocks['tension']:.2f}σ, {mocks['gap']:.2f} s.d.)",
+        _verdict(seen["tension"] < MAX_TENSION),
+    )
+
+
+def _arm(arm: Any, survey: Survey, store: Store) -> Iterator[Row]:
+    yield from _nulls(store.read(arm.nulls), survey.level) if arm.nulls else ()
+    outside = store.read(arm.draws[OBSERVATION])["outlier"].item()
+    yield (
+        "The network has seen data like it",
+        "far outside" if outside else "within",
+        _verdict(not outside),
+    )
+    yield _calibrated("neural posterior", store.read(arm.calibration))
+    if arm.leaks and "check" in (leaks := store.read(arm.leaks)).dims:
+        leaking = [str(name) for name in leaks["check"].values[leaks["verdict"] == "leak"]]
+        yield (
+            "Nothing unobservable moves it",
+            ", ".join(leaking) or "no leak",
+            _verdict(not leaking),
+        )
+    yield from _likelihood(arm, survey, store) if arm.sampled else ()
+
+
+def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
+    """Each nuisance that varies, as inferred or marginalised, and all that is left out."""
+    drawn = nuisances.marginals(point.sources[str(point.train)].maps)
+    inferred = (point.inference or {})["parameters"]
+    roles = {name: "inferred" if name in inferred else "marginalised" for name in drawn}
+    left = [
+        f"uncertainty in {meaning}"
+        for kind, (meaning, *_) in nuisances.KINDS.items()
+        if not any(name.startswith(kind) for name in drawn)
+    ]
+    lognormal = "lognormal" in str(point.document.get(("sources", str(point.train), "catalog")))
+    return roles, [*[_LOGNORMAL] * lognormal, *left, *UNMODELLED]
+
+
+def scorecard(point: Point, store: Store) -> dict[str, Any]:
+    """For a point with a survey, once its stages are stored."""
+    survey: Any = point.survey
+    excluded = survey.facts["excluded"]
+    total = sum(excluded.values()) + sum(own["galaxies"] for own in survey.facts["bins"].values())
+    flawed = sum(count for reason, count in excluded.items() if reason not in EXPECTED)
+    sound = (
+        "The catalogue is sound",
+        f"{flawed:,} of {total:,} rows are flawed",
+        _verdict(flawed <= MAX_FLAWED * total),
+    )
+    rows = [("", *sound)] + [(a.name, *row) for a in point.arms for row in _arm(a, survey, store)]
+    roles, unmodelled = _modelled(point)
+    return {
+        "name": survey.name,
+        "sweep": point.unseeded,
+        "level": survey.level,
+        "catalogue": survey.facts,
+        "checks": [dict(zip(("arm", "check", "figure", "verdict"), r, strict=True)) for r in rows],
+        "nuisances": roles,
+        "unmodelled": unmodelled,
+    }

@@ -1,0 +1,104 @@
+"""The jobs that check a survey's analysis: null tests, and the second route to its posterior."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xarray as xr
+
+from xhos.checks import InputError
+from xhos.diagnostics.calibration import calibration
+from xhos.diagnostics.nulls import null_test
+from xhos.inference.likelihood import likelihood
+from xhos.inference.settings import Training
+from xhos.maps import labels
+from xhos.workflow.inference import TEST
+from xhos.workflow.jobs import Job
+from xhos.workflow.points import Arm, Point
+from xhos.workflow.readings import Drawing, Reading, Stored, Unstored, frozen_edges, reading
+from xhos.workflow.stage import Stage
+from xhos.workflow.store import Store
+from xhos.workflow.survey import OBSERVATION
+from xhos.workflow.survey_plan import controls
+
+#: MCMC runs for this many held-out cosmologies, and for this many mocks of the fiducial.
+SAMPLED_TESTS = 256
+SAMPLED_MOCKS = 64
+
+Test = tuple[Reading, Reading, dict[str, Any]]
+
+
+def _test(store: Store, point: Point, arm: Arm, name: str) -> Test:
+    """What is observed and what simulated in one null test, and its arguments."""
+    if name not in arm.parts[0].controls:
+        ours, theirs = (reading(store, point, arm, n) for n in (OBSERVATION, str(point.train)))
+        between = None if name == "fit" else name
+        return ours, theirs, {"parameters": arm.fit["parameters"], "between": between}
+    parts = [(controls(point, p)[name][2], frozen_edges(store, p), p.cut) for p in arm.parts]
+    observed = Unstored(controls(point, arm)[name][1].maps, True, parts)
+    return observed, Stored([(part.controls[name], part.cut) for part in arm.parts]), {}
+
+
+@dataclass(frozen=True)
+class Nulls(Job):
+    """An arm's null tests, of which only the p-values are kept."""
+
+    tests: dict[str, Test]
+    stage: Any
+
+    @classmethod
+    def of(cls, job: tuple[Store, str, str], point: Point, arm: Arm) -> "Nulls":
+        return cls(*job, {name: _test(job[0], point, arm, name) for name in arm.tests}, arm.nulls)
+
+    def work(self) -> None:
+        found = []
+        for name, (observed, simulated, arguments) in self.tests.items():
+            try:
+                p = null_test(observed.read(self.store), simulated.read(self.store), **arguments)
+            except InputError as error:
+                raise InputError(f"For {name} in {self.name}: {error}") from None
+            found.append([p.item(), p["simulations"].item()])
+        values = xr.DataArray(
+            found, {"test": labels.text(list(self.tests)), "_": ["p", "simulations"]}
+        )
+        self.store.write(self.stage, values.to_dataset("_"))
+
+
+@dataclass(frozen=True)
+class Sample(Job):
+    """A likelihood's checks, its draws, and the calibration of those for the held-out mocks."""
+
+    simulations: Reading
+    mocks: Reading
+    arguments: dict[str, Any]
+    draws: dict[Stage, Drawing]
+    calibration: Stage
+    checks: Stage
+
+    @classmethod
+    def of(cls, job: tuple[Store, str, str], point: Point, arm: Arm) -> "Sample":
+        survey: Any = point.survey
+        arguments = {name: arm.fit[name] for name in ("parameters", "prior", "seed")}
+        arguments |= {"family": survey.family, "test": arm.fit.get("test", Training.test)}
+        most = {TEST: SAMPLED_TESTS, survey.mocks: SAMPLED_MOCKS}
+        draws = {
+            stage: replace(Drawing.of(job[0], point, arm, name), most=most.get(name))
+            for name, stage in arm.sampled.items()
+        }
+        train, mocks = (reading(job[0], point, arm, n) for n in (str(point.train), survey.mocks))
+        stages = arm.likelihood["calibration"], arm.likelihood["likelihood"]
+        return cls(*job, train, mocks, arguments, draws, *stages)
+
+    def work(self) -> None:
+        store, seed = self.store, self.arguments["seed"]
+        try:
+            route = likelihood(
+                self.simulations.read(store), self.mocks.read(store), **self.arguments
+            )
+        except InputError as error:
+            raise InputError(f"For {self.name}: {error}") from None
+        for stage, drawing in self.draws.items():
+            if not store.has(stage):
+                store.write(stage, drawing.draw(route, store, seed))
+            if drawing.source == TEST:
+                store.write(self.calibration, calibration(store.read(stage), seed))
+        store.write(self.checks, route.checks)

@@ -1,0 +1,134 @@
+"""Taking a run's offset away, on record and after its checks have been shown."""
+
+import getpass
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from xhos.checks import InputError
+from xhos.diagnostics import merit
+from xhos.diagnostics.blinding import Key
+from xhos.files import PathLike, atomic
+from xhos.maps import labels
+from xhos.workflow import report
+from xhos.workflow.blinding import UNBLINDED
+from xhos.workflow.figures import data_url, png
+from xhos.workflow.results import Results, open_results, scores
+from xhos.workflow.store import FORMAT, read_netcdf, write_netcdf
+
+_ROUTES = {"draws": "neural", "mcmc": "likelihood"}
+
+
+def _verdicts(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The scorecards, or for a run without any, its arms' calibrations and outliers."""
+    return record["scorecards"] or [
+        {
+            "name": record["recipe"]["name"],
+            "sweep": point["sweep"],
+            "checks": [
+                {"arm": name, "check": check, "figure": figure, "verdict": verdict}
+                for name, arm in point["arms"].items()
+                for far in [sum(arm["sources"][own]["outliers"] for own in point["blinded"])]
+                for check, figure, verdict in (
+                    ("Calibration", arm["calibration"]["reason"], arm["calibration"]["verdict"]),
+                    ("Outliers", str(far), "fail" if far else "pass"),
+                )
+            ],
+        }
+        for point in record["points"]
+    ]
+
+
+def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
+    """For each blinded source and point of the sweep, its true draws along ``arm``."""
+    found = {}
+    for point in results.record["points"]:
+        for source in point["blinded"]:
+            files = {
+                f"{name}, {route}": arm["files"][kind][source]
+                for name, arm in point["arms"].items()
+                for kind, route in _ROUTES.items()
+                if source in arm["files"].get(kind, ())
+            }
+            parts = [key.unblind(read_netcdf(results.folder / file)) for file in files.values()]
+            parts = [part.drop_vars(["outlier", "rhat"], errors="ignore") for part in parts]
+            joined = xr.concat(parts, "arm", coords="minimal", compat="override")
+            title = ", ".join([source, *(f"{n} = {v}" for n, v in point["sweep"].items())])
+            found[title] = joined.assign_coords(arm=labels.text(list(files)))
+    return found
+
+
+def _marginals(draws: xr.DataArray) -> dict[str, Any]:
+    found = merit.marginals(draws)[["mean", "sd"]]
+    found = found.median([dim for dim in found.dims if dim not in ("arm", "parameter")])
+    return {
+        arm: found.sel(arm=arm).reset_coords(drop=True).to_pandas().to_dict("index")
+        for arm in found["arm"].values
+    }
+
+
+def unblind(
+    folder: PathLike,
+    key: PathLike,
+    reason: str | None = None,
+    confirm: Callable[[], bool] = lambda: True,
+) -> Path:
+    """Write a blinded run's true posteriors to a new folder below its own, and return that.
+
+    It first prints the checks' verdicts, and then asks ``confirm``. If any check did not pass, it
+    needs a ``reason``. The time, the user, the verdicts and the reason are recorded.
+    """
+    results, secret = open_results(folder), Key.read(key)
+    if not results.record.get("blinded"):
+        raise InputError(f"The run in {results.folder} is not blinded.")
+    if secret.fingerprint != results.record["blinded"]:
+        raise InputError(f"{key} is not the key that blinded {results.folder}. Give that one.")
+    cards = _verdicts(results.record)
+    print(*(line for card in cards for line in scores(card)), sep="\n", flush=True)
+    verdicts = [row["verdict"] for card in cards for row in card["checks"]]
+    failed = sum(verdict not in ("pass", "not applicable") for verdict in verdicts)
+    if failed and not (reason or "").strip():
+        raise InputError(
+            f"{failed} of the checks did not pass, and nothing was unblinded. Mend the analysis "
+            'while it is blind, or go on with --reason "…", which is recorded.'
+        )
+    if not confirm():
+        raise InputError("Not confirmed, so nothing was unblinded.")
+
+    now, opened = datetime.now(UTC), _opened(results, secret)
+    record: dict[str, Any] = {
+        "format": FORMAT,
+        "time": now.isoformat(timespec="seconds"),
+        "user": getpass.getuser(),
+        "key": secret.fingerprint,
+        "reason": reason,
+        "failed": failed,
+        "recipe": results.record["recipe"],
+        "scorecards": cards,
+        "posteriors": {
+            title: {"file": f"draws-{number}.nc", "arms": _marginals(draws)}
+            for number, (title, draws) in enumerate(opened.items(), 1)
+        },
+    }
+    shown = list(opened.items())[: report.ILLUSTRATED]
+    corners = {title: data_url(png(draws.hos.plot.corner)) for title, draws in shown}
+    texts = {
+        "record.json": json.dumps(record, indent=1, ensure_ascii=False),
+        "report.html": report.template("unblinded.html").render(**record, corners=corners),
+    }
+    target = results.folder / UNBLINDED / now.strftime("%Y-%m-%dT%H%M%S.%fZ")
+    target.mkdir(parents=True)
+    writers: dict[str, Any] = {
+        n: partial(Path.write_text, data=text, encoding="utf-8") for n, text in texts.items()
+    }
+    for title, draws in opened.items():  # after the record, so that no draws lie there without it
+        writers[record["posteriors"][title]["file"]] = partial(write_netcdf, draws)
+    for name, write in writers.items():
+        with atomic(target / name) as temporary:
+            write(temporary)
+    return target
