@@ -73,6 +73,12 @@ arms:  # the published figures are those of Tersenov's COSMO-26 talk, on CosmoGr
     steps: [$bnt, *joint]
     against: joint
     published: {ratio: 0.72}
+  all_bins:
+    steps: &all_bins [starlet, directions, l1: {edges: frozen}]
+    against: joint
+  all_bins_bnt:
+    steps: [$bnt, *all_bins]
+    against: all_bins
   cl: [cl]
   cl_bnt:
     steps: [$bnt, cl]

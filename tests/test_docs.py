@@ -9,6 +9,7 @@ import pytest
 import xhos
 from xhos.accessor import Accessor
 from xhos.plots.accessor import Plots
+from xhos.workflow import survey, systematic
 from xhos.workflow.inference import INFERENCE
 from xhos.workflow.recipe import SECTIONS
 
@@ -45,6 +46,6 @@ def test_the_references_name_everything_public():
     settings = [field.name for field in dataclasses.fields(xhos.Training)]
     for page, names in {
         "api.md": [*xhos.__all__, *methods, *settings],
-        "recipes.md": [*SECTIONS, *INFERENCE],
+        "recipes.md": [*SECTIONS, *INFERENCE, *survey.KEYS, *systematic.KEYS],
     }.items():
         assert [n for n in names if not re.search(rf"[`.]{n}\b", PAGES[page].read_text())] == []

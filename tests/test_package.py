@@ -1,3 +1,4 @@
+import runpy
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,13 @@ def test_importing_xhos_leaves_the_heavy_libraries_alone(tmp_path):
 def test_maps_read_through_intake_alone_have_the_accessor(tmp_path):
     code = "import intake; print(intake.cat.xhos.lognormal_fiducial.read().hos.cl().dims)"
     assert python("-c", code, cwd=tmp_path) == "('sample', 'pair', 'ell')\n"
+
+
+def test_the_benchmarks_still_import(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/benchmarks")
+    for path in (ROOT / "tests/benchmarks").glob("*.py"):
+        assert "__main__" in path.read_text()
+        runpy.run_path(str(path))
 
 
 def test_the_wheel_holds_every_file_and_works_outside_the_checkout(tmp_path):

@@ -11,7 +11,6 @@ import numpy as np
 
 import xhos
 from xhos.core.cuda import device
-from xhos.maps.wavelets import noise_gains
 
 PATCHES, SIGMA_E, N_GAL, PIXEL = 16_384, 0.26, 10, 7.5
 SIGMA = SIGMA_E / (N_GAL**0.5 * PIXEL)
@@ -34,7 +33,7 @@ def baseline(xp, ndimage, maps):
 
     fine = maps + SIGMA * xp.random.default_rng(1).standard_normal(maps.shape, dtype=xp.float32)
     l1, joint = [], []
-    for j, gain in enumerate(noise_gains(4)[:4].tolist()):
+    for j, gain in enumerate([0.890796, 0.200664, 0.085508, 0.041217]):
         taps = np.zeros(4 * 2**j + 1, np.float32)
         taps[:: 2**j] = np.array([1, 4, 6, 4, 1]) / 16
         smooth = ndimage.convolve1d(fine, xp.asarray(taps), axis=-1, mode="mirror")

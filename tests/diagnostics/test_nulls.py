@@ -34,7 +34,7 @@ def spectra(shear, mode="E", louder=1.0):
 
 def p(test, observed, louder=1.0):
     mode, signal = "B" if test == "B modes" else "E", test != "noise only"
-    arguments = {"fit": ["a"], "bands": ["a", "bands"], "bins": ["a", "bins"]}.get(test, [])
+    arguments = ["a"] * signal + [test] * (test in ("bands", "bins"))
     simulated = spectra(shear(1500, 1) * signal, mode)
     return spectra(observed * signal, mode, louder).hos.null_test(simulated, *arguments)
 

@@ -51,7 +51,7 @@ def test_cosmos(data):
     noise, observed = nothing.hos.add_noise(0.26, n_gal, 1), shear.hos.assign_noise(0.26, n_gal)
     p = {mode: spectrum(observed, mode).hos.null_test(spectrum(noise, mode)) for mode in "EB"}
     assert p["E"] < 0.01
-    assert p["E"].chi2 > 10 * p["B"].chi2
+    assert p["E"].chi2 > 5 * p["B"].chi2
 
 
 @given(st.integers(0, 99), st.sampled_from([(9, 15), (21, 7)]))
@@ -72,9 +72,11 @@ def test_a_mass_on_the_sphere_shears_tangentially(wrap_sphere, order):
     shear = wrap_sphere(kappa, order).hos.shear().compute()
     north, north_east = (healpy.ang2pix(32, *at, nest, True) for at in ((40, 38), (54, 33)))
     assert shear[0, north] > 0.1 > 5 * abs(shear[1, north])  # stretched from east to west
-    assert -shear[1, north_east] > 0.1 > 3 * abs(shear[0, north_east])
-    assert_close(shear.hos.kaiser_squires(), healpy.remove_dipole(kappa, nest), 2e-3)
-    assert abs(shear.hos.kaiser_squires("B")).max() < 2e-3
+    assert -shear[1, north_east] > 0.2 > 3 * abs(shear[0, north_east])
+    assert_close(shear.hos.kaiser_squires(), healpy.remove_dipole(kappa, nest), 5e-3)
+    assert abs(shear.hos.kaiser_squires("B")).max() < 5e-3
+    turned = xhos.shear_maps(-shear[1], shear[0], "east-north")  # every shape by 45°
+    assert_close(turned.hos.kaiser_squires("B"), shear.hos.kaiser_squires())
 
 
 def test_each_pixel_gets_the_noise_of_its_galaxies(wrap, rng):

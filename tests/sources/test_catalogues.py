@@ -165,7 +165,7 @@ def test_units_come_from_the_file_or_the_user(table, tmp_path):
         ({}, {"columns": {"g1": "e1"}}, "A role in columns"),
         ({}, {"z_edges": [0, 1]}, "no column 'z'"),
         ({"z": 0.5}, {"z_edges": [0, 1, 2]}, "1 ≤ z < 2 is empty"),
-        ({"bin": lambda t: 2 * t.bin}, {}, "bin 1 is empty"),
+        ({"bin": lambda t: 2 * t.bin}, {}, "Bin 1 is empty"),
         ({"bin": 0.37}, {}, "whole numbers"),
         ({"e1": "round"}, {}, "one number a row"),
         ({"weight": -1}, {}, "no usable row.*6,000 negative weight"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xhos
+from xhos.plots import systematics
 from xhos.workflow import frontier
 
 FLAT = {"catalog": "lognormal_patches", "pixels": 32, "pixel_arcmin": 15, "shells": 3}
@@ -30,7 +31,7 @@ SMALL = {
 }
 
 
-def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch):
+def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, no_figures):
     # Four held-out cosmologies cannot pass calibration, so here every strategy counts.
     best = frontier._best
     monkeypatch.setattr(
@@ -48,7 +49,8 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch):
     assert chosen["estimate"]["tension"] <= 0.3
     assert chosen["ratio"] == pytest.approx(chosen["fom"] / found["baseline"]["fom"])
     assert found["lines"] in repr(results)
-    assert "Each strategy at several cuts" in results.report.read_text()
+    assert f"use <b>{chosen['arm']}</b>" in results.report.read_text()
+    assert len(systematics.frontier(strategies, chosen, 0.3, 3).legends[0].texts) == 2
     np.testing.assert_array_equal(*(results.draws("whole_bands", aim=aim) for aim in (50, 60)))
 
     start = f"sources:\n  simulations: {SMALL['simulations']}\nprepare:\n"

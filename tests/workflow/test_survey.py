@@ -36,7 +36,7 @@ SMALL = {
 def settings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
     shear = intake.cat.xhos.lognormal_fiducial(seed=3, **GRID).read()[0].hos.shear(28)
-    table = pd.concat(shear.hos.galaxies(0.05, 0.1, seed=1)).rename(columns={"e1": COLUMN})
+    table = pd.concat(shear.hos.galaxies(0.02, 0.1, seed=1)).rename(columns={"e1": COLUMN})
     table.assign(e2=-table.e2).to_parquet(folder / "shapes.parquet")
     where = {"catalogue": folder / "shapes.parquet", "key": folder / "secret.key"}
     return SMALL | where | {"name": NAME, "convention": "west-north", "columns": {"e1": COLUMN}}
@@ -157,7 +157,7 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
     ("changed", "message"),
     [
         ({"mocks": 25}, "25 mocks are too few for the covariance of 20 features"),
-        ({"pixels": 30}, "Simulate 35 × 35 or more"),
+        ({"pixels": 30}, "Simulate 38 × 38 or more"),
         ({"columns": {"e1": COLUMN, "bin": None}}, "catalogue has 1 bins"),
         ({"convention": None}, "State the shear's convention"),
     ],

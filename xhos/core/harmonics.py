@@ -83,13 +83,14 @@ class Transform:
 
         alm = ducc0.sht.adjoint_synthesis(map=shear, lmax=self.lmax, spin=2, **self._rings)
         gains = _shear_gains(self.lmax)
-        gains = np.divide(4 * np.pi / self._cells, gains, out=0 * gains, where=gains > 0)
+        gains = np.divide(4 * np.pi / self._cells, gains, out=0 * gains, where=gains != 0)
         return alm * gains.astype(shear.dtype)[multipoles(self.lmax)]
 
 
 def _shear_gains(lmax: int) -> np.ndarray:
+    """Negative, since ducc0's axes point south and east, a quarter turn from east and north."""
     ell = np.arange(lmax + 1.0).clip(1)
-    return np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1)))
+    return -np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1)))
 
 
 def smoothing(nside: int, level: int) -> np.ndarray:

@@ -121,12 +121,12 @@ def _sphere_cases(dtype: Any) -> Iterator[Case]:
     # healpy's axes point south and east, which negates both components.
     ell = np.arange(24.0).clip(1.5)
     gains = np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1))) * (ell >= 2)
-    e_mode = healpy.almxfl(healpy.map2alm(ring[0], 23, iter=0), -gains)
+    e_mode = healpy.almxfl(healpy.map2alm(ring[0], 23, iter=0), gains)
     shear = -healpy.alm2map([0 * e_mode, e_mode, 0 * e_mode], 8)[1:]
     yield "sphere_shear", maps[:, :1, None], nested, shear[None, None, :, None, nest]
     alms = healpy.map2alm([0 * ring[0], *-ring], 23, iter=0)[1:]
     modes = healpy.alm2map(
-        [healpy.almxfl(a, -(ell >= 2.0).astype(float) / gains.clip(0.1)) for a in alms],
+        [healpy.almxfl(a, (ell >= 2) / gains.clip(0.1)) for a in alms],
         8,
         pol=False,
     )

@@ -59,11 +59,15 @@ def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None
 
 
 def _projections(grid: Flat) -> tuple[np.ndarray, np.ndarray]:
-    """cos 2φ and sin 2φ of each mode. The sine has no sign at the Nyquist frequency, and is 0."""
+    """cos 2φ and sin 2φ of each mode, with lenspack's convention at the Nyquist frequency.
+
+    Where one axis is at it, the sine has no sign and is zero. Where both are, it is one.
+    """
     ly, lx = grid.wavenumbers()
     squared = (lx**2 + ly**2).clip(1e-300)
-    signed = [np.where(np.isclose(abs(k), grid.nyquist, 1e-9), 0, k) for k in (ly, lx)]
-    return (lx**2 - ly**2) / squared, 2 * signed[0] * signed[1] / squared
+    last_y, last_x = (np.isclose(abs(k), grid.nyquist, 1e-9) for k in (ly, lx))
+    sine = np.where(last_y | last_x, last_y & last_x, 2 * lx * ly / squared)
+    return (lx**2 - ly**2) / squared, sine
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:

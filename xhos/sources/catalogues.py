@@ -69,7 +69,7 @@ def _projection(rows: Rows, nside: Any, pixel_arcmin: Any, centre: Any, pixels: 
 
 
 class _Sums:
-    """Per bin and pixel: the count, Σw, Σw², Σw²|e|², and Σw·e as it is and under each rotation."""
+    """Per bin and pixel: the count, Σw, Σw², Σw²|e|², and Σw·e as it is and when rotated."""
 
     def __init__(self, projection: Projection, sign: tuple[int, int], rotations: int, seed: int):
         self.projection, self.sign, self.rotations, self.seed = projection, sign, rotations, seed
@@ -112,7 +112,7 @@ def _require_filled(sums: _Sums, edges: np.ndarray | None) -> list[int]:
         if number not in sums.bins or not sums.bins[number][3].any():
             where = number if edges is None else f"{edges[number]:g} ≤ z < {edges[number + 1]:g}"
             raise InputError(
-                f"The bin {where} is empty: no galaxy in the map has it, with a shape and a weight. "
+                f"Bin {where} is empty: the map has no galaxy of it with a shape and a weight. "
                 "Check the bins, and the map's centre."
             )
     return list(numbers)

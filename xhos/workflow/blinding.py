@@ -48,7 +48,7 @@ def blind(
 
 
 def guard(store: Store, blinds: list[Blind | None]) -> None:
-    """Raise if this run would put a key beside its results, or open a blinded folder by accident."""
+    """Raise if this run would put a key beside its results, or open a blinded folder."""
     if len({own and own.path for own in blinds}) > 1:
         raise InputError("All points of a sweep must be blinded with one key, or none be.")
     if (own := blinds[0]) and own.path.is_relative_to(store.root.resolve()):

@@ -84,8 +84,7 @@ def _lines(point: Point, strategy: Strategy) -> str:
     writer.default_flow_style, writer.width = True, 10**6
     for step in [*steps, *({"cut": cut} for cut in strategy["cuts"])]:
         writer.dump([step], text := io.StringIO())
-        line = text.getvalue().strip()[1:-1]
-        lines.append(f"    - {line[1:-1] if isinstance(step, dict) and len(step) == 1 else line}")
+        lines.append(f"    - {text.getvalue().strip()[1:-1]}")
     return "\n".join(["arms:", "  recommended:", *lines])
 
 

@@ -33,7 +33,7 @@ _PROBED_TOGETHER = 4
 
 
 def _first_map(maps: xr.DataArray) -> xr.DataArray:
-    return maps.isel({dim: 0 for dim in maps.dims if dim not in WITHIN})
+    return maps.isel({dim: 0 for dim in maps.dims if dim not in (*WITHIN, "component")})
 
 
 def _freezing_maps(maps: xr.DataArray) -> xr.DataArray:

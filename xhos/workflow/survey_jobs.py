@@ -29,13 +29,13 @@ Test = tuple[Reading, Reading, dict[str, Any]]
 
 def _test(store: Store, point: Point, arm: Arm, name: str) -> Test:
     """What is observed and what simulated in one null test, and its arguments."""
+    arguments = {} if name == "noise only" else {"parameters": arm.fit["parameters"]}
     if name not in arm.parts[0].controls:
         ours, theirs = (reading(store, point, arm, n) for n in (OBSERVATION, str(point.train)))
-        between = None if name == "fit" else name
-        return ours, theirs, {"parameters": arm.fit["parameters"], "between": between}
+        return ours, theirs, arguments | {"between": None if name == "fit" else name}
     parts = [(controls(point, p)[name][2], frozen_edges(store, p), p.cut) for p in arm.parts]
     observed = Unstored(controls(point, arm)[name][1].maps, True, parts)
-    return observed, Stored([(part.controls[name], part.cut) for part in arm.parts]), {}
+    return observed, Stored([(part.controls[name], part.cut) for part in arm.parts]), arguments
 
 
 @dataclass(frozen=True)
