@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import xhos
-from xhos.core.cpu import bank
+from xhos.core import gaussians
 
 
 def test_flat_bands_are_differences_of_gaussians(wrap, kappa):
@@ -19,7 +19,7 @@ def test_flat_bands_are_differences_of_gaussians(wrap, kappa):
         ndimage.gaussian_filter(kappa, 2**0.5 * 1440 / np.pi / edge, axes=(2, 3), truncate=6)
         for edge in (400, 150)
     ]
-    assert_close(bands, np.stack([kappa - smooth[0], smooth[0] - smooth[1], smooth[1]], 2), 1e-3)
+    assert_close(bands, np.stack([kappa - smooth[0], smooth[0] - smooth[1], smooth[1]], 2), 3e-3)
     np.testing.assert_allclose(bands.ell_low, [400, 150, 0])
     assert list(bands.coarse) == [False, False, True]
 
@@ -48,12 +48,19 @@ def test_bands_sum_to_the_map_whatever_lies_under_its_mask(edges, seed):
     assert_close(first.sum("band", skipna=False), np.where(observed, values, np.nan), 1e-12)
 
 
-def test_large_maps_take_the_fft_to_the_same_bands(kappa, monkeypatch):
-    maps = xhos.flat_maps(kappa, 7.5)
-    expected = maps.hos.filter_bank()
-    np.testing.assert_allclose(expected.ell_low[:-1], 1440 / 2 ** (np.arange(1, 9) / 2))
-    monkeypatch.setattr(bank, "MATRIX_SIDE", 0)
-    assert_close(maps.hos.filter_bank(), expected)
+@given(st.lists(st.floats(0.03, 1.5), min_size=1, max_size=6))
+def test_the_cascade_is_gaussian_at_any_widths(steps):
+    sigmas, k = np.exp(np.cumsum(steps)), np.linspace(0, np.pi, 4000)
+    response, levels = np.ones_like(k), gaussians.cascade(tuple(sigmas))
+    for sigma, passes in zip(sigmas, levels, strict=True):
+        response *= np.prod([own.response(k) for own in passes], axis=0)
+        assert abs(response - np.exp(-((k * sigma) ** 2) / 2)).max() < 0.015
+    assert sum(map(len, levels)) <= 2 * len(sigmas) + 2 * np.log2(sigmas[-1]) + 1
+
+
+def test_the_default_edges_fall_by_root_two(kappa):
+    bands = xhos.flat_maps(kappa, 7.5).hos.filter_bank()
+    np.testing.assert_allclose(bands.ell_low[:-1], 1440 / 2 ** (np.arange(1, 9) / 2))
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,9 @@ def test_the_middle_keeps_the_shear_of_matter_outside_it():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: m.hos.add_noise(0.26, 10, 1).hos.shear(), "before mask and add_noise"),
+        (lambda m: m.hos.add_noise(0.26, 10, 1).hos.shear(), "before add_noise"),
         (lambda m: m.where(m.x > 30).hos.shear(), "whole"),
+        (lambda m: m.where(m.x > 30).chunk().hos.shear().compute(), "whole"),
         (lambda m: m.hos.kaiser_squires(), "needs a shear"),
         (lambda m: m.hos.shear().hos.kaiser_squires("C"), "mode cannot be"),
         (lambda m: m.hos.shear().hos.kaiser_squires(lmax=100), "for the sphere"),

@@ -41,6 +41,15 @@ def require_observed(shares: np.ndarray, least: float) -> None:
         )
 
 
+def require_whole(whole: bool) -> None:
+    """Raise if a convergence that is to give a shear has holes."""
+    if not whole:
+        raise InputError(
+            "shear needs whole convergence maps, since a pixel's shear comes from all the matter "
+            "around it. Call it before mask."
+        )
+
+
 def require_finite(finite: bool | np.bool_) -> None:
     """Raise if a kernel met an infinite pixel."""
     if not finite:

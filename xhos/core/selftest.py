@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import scipy.fft
+from scipy import ndimage
 
 from xhos import core
-from xhos.core import reference
+from xhos.core import gaussians, reference
 
 #: The largest error allowed, as a share of the largest value.
 TOLERANCE = 2e-5
@@ -41,11 +41,13 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     bands[:, :, -1] += mean
     yield "starlet", maps, {"bands": 3, "border": "reflect"}, bands + 0 * exact[:, :, None]
 
-    gains = np.outer(np.hanning(15)[7:], np.hanning(19)[9:])
-    modes = scipy.fft.dctn(centred, axes=(2, 3), norm="ortho")[..., :8, :10] * gains
-    smooth = scipy.fft.idctn(modes, s=(ny, nx), axes=(2, 3), norm="ortho")
+    smooth = centred
+    for (gap, weights), axis in itertools.product(gaussians.cascade((4.0,))[0], (2, 3)):
+        taps = np.zeros(6 * gap + 1)
+        taps[::gap] = *weights[:0:-1], *weights
+        smooth = ndimage.convolve1d(smooth, taps, axis)
     bands = np.stack([exact - mean - smooth, 0 * exact + mean + smooth], axis=2)
-    yield "filter_bank", maps, {"filters": [gains]}, bands
+    yield "filter_bank", maps, {"sigmas": (4.0,)}, bands
 
     gains = np.broadcast_to(np.cos(np.fft.rfftfreq(nx) * 2 * np.pi), (1, channels, ny, nx // 2 + 1))
     total = exact.sum(axis=1)[:, None, None]

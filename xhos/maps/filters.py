@@ -1,17 +1,18 @@
 """The two families of filters: what each band passes, its gain for white noise, and its kernel."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from xhos.core import gaussians
 from xhos.core.harmonics import smoothing
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid
 
-#: A Gaussian filter is left off from this many times its edge, where it has fallen to 0.2%.
-_REACH = 2.5
+#: On the sphere a Gaussian filter ends where it has fallen to this, at 2.5 times its edge.
+_NEGLIGIBLE = 0.002
 
 
 def _powers(low_passes: Any) -> np.ndarray:
@@ -88,48 +89,40 @@ class Edged:
     grid: Grid
     edges: tuple[float, ...]
 
-    def low_pass(self, level: int, ell: np.ndarray) -> np.ndarray:
-        return np.exp(-((ell / self.edges[level]) ** 2))
+    def _sigmas(self, grid: Flat) -> tuple[float, ...]:
+        return tuple(2**0.5 / edge / grid.pixel_radians for edge in self.edges)
 
-    def _filters(self) -> list[np.ndarray]:
-        """Over the cosine modes or the multipoles, each as far as it reaches."""
-        grid, ends = self.grid, _REACH * np.array(self.edges)
-        if not isinstance(grid, Flat):
-            modes = [np.arange(min(end, grid.nyquist)) for end in ends]
-        else:
-            ly, lx = (np.arange(n) / n * grid.nyquist for n in grid.shape)
-            modes = [np.hypot(ly[ly < end, None], lx[lx < end]) for end in ends]
-        return [self.low_pass(level, ell).astype(np.float32) for level, ell in enumerate(modes)]
+    def _low_passes(self, ell: np.ndarray) -> np.ndarray:
+        return np.exp(-((ell / np.array(self.edges)[:, None]) ** 2))
 
     def kernel(self) -> tuple[str, dict[str, Any]]:
-        settings: dict[str, Any] = {"filters": _filters(self)}
-        if isinstance(self.grid, Flat):
-            return "filter_bank", settings
-        return "sphere_bank", settings | {"iterations": 0, "nested": self.grid.nested}
+        if isinstance(grid := self.grid, Flat):
+            return "filter_bank", {"sigmas": self._sigmas(grid)}
+        whole = self._low_passes(np.arange(grid.nyquist))
+        filters = [own[own > _NEGLIGIBLE] for own in whole]
+        return "sphere_bank", {"filters": filters, "iterations": 0, "nested": grid.nested}
 
     def responses(self) -> tuple[np.ndarray, np.ndarray]:
         ell = np.geomspace(self.edges[-1] / 8, self.grid.highest_ell, 2000)
-        return ell, _powers([self.low_pass(level, ell) for level in range(len(self.edges))])
+        return ell, _powers(self._low_passes(ell))
 
     def ranges(self) -> np.ndarray:
         return np.column_stack([[*self.edges, 0], [self.grid.highest_ell, *self.edges]])
 
     def gains(self) -> np.ndarray:
-        filters, flat = _filters(self), isinstance(self.grid, Flat)
-        cells, fine = np.prod(self.grid.shape), np.ones_like(filters[0])
-        copies = np.ones(fine.shape) if flat else 2 * np.arange(len(fine)) + 1.0
-        variances = np.zeros(len(filters) + 1)
-        variances[0] = cells - copies.sum()  # the modes beyond every filter stay in band 1
-        for level, smooth in enumerate([*filters, np.zeros((0,) * fine.ndim)]):
-            band = fine.astype(float)
-            band[*map(slice, smooth.shape)] -= smooth
-            variances[level] += np.sum(band**2 * copies[*map(slice, band.shape)])
-            fine = smooth
-        return np.sqrt(variances / cells)
+        if not isinstance(grid := self.grid, Flat):
+            return _sphere_gains(_powers(self._low_passes(np.arange(grid.nyquist))), grid.shape[1])
+        # The filters are products over the axes, and so are their inner products.
+        products = np.ones((len(self.edges) + 2,) * 2)
+        for k in (np.arange(size) * np.pi / size for size in grid.shape):  # a mirrored map's modes
+            levels = gaussians.cascade(self._sigmas(grid))
+            steps = [np.prod([own.response(k) for own in passes], axis=0) for passes in levels]
+            smooth = np.cumprod([np.ones_like(k), *steps, 0 * k], axis=0)
+            products *= smooth @ smooth.T / len(k)
+        return np.sqrt(np.diag(np.diff(np.diff(products), axis=0)))
 
 
 Bank = Starlet | Edged
-_filters = lru_cache(maxsize=4)(Edged._filters)
 
 
 @cache

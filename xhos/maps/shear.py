@@ -12,6 +12,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.core.pixels import require_whole
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.flat import Flat
@@ -93,11 +94,9 @@ def _middle(maps: xr.DataArray, grid: Any, pixels: Any) -> xr.DataArray:
 def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
     """The shear of whole, noiseless convergence maps."""
     grid = plain_maps(maps, "shear")
-    if {"component", "noise"} & set(maps.coords) or masks.footprint(maps) is not None:
-        raise InputError(
-            "shear needs whole, noiseless convergence maps, since a pixel's shear comes from all "
-            "the matter around it. Call it once, before mask and add_noise."
-        )
+    if {"component", "noise"} & set(maps.coords):
+        raise InputError("shear needs noiseless convergence maps. Call it once, before add_noise.")
+    require_whole(masks.footprint(maps) is None)
     if record.has_cross_maps(maps):
         raise InputError("Cross maps have no shear. Call shear before cross_maps.")
     if isinstance(grid, Flat):

@@ -80,7 +80,7 @@ def _edges(grid: Grid, ell: Any, arcmin: Any, bands: Any) -> np.ndarray:
     values = np.atleast_1d(checks.positive(name, given[name]))
     if values.ndim > 1 or len(values) > MAX_BANDS:
         raise InputError(f"{name} must be one list of at most {MAX_BANDS} edges.")
-    if not ((steps := np.diff(values)) > 0).all() and not (steps < 0).all():
+    if not ((steps := np.diff(np.log(values))) > 1e-3).all() and not (steps < -1e-3).all():
         raise InputError(
             f"The edges {checks.listing(f'{v:g}' for v in values)} are out of order, or repeat. "
             "List each once, all rising or all falling."

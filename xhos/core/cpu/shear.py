@@ -5,13 +5,14 @@ import scipy.fft
 
 from xhos.core import rings
 from xhos.core.harmonics import Transform
-from xhos.core.pixels import UNSEEN_BELOW, require_finite
+from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_whole
 
 
 def _filled(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The maps with zero wherever a component is masked, and where that is not."""
     require_finite(not np.isinf(maps).any())
     seen = np.all(maps > UNSEEN_BELOW, axis=2, keepdims=True)
+    require_whole(maps.shape[2] > 1 or bool(seen.all()))
     return np.where(seen, maps, maps.dtype.type(0)), seen
 
 

@@ -11,6 +11,31 @@ from xhos.core.cpu.memory import aligned
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
 
 
+@kernel(inline="always")
+def mirror_ends(lines: np.ndarray, columns: np.ndarray, pad: int, reach: int, count: int) -> None:
+    """Fill ``reach`` pixels of padding at both ends of the first ``count`` lines."""
+    width = U(len(columns))
+    for x in range(reach):
+        left, right = pad - reach + x, width - pad + x
+        from_left, from_right = pad + columns[left], pad + columns[right]
+        for y in range(count):
+            lines[y * width + left] = lines[y * width + from_left]
+            lines[y * width + right] = lines[y * width + from_right]
+
+
+@kernel()
+def finish(plane: np.ndarray, mean: float, observed: int, bands: np.ndarray) -> None:
+    """Give the coarse map the mean, and every band the plane's holes."""
+    coarse, level, blank = bands[len(bands) - 1], bands.dtype.type(mean), bands.dtype.type(np.nan)
+    for i in range(U(plane.size)):
+        coarse[i] += level
+    if observed < plane.size:
+        for j in range(len(bands)):
+            band = bands[j]
+            for i in range(U(plane.size)):
+                band[i] = band[i] if plane[i] > UNSEEN_BELOW else blank
+
+
 @kernel()
 def _split(
     fine: np.ndarray,
@@ -41,12 +66,7 @@ def _split(
             for x in range(nx):
                 outer, inner = fine[a + x] + fine[e + x], fine[b + x] + fine[d + x]
                 lines[line + x] = outer + four * inner + six * fine[c + x]
-        for x in range(far):
-            left, right = pad - far + x, pad + nx + x
-            from_left, from_right = pad + columns[left], pad + columns[right]
-            for y in range(last - first):
-                lines[y * width + left] = lines[y * width + from_left]
-                lines[y * width + right] = lines[y * width + from_right]
+        mirror_ends(lines, columns, pad, far, last - first)
         for y in range(first, last):
             c, row = (y - first) * width + pad, y * nx
             a, b, d, e = c - far, c - near, c + near, c + far
@@ -68,7 +88,6 @@ def _starlet(
     lines: np.ndarray,
     out: np.ndarray,
 ) -> bool:
-    blank = out.dtype.type(np.nan)
     for n in range(len(planes)):
         plane, bands = planes[n], out[n]
         mean, observed = footprint_mean(plane)
@@ -77,19 +96,12 @@ def _starlet(
         subtract(plane, mean, 0.0, bands[0])
         for j in range(len(bands) - 1):
             _split(bands[j], bands[j + 1], rows, columns, margin, 1 << j, lines)
-        coarse, level = bands[len(bands) - 1], out.dtype.type(mean)
-        for i in range(U(plane.size)):
-            coarse[i] += level
-        if observed < plane.size:
-            for j in range(len(bands)):
-                band = bands[j]
-                for i in range(U(plane.size)):
-                    band[i] = band[i] if plane[i] > UNSEEN_BELOW else blank
+        finish(plane, mean, observed, bands)
     return True
 
 
 @lru_cache(maxsize=32)
-def _padded(size: int, margin: int, border: Any) -> np.ndarray:
+def padded(size: int, margin: int, border: Any) -> np.ndarray:
     return np.pad(np.arange(size, dtype=U), margin, border)
 
 
@@ -100,7 +112,7 @@ def starlet(maps: np.ndarray, bands: int, border: Any) -> np.ndarray:
     """
     *leading, ny, nx = maps.shape
     margin = max(2**bands, 16)  # a multiple of the vector width
-    rows, columns = _padded(ny, margin, border), _padded(nx, margin, border)
+    rows, columns = padded(ny, margin, border), padded(nx, margin, border)
     planes = maps.reshape(-1, ny * nx)
     lines = aligned((8 * len(columns),), maps.dtype)
     out = aligned((len(planes), bands + 1, ny * nx), maps.dtype)

@@ -1,16 +1,16 @@
 """Launching the kernels from maps to maps."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from xhos.core import cosines, rings
+from xhos.core import gaussians, rings
 from xhos.core.cuda import device
 from xhos.core.cuda.device import THREADS, launch, tiles
-from xhos.core.pixels import UNSEEN_BELOW, require_finite
+from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_whole
 
 SUM_BYTES = 8 * THREADS
 _STRIP = 1024
@@ -98,6 +98,7 @@ def shaped_noise(
 def fourier_mix(maps: Any, gains: np.ndarray) -> Any:
     cupy, seen = device.library(), np.all(maps > UNSEEN_BELOW, axis=2, keepdims=True)
     require_finite(not np.any(np.isinf(maps)))
+    require_whole(maps.shape[2] > 1 or bool(np.all(seen)))
     modes = cupy.fft.rfft2(np.where(seen, maps, maps.dtype.type(0)))
     modes = np.sum(modes[:, :, None] * cupy.asarray(gains.astype(maps.dtype)), axis=3)
     return np.where(seen, cupy.fft.irfft2(modes, maps.shape[-2:]), maps.dtype.type(np.nan))
@@ -126,12 +127,23 @@ def starlet(maps: Any, bands: int, border: Any) -> Any:
     return out
 
 
-def filter_bank(maps: Any, filters: Sequence[np.ndarray]) -> Any:
-    centred = demeaned(maps, 0.0)[0]
-    levels = [centred, *cosines.smoothed(centred, filters, device.library().asarray)]
-    details = [fine - smooth for fine, smooth in itertools.pairwise(levels)]
-    bands = np.stack([*details, maps - centred + levels[-1]], axis=-3)
-    return np.where((maps > UNSEEN_BELOW)[..., None, :, :], bands, maps.dtype.type(np.nan))
+def filter_bank(maps: Any, sigmas: tuple[float, ...]) -> Any:
+    *leading, ny, nx = maps.shape
+    (count, size), levels = _planes(maps), gaussians.cascade(sigmas)
+    margin, out = gaussians.margin(levels), _like(maps, (*leading, len(sigmas) + 1, ny, nx))
+    padded = (np.pad(np.arange(n, dtype=np.int32), margin, "symmetric") for n in (ny, nx))
+    axes = list(zip((ny, nx), (nx, 1), map(device.library().asarray, padded), strict=True))
+    fine = centred = demeaned(maps, 0.0)[0]
+    holes = np.where(maps > UNSEEN_BELOW, maps.dtype.type(0), maps.dtype.type(np.nan))
+    for level, passes in enumerate(levels):
+        smooth = fine
+        for (gap, weights), axis in itertools.product(passes, axes):
+            source, smooth = smooth, _like(maps)
+            taps = margin, gap, weights.astype(maps.dtype)
+            launch("starlet.seven_taps", tiles(count, size), source, size, *axis, *taps, smooth)
+        out[..., level, :, :], fine = fine - smooth + holes, smooth
+    out[..., -1, :, :] = maps - centred + fine + holes
+    return out
 
 
 def products(maps: Any, first: list[int], second: list[int]) -> Any:

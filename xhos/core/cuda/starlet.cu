@@ -84,3 +84,19 @@ KERNEL strip(const real* __restrict__ planes, const real* __restrict__ fine, int
         else band[size] = seen ? value + mean : blank();
     }
 }
+
+// A seven-tap pass of the filter bank along one axis of `length` pixels, which lie `stride` apart.
+KERNEL seven_taps(const real* __restrict__ planes, int size, int length, int stride,
+                  const int* __restrict__ pixels, int margin, int gap,
+                  const real* __restrict__ weights, real* __restrict__ out) {
+    Tile tile = tile_of(size);
+    FOR_THREADS(i, tile.first, tile.last) {
+        int at = i / stride % length;
+        const real* line = planes + tile.item * size + i - at * stride;
+        const int* centre = pixels + margin + at;
+        real total = weights[0] * line[at * stride];
+        for (int k = 1; k < 4; k++)
+            total += weights[k] * (line[centre[-k * gap] * stride] + line[centre[k * gap] * stride]);
+        out[tile.item * size + i] = total;
+    }
+}
