@@ -1,14 +1,15 @@
 description: A blinded analysis from a galaxy catalogue to contours, with every check on a scorecard.
 
 settings:
-  name: A mock survey
+  name: null          # for the report
   catalogue: null     # FITS, HDF5 or Parquet; without one, a mock catalogue is analysed
   convention: null    # where its shapes' x and y point, such as east-north
   columns: null       # such as {e1: e_1, e2: e_2, weight: w, bin: tomo}
   z_edges: null       # to bin by the column z instead
   unit: null          # deg or rad, if the file does not say
   table: null         # if a file holds several
-  response: 1         # what the shapes are divided by, for all bins or for each
+  response: null      # what the shapes are divided by, for all bins or for each
+  footprint: null     # a mask, for the catalogue or the mock
   nz: null            # the bins' n(z); by default four like those of Stage III
   key: survey.key     # the file of the blinding key, made on the first run; null does not blind
   nuisances:
@@ -38,7 +39,6 @@ settings:
   fiducial: {<<: [*sphere, *matter], fiducial: true, realisations: $mocks}
   # The mock catalogue alone:
   sky: {<<: [*sphere, *matter], fiducial: true, seed: 7}
-  footprint: null     # a mask
   area: 2500          # a cap, in deg²; null for the whole of the footprint
   n_gal: 1.5          # per arcmin² and bin
 
@@ -70,9 +70,9 @@ survey:
     unit: $unit
     table: $table
     response: $response
+  mask: $footprint
   mock:
     sky: $sky
-    mask: $footprint
     area_deg2: $area
     sigma_e: 0.26
     n_gal: $n_gal

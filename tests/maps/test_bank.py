@@ -36,7 +36,9 @@ def test_on_the_sphere_too(wrap_sphere, rng, order):
     assert_close(bands.sum("band"), turned(sky))
 
 
-@given(st.sets(st.integers(40, 1400), min_size=1, max_size=6), st.integers(0, 99))
+@given(
+    st.sets(st.integers(8, 280).map(lambda n: 5 * n), min_size=1, max_size=6), st.integers(0, 99)
+)
 def test_bands_sum_to_the_map_whatever_lies_under_its_mask(edges, seed):
     rng = np.random.default_rng(seed)
     values, observed = rng.normal(3, 1, (2, 37, 50)), rng.random((37, 50)) > 0.1

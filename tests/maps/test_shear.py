@@ -60,6 +60,7 @@ def test_a_convergence_comes_back_without_b_modes(seed, shape):
     shear = xhos.flat_maps(kappa, 2).hos.shear()
     assert_close(shear.hos.kaiser_squires(), kappa - kappa.mean(), 1e-12)
     assert abs(shear.hos.kaiser_squires("B")).max() < 1e-12
+    assert_close(shear[..., ::-1].hos.kaiser_squires()[:, ::-1], kappa - kappa.mean(), 1e-12)
     turned = shear_of(-shear.values[1], shear.values[0])  # every shape by 45°
     assert_close(turned.hos.kaiser_squires("B"), kappa - kappa.mean(), 1e-12)
 
@@ -148,6 +149,7 @@ def test_the_middle_keeps_the_shear_of_matter_outside_it():
         (lambda m: m.hos.shear().hos.kaiser_squires("C"), "mode cannot be"),
         (lambda m: m.hos.shear().hos.kaiser_squires(lmax=100), "for the sphere"),
         (lambda m: xhos.shear_maps(m, m), "State the shear's convention"),
+        (lambda m: xhos.shear_maps(m.values, m.values, "east-north"), "xhos.flat_maps"),
         (lambda m: xhos.shear_maps(m, m[:1], "east-north"), "one shape"),
         (lambda m: m.hos.add_noise(0.26, -np.ones((36, 44)), 1), "zero where there are none"),
         (lambda m: m.hos.add_noise(0.26, np.ones((30, 44)), 1), "n_gal must fit"),

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from astropy import units
+from astropy.io import fits
 from astropy.table import Table
 from compare import assert_close
 from scipy import ndimage, stats
@@ -130,7 +132,7 @@ def test_flawed_rows_are_counted_and_leave_no_trace(table):
         {"weight": -1},
         {"ra": np.nan},
     ]
-    flaws += [{"weight": np.nan}, {"weight": 0}, {"bin": -1, "e1": np.nan}, {"ra": 100}]
+    flaws += [{"weight": np.nan}, {"weight": 0}, {"bin": -1, "e1": np.nan, "ra": -999}, {"ra": 100}]
     flawed = pd.concat([table, *(table[:1].assign(**flaw) for flaw in flaws)])
     with pytest.warns(xhos.ExclusionWarning, match="2 with NaN shape.*1 with negative weight"):
         found = xhos.read_catalogue(flawed, "east-north", **FLAT)
@@ -138,6 +140,41 @@ def test_flawed_rows_are_counted_and_leave_no_trace(table):
     xr.testing.assert_equal(found.shear, clean.shear)
     assert found.excluded.sum() == clean.excluded.sum() + len(flaws)
     assert found.excluded.sum() + found.galaxies.sum() == len(flawed)
+
+
+@pytest.mark.filterwarnings("ignore::xhos.ExclusionWarning")
+@pytest.mark.parametrize("name", ["a.fits", "a.parquet", "a.h5"])
+def test_astropys_masks_and_units_survive_its_files(table, tmp_path, name):
+    saved = Table(Table.from_pandas(table), masked=True)
+    saved["e1"].mask[:100], saved["bin"].mask[100:200] = True, True
+    for angle in ("ra", "dec"):
+        saved[angle] = 60 * np.array(saved[angle]) * units.arcmin
+    saved.write(tmp_path / name, **{"path": "t", "serialize_meta": True} if "h5" in name else {})
+    found = xhos.read_catalogue(tmp_path / name, "east-north", nside=64)
+    expected = xhos.read_catalogue(table[200:], "east-north", nside=64)
+    xr.testing.assert_allclose(found.shear, expected.shear)
+
+
+def test_several_tables_are_never_read_in_part(table, tmp_path):
+    hdus = [fits.BinTableHDU(rows.to_records(), name="A") for rows in (table[:2000], table[2000:])]
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(tmp_path / "a.fits")
+    table.to_parquet(tmp_path / "parts", partition_cols=["bin"])
+
+    def read(source, **arguments):
+        return xhos.read_catalogue(source, "east-north", nside=16, coverage=0, **arguments).galaxies
+
+    assert read(tmp_path / "a.fits", table=1).sum() == 2000
+    assert list(read(tmp_path / "parts/**/*.parquet")) == list(np.bincount(table.bin))
+    for source, message in [
+        (tmp_path / "a.fits", "holds 2 tables"),
+        (tmp_path / "parts", "is a folder"),
+        (
+            [table, table.rename(columns={"bin": 7})],
+            "Only some of the tables have a column for bin",
+        ),
+    ]:
+        with pytest.raises(xhos.InputError, match=message):
+            read(source)
 
 
 def test_units_come_from_the_file_or_the_user(table, tmp_path):

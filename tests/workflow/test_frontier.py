@@ -35,7 +35,7 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     # Four held-out cosmologies cannot pass calibration, so here every strategy counts.
     best = frontier._best
     monkeypatch.setattr(
-        frontier, "_best", lambda s, t: best([x | {"verdict": "pass"} for x in s], t)
+        frontier, "_best", lambda s, **t: best([x | {"verdict": "pass"} for x in s], **t)
     )
     results = xhos.run("safe-information", tmp_path / "out", SMALL, progress=False)
     (found,) = results.record["frontiers"]
@@ -50,7 +50,7 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     assert chosen["ratio"] == pytest.approx(chosen["fom"] / found["baseline"]["fom"])
     assert found["lines"] in repr(results)
     assert f"use <b>{chosen['arm']}</b>" in results.report.read_text()
-    assert len(systematics.frontier(strategies, chosen, 0.3, 3).legends[0].texts) == 2
+    assert len(systematics.frontier(found, 3).legends[0].texts) == 2
     np.testing.assert_array_equal(*(results.draws("whole_bands", aim=aim) for aim in (50, 60)))
 
     start = f"sources:\n  simulations: {SMALL['simulations']}\nprepare:\n"
@@ -65,5 +65,5 @@ def test_only_a_calibrated_strategy_within_the_threshold_is_recommended():
 
     wanted = strategy("pass", 0.25, 5)
     others = [strategy("fail", 0.1, 9), strategy("biased", 0.2, 8), strategy("pass", 0.4, 7)]
-    assert frontier._best([*others, strategy("pass", 0.1, 4), wanted], 0.3) is wanted
-    assert frontier._best(others, 0.3) is None
+    assert frontier._best([*others, strategy("pass", 0.1, 4), wanted], tension=0.3) is wanted
+    assert frontier._best(others, tension=0.3) is None

@@ -14,6 +14,8 @@ import xhos
 from xhos.cli import main
 from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
+from xhos.workflow.plan import plan
+from xhos.workflow.recipe import load
 
 NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"
 GRID = {"pixels": 40, "pixel_arcmin": 20}
@@ -74,7 +76,7 @@ def test_the_report_opens_with_the_scorecard_and_names_stay_text(results):
 
 
 def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_figures):
-    shutil.copytree(results.folder / "stages", tmp_path / "stages")
+    shutil.copytree(results.folder, tmp_path, dirs_exist_ok=True)
     wrong = xhos.run(
         "survey", tmp_path, settings | {"convention": "east-north", "likelihood": None}
     )
@@ -83,7 +85,8 @@ def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_
 
 def test_a_blinded_run_stores_only_shifted_draws(results, opened):
     true, shifted = opened.draws("cl", "observation"), results.draws("cl", "observation")
-    offsets = shifted.values - true.values
+    offsets = (shifted.values - true.values)[:, :3]
+    np.testing.assert_allclose(shifted[:, 3], shifted[:, 1] * np.sqrt(shifted[:, 0] / 0.3))
     np.testing.assert_allclose(offsets, np.tile(offsets[0], (300, 1)), atol=1e-12)
     assert np.abs(offsets[0]).min() > 1e-9
     found = results.record["points"][0]["arms"]["cl"]["sources"]["observation"]["parameters"]
@@ -105,7 +108,7 @@ def test_a_blinded_run_stores_only_shifted_draws(results, opened):
         results.summary("cl", "observation")
 
 
-def test_a_blinded_folder_is_not_opened_by_accident(results, settings, tmp_path):
+def test_blinded_and_true_results_never_share_a_folder(results, opened, settings, tmp_path):
     for key, message in [
         (None, "has no key"),
         (tmp_path / "new.key", "has another key"),
@@ -113,6 +116,8 @@ def test_a_blinded_folder_is_not_opened_by_accident(results, settings, tmp_path)
     ]:
         with pytest.raises(xhos.InputError, match=message):
             xhos.run("survey", results.folder, settings | {"key": key})
+    with pytest.raises(xhos.InputError, match="has no key, and so may hold true results"):
+        xhos.run("survey", opened.folder, settings)
     assert not list(tmp_path.iterdir())
     assert settings["key"].stat().st_mode & 0o077 == 0
 
@@ -159,6 +164,8 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
         ({"mocks": 25}, "25 mocks are too few for the covariance of 20 features"),
         ({"pixels": 30}, "Simulate 38 × 38 or more"),
         ({"columns": {"e1": COLUMN, "bin": None}}, "catalogue has 1 bins"),
+        ({"catalogue": None}, "convention is for a catalogue"),
+        ({"footprint": "nowhere.fits"}, "nowhere.fits does not exist"),
         ({"convention": None}, "State the shear's convention"),
     ],
 )
@@ -167,8 +174,19 @@ def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message
         xhos.dry_run("survey", tmp_path, settings | changed)
 
 
+def test_a_footprint_also_masks_a_real_catalogue(settings, tmp_path):
+    np.save(tmp_path / "half.npy", np.indices((30, 30))[1] < 15)
+    areas = [
+        plan(load("survey", settings | more))[0].survey.facts["bins"]["1"]["area_deg2"]
+        for more in ({}, {"footprint": tmp_path / "half.npy"})
+    ]
+    assert areas[1] == pytest.approx(areas[0] / 2, rel=0.05)
+
+
 def test_a_mock_catalogue_on_the_des_footprint(data, tmp_path):
     des = {"footprint": data / "masks/DESY3_Mask.fits", "nz": data / "nz/cosmogrid/nz_DES_*.txt"}
-    plan = xhos.dry_run("survey", tmp_path, des | {"n_gal": 0.005, "key": tmp_path.parent / "key"})
-    assert "2 component × 4 channel × 196,608 cell" in plan
-    assert "summary     cl of observation" not in plan
+    stages = xhos.dry_run(
+        "survey", tmp_path, des | {"n_gal": 0.005, "key": tmp_path.parent / "key"}
+    )
+    assert "2 component × 4 channel × 196,608 cell" in stages
+    assert "summary     cl of observation" not in stages

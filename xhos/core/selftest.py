@@ -42,12 +42,12 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     yield "starlet", maps, {"bands": 3, "border": "reflect"}, bands + 0 * exact[:, :, None]
 
     smooth = centred
-    for (gap, weights), axis in itertools.product(gaussians.cascade((4.0,))[0], (2, 3)):
+    for (gap, weights), axis in itertools.product(gaussians.cascade((2.1,))[0], (2, 3)):
         taps = np.zeros(6 * gap + 1)
         taps[::gap] = *weights[:0:-1], *weights
         smooth = ndimage.convolve1d(smooth, taps, axis)
     bands = np.stack([exact - mean - smooth, 0 * exact + mean + smooth], axis=2)
-    yield "filter_bank", maps, {"sigmas": (4.0,)}, bands
+    yield "filter_bank", maps, {"sigmas": (2.1,)}, bands
 
     gains = np.broadcast_to(np.cos(np.fft.rfftfreq(nx) * 2 * np.pi), (1, channels, ny, nx // 2 + 1))
     total = exact.sum(axis=1)[:, None, None]

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.diagnostics.draws import derive, parameter_names
+from xhos.diagnostics.draws import derive, parameter_names, select
 from xhos.files import PathLike, atomic
 from xhos.inference.priors import Prior
 from xhos.maps import labels
@@ -26,7 +26,7 @@ _HARMLESS = ("derived", "outlier", "rhat")
 
 @dataclass(frozen=True)
 class Key:
-    """A secret, and each parameter's centre and reach as they were when it was first blinded.
+    """A secret, and the range of each parameter's offset as it was when first blinded.
 
     So a changed prior leaves the offsets alone, and two runs cannot give them away between them.
     """
@@ -60,7 +60,10 @@ class Key:
     def covering(self, prior: Prior) -> "Key":
         """This key, for the prior's parameters too."""
         points = prior.sample(1024).values
-        spans = np.column_stack([points.mean(axis=0), REACH * points.std(axis=0)]).tolist()
+        least, reach = points.min(axis=0), REACH * points.std(axis=0)
+        # A positive parameter stays positive, so that what derives from it stays defined.
+        low = np.where(least > 0, np.maximum(-reach, -0.9 * least), -reach)
+        spans = np.column_stack([low, low + 2 * reach]).tolist()
         return Key(self.secret, dict(zip(prior.names, spans, strict=True)) | self.spans)
 
     def write(self, path: Path) -> None:
@@ -78,26 +81,22 @@ class Key:
                 content = {"xhos_key": FORMAT, "secret": self.secret, "spans": spans}
                 temporary.write_text(json.dumps(content), encoding="utf-8")
 
-    def _offsets(self, draws: xr.DataArray) -> np.ndarray:
-        """A derived parameter moves as the prior's centre does."""
-        names = parameter_names(draws)
-        derived = draws["derived"].values if "derived" in draws.coords else [False] * len(names)
-        own = [name for name, flag in zip(names, derived, strict=True) if not flag]
-        shares = [int.from_bytes(self._digest(f"offset {name}")[:6]) / 2**47 - 1 for name in own]
-        centre, reach = np.transpose([self.spans[name] for name in own])
-        ends = xr.DataArray(
-            [centre, centre + reach * shares], {"parameter": own}, ("draw", "parameter")
-        )
-        ends = derive(ends, *(name for name in names if name not in own)).sel(parameter=names)
-        return np.diff(ends.values, axis=0)[0]
+    def _moved(self, draws: xr.DataArray, sign: int) -> xr.DataArray:
+        """Derived parameters are derived anew: shifted apart, they would give the offsets away."""
+        own = select(draws)
+        names = parameter_names(own)
+        shares = [int.from_bytes(self._digest(f"offset {name}")[:6]) / 2**48 for name in names]
+        low, high = np.transpose([self.spans[name] for name in names])
+        moved = own.copy(data=own.values + sign * (low + (high - low) * shares))
+        return derive(moved, *(name for name in parameter_names(draws) if name not in names))
 
     def blind(self, draws: xr.DataArray) -> xr.DataArray:
         """``draws`` shifted, and without their prior or any true values."""
         telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
-        shifted = (draws + self._offsets(draws)).drop_vars(telling)
-        return shifted.assign_coords(blinded=labels.text(self.fingerprint)).rename(draws.name)
+        shifted = self._moved(draws.drop_vars(telling), 1)
+        return shifted.assign_coords(blinded=labels.text(self.fingerprint))
 
     def unblind(self, draws: xr.DataArray) -> xr.DataArray:
         if labels.read(draws, "blinded").item() != self.fingerprint:
             raise InputError("These draws were blinded with another key.")
-        return (draws - self._offsets(draws)).drop_vars("blinded").rename(draws.name)
+        return self._moved(draws.drop_vars("blinded"), -1)

@@ -46,7 +46,11 @@ def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None
     ``convention`` says where their axes point. For flat maps "east-north" is the arrays' own x and
     y, "west-north" negates γ₂, "north-east" γ₁, and "south-east" both.
     """
-    grids = {plain_maps(part, "shear_maps") for part in (g1, g2)}
+    wrapped = "maps from xhos.flat_maps, healpix_maps or open_maps"
+    grids = {
+        plain_maps(checks.instance("Each of g1 and g2", g, xr.DataArray, wrapped), "shear_maps")
+        for g in (g1, g2)
+    }
     if len(grids) > 1 or g1.sizes != g2.sizes or "noise" in {*g1.coords, *g2.coords}:
         raise InputError(
             "g1 and g2 must be maps of one shape and grid, with no noise recorded yet."
@@ -59,7 +63,7 @@ def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None
     return masks.settled(shear if other is None else masks.restricted(shear, other)).rename("shear")
 
 
-def _projections(grid: Flat) -> tuple[np.ndarray, np.ndarray]:
+def _projections(maps: xr.DataArray, grid: Flat) -> tuple[np.ndarray, np.ndarray]:
     """cos 2φ and sin 2φ of each mode, with lenspack's convention at the Nyquist frequency.
 
     Where one axis is at it, the sine has no sign and is zero. Where both are, it is one.
@@ -68,7 +72,8 @@ def _projections(grid: Flat) -> tuple[np.ndarray, np.ndarray]:
     squared = (lx**2 + ly**2).clip(1e-300)
     last_y, last_x = (np.isclose(abs(k), grid.nyquist, 1e-9) for k in (ly, lx))
     sine = np.where(last_y | last_x, last_y & last_x, 2 * lx * ly / squared)
-    return (lx**2 - ly**2) / squared, sine
+    mirrored = np.prod([np.sign(np.diff(maps[dim].values[:2])) for dim in grid.dims])
+    return (lx**2 - ly**2) / squared, mirrored * sine
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:
@@ -100,7 +105,7 @@ def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
     if record.has_cross_maps(maps):
         raise InputError("Cross maps have no shear. Call shear before cross_maps.")
     if isinstance(grid, Flat):
-        gains = np.array(_projections(grid))[:, None]
+        gains = np.array(_projections(maps, grid))[:, None]
         out = _converted(maps, "fourier_mix", "component", COMPONENTS, gains=gains)
     else:
         centred = blocks.apply("demean", maps, ("channel", *grid.axes))
@@ -126,7 +131,7 @@ def kaiser_squires(
     if isinstance(grid, Flat):
         if lmax is not None:
             raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
-        cosine, sine = np.array(_projections(grid)) * gaussian(
+        cosine, sine = np.array(_projections(shear, grid)) * gaussian(
             np.hypot(*grid.wavenumbers()), smooth
         )
         gains = np.array([[cosine, sine], [-sine, cosine]])[[MODES.index(mode)]]

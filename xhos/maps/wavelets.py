@@ -82,7 +82,8 @@ def _edges(grid: Grid, ell: Any, arcmin: Any, bands: Any) -> np.ndarray:
         raise InputError(f"{name} must be one list of at most {MAX_BANDS} edges.")
     if not ((steps := np.diff(np.log(values))) > 1e-3).all() and not (steps < -1e-3).all():
         raise InputError(
-            f"The edges {checks.listing(f'{v:g}' for v in values)} are out of order, or repeat. "
+            f"The edges {checks.listing(f'{v:g}' for v in values)} are out of order, or repeat "
+            "to 0.1%. "
             "List each once, all rising or all falling."
         )
     edges = np.sort(values if name == "ell" else 10800 / values)[::-1]

@@ -69,16 +69,20 @@ def maps(array: xr.DataArray) -> Figure:
     """The first sample's channels, on one colour scale."""
     planes, grid = first_planes(array, ("channel",)), geometry(array)
     most, panel, unit = (2, (3.6, 1.9), "") if isinstance(grid, Healpix) else (5, (2.5, 2.4), "deg")
-    columns = min(len(planes), most)
+    columns, amounts = min(len(planes), most), array.name in ("n_gal", "weight")
+    span = np.nanquantile(planes, [0.01, 0.99]) if amounts else None
+    label = {"shear": "γ", "rotated": "γ"}.get(str(array.name), array.name if amounts else "κ")
     figure, axes = style.grid(-(-len(planes) // columns), columns, panel, sharey=True)
     for ax, plane, name in zip(axes.flat, planes, labels.channels(array), strict=False):
         image = show(ax, plane, grid, colour_limit(planes))
+        if amounts:
+            image.set(cmap=mpl.colormaps["viridis"].with_extremes(bad="0.85"), clim=span)
         ax.set_title(_channel(array, name), fontsize=10)
         ax.set_xlabel(unit, fontsize=9)
     for ax in axes.flat[len(planes) :]:
         ax.set_visible(False)
     axes[0, 0].set_ylabel(unit, fontsize=9)
-    figure.colorbar(image, ax=axes, label="κ", shrink=0.85, pad=0.02)
+    figure.colorbar(image, ax=axes, label=label, shrink=0.85, pad=0.02)
     return figure
 
 
@@ -87,6 +91,8 @@ def bands(array: xr.DataArray) -> Figure:
     if "coarse" not in array.coords:
         raise InputError("plot.bands draws wavelet bands. Call .hos.starlet() first.")
     planes, grid = first_planes(array, ("channel", "band")), geometry(array)
+    gone = frames.dropped(array)[: len(planes)]
+    planes = np.where(gone[..., None, None], np.nan, planes)
     height = 1.2 if isinstance(grid, Healpix) else 2.0
     figure, axes = style.grid(len(planes), planes.shape[1], (2.0, height + 0.4 / len(planes)))
     described = (
@@ -105,5 +111,7 @@ def bands(array: xr.DataArray) -> Figure:
         limit = float(f"{0.7 * image.norm.vmax:.1g}")
         bar.set_ticks([-limit, 0, limit], labels=[f"−{limit:g}", "0", f"{limit:g}"])
     for ax, name in zip(axes[:, 0], labels.channels(array), strict=False):
-        ax.set_ylabel(_channel(array, name), fontsize=9)
+        ax.set_ylabel(_channel(array, name).replace(" (", "\n("), fontsize=8)
+    for ax in axes[gone]:
+        ax.text(0.5, 0.5, "cut", transform=ax.transAxes, ha="center", va="center")
     return figure

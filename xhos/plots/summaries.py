@@ -111,8 +111,12 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
     if features["snr_low"].notna().all():
         features["part"] = (features["part"] + ", " + features["term"]).str.removesuffix(", ")
 
+    order = features.sort_values("band", kind="stable")  # a cut may have taken the first planes
     by_row, by_column = ("channel_j", "channel_i") if statistic == "cl" else ("part", "channels")
-    rows, columns = (list(features[key].unique())[:_MOST_PANELS] for key in (by_row, by_column))
+    rows, columns = (
+        list((order if key == "part" else features)[key].unique())[:_MOST_PANELS]
+        for key in (by_row, by_column)
+    )
     if statistic != "cl" and (len(columns) == 1 or len(columns) > max(len(rows), 6)):
         rows, columns, by_row, by_column = columns, rows, by_column, by_row
     joint = statistic == "joint_l1"

@@ -89,9 +89,10 @@ def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
     return figure
 
 
-def frontier(strategies: Sequence[Any], best: Any, threshold: float, parameters: int) -> Figure:
+def frontier(found: Mapping[str, Any], parameters: int) -> Figure:
     """Each arm's figure of merit against its shift, with the tension in σ along the top."""
     figure, axes = style.grid(1, 1, (8, 4.4))
+    strategies, best, base = (found[name] for name in ("strategies", "recommended", "baseline"))
     ax, arms = axes[0, 0], [*dict.fromkeys(strategy["arm"] for strategy in strategies)]
     for index, name in enumerate(arms):
         own = sorted((s for s in strategies if s["arm"] == name), key=lambda s: s["features"])
@@ -99,9 +100,10 @@ def frontier(strategies: Sequence[Any], best: Any, threshold: float, parameters:
         errors = np.transpose([(s["spread"] or 0, s["bias"]["shift_error"]) for s in own])
         marker, colour = "os"[index // len(style.COLOURS) % 2], style.colour(index)
         line = marker + ("-" if marker == "o" else ":")
-        ax.errorbar(
-            x, y, *errors, line, color=colour, ms=5, elinewidth=0.6, label=style.plain(name)
-        )
+        look = {"color": colour, "ms": 5, "elinewidth": 0.6, "label": style.plain(name)}
+        if base and name == base["arm"]:  # which other strategies often come back to
+            line, look = "*-", look | {"ms": 17, "zorder": 1}
+        ax.errorbar(x, y, *errors, line, **look)
         failed = [s["verdict"] not in ("pass", "biased") for s in own]
         ax.plot(x[failed], y[failed], marker, color=colour, mfc="white", ms=5, zorder=3)
     if best:
@@ -110,7 +112,7 @@ def frontier(strategies: Sequence[Any], best: Any, threshold: float, parameters:
     def shift(tension: Any) -> Any:
         return np.sqrt(2 * stats.chi2.isf(2 * stats.norm.sf(tension), parameters))
 
-    ax.axvline(shift(threshold), **_LINE)
+    ax.axvline(shift(found["threshold"]), **_LINE)
     ax.set(
         xlabel="shift, posterior widths", ylabel="figure of merit", xlim=(0, None), ylim=(0, None)
     )

@@ -51,6 +51,7 @@ def galaxies(
     rng = np.random.default_rng(checks.integer("seed", seed))
     projection = Tangent(grid, *np.radians(CENTRE)) if isinstance(grid, Flat) else Sphere(grid)
 
+    shear = shear.sortby(list(grid.dims)) if isinstance(grid, Flat) else shear
     ordered = shear.transpose("component", ..., *grid.dims)
     g1, g2 = blocks.to_host(ordered).reshape(2, len(names), -1)
     seen = np.isfinite(g1 + g2)

@@ -94,9 +94,11 @@ class Rows:
             if column.ndim != 1 or column.dtype.kind not in "biuf":
                 raise InputError(f"In {table.name}, the column {name} must hold one number a row.")
             values[role] = np.asarray(np.ma.filled(column.astype(float), np.nan))
+        # Rows that are flagged anyway may have placeholders for their angles.
+        wanted = (self._bins(values) >= 0) & (values.get("weight", 1) != 0)
         for role, turns in (("ra", 1), ("dec", 0.25)):
             factor, stated = self._radians(table, names[role])
-            largest = np.abs(values[role]).max(where=np.isfinite(values[role]), initial=0)
+            largest = np.abs(values[role]).max(where=wanted & np.isfinite(values[role]), initial=0)
             self._could_be_radians &= not stated and largest <= 2 * np.pi * turns * (1 + 1e-6)
             if largest * factor > 2 * np.pi * turns * (1 + 1e-6):
                 raise InputError(
@@ -146,9 +148,16 @@ class Rows:
     def each(self, use: Callable[[Galaxies], Any]) -> None:
         """Call ``use`` on every chunk's usable rows."""
 
+        roles: dict[str, set[str]] = {}
+
         def read(table: Table) -> None:
             names = self._names(table)
-            for chunk in table.chunks([*dict.fromkeys(names.values())]):
+            for role in names.keys() ^ roles.setdefault("first", set(names)):
+                raise InputError(
+                    f"Only some of the tables have a column for {role}; see {table.name}. "
+                    "Give it one name in all."
+                )
+            for chunk in table.read([*dict.fromkeys(names.values())]):
                 use(self._usable(self._numbers(table, names, chunk)))
 
         self.excluded, self.count = Counter(), 0

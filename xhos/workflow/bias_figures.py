@@ -93,8 +93,7 @@ class BiasFigures(Drawer):
     def frontier(self, frontier: dict[str, Any]) -> str:
         """The figure of one of the record's ``frontiers``."""
         size = len(self.point.arms[0].fit["parameters"])
-        arguments = frontier["strategies"], frontier["recommended"], frontier["threshold"], size
-        return self._cached("frontier", arguments, partial(systematics.frontier, *arguments))
+        return self._cached("frontier", frontier, partial(systematics.frontier, frontier, size))
 
     def __call__(self, by_area: bool) -> dict[str, Any]:
         uncut = {n: arms for n, arms in self.arms.items() if not any(p.cut for p in arms[0].parts)}

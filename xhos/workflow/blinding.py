@@ -1,6 +1,5 @@
 """A recipe's ``blind`` section, and what keeps a folder blind."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,16 +47,19 @@ def blind(
 
 
 def guard(store: Store, blinds: list[Blind | None]) -> None:
-    """Raise if this run would put a key beside its results, or open a blinded folder."""
+    """Raise if this run would put a key beside its results, or mix blinded with true ones."""
     if len({own and own.path for own in blinds}) > 1:
         raise InputError("All points of a sweep must be blinded with one key, or none be.")
     if (own := blinds[0]) and own.path.is_relative_to(store.root.resolve()):
         raise InputError(f"The key would be shared with the results. Keep it outside {store.root}.")
-    published = store.root / "results.json"
-    before = json.loads(published.read_text("utf-8")).get("blinded") if published.exists() else None
-    if before and before != (own and own.key.fingerprint) and not (store.root / UNBLINDED).is_dir():
+    held = store.blinding()
+    if own and held != own.key.fingerprint and (held or store.has_stages()):
         raise InputError(
-            f"{store.root} holds a blinded run, and this one has {'another' if own else 'no'} key. "
-            "Name that run's key in blind.key, unblind it with xhos unblind, or give --out another "
-            "folder."
+            f"{store.root} holds a run that has {'another' if held else 'no'} key, and so may hold "
+            "true results. Name that run's key in blind.key, or give --out another folder."
+        )
+    if held and not own and not any((store.root / UNBLINDED).glob("*/record.json")):
+        raise InputError(
+            f"{store.root} holds a blinded run, and this one has no key. Name that run's key in "
+            "blind.key, unblind it with xhos unblind, or give --out another folder."
         )

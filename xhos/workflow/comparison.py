@@ -10,7 +10,7 @@ from xhos.diagnostics.ranking import standings
 from xhos.workflow.points import Point
 
 #: From worst to best. An arm's verdict is the worst of its seeds'.
-_VERDICTS = ("fail", "uninformative", "inconclusive", "pass")
+VERDICTS = ("fail", "uninformative", "inconclusive", "pass")
 
 
 def groups(points: Sequence[Point]) -> list[list[int]]:
@@ -37,7 +37,7 @@ def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
         "information_gain": float(np.mean([check["information_gain"] for check in checks])),
         "information_gain_error": float(np.mean([c["information_gain_error"] for c in checks])),
         "verdicts": verdicts,
-        "verdict": "leak" if leaks else min(verdicts, key=_VERDICTS.index),
+        "verdict": "leak" if leaks else min(verdicts, key=VERDICTS.index),
     }
 
 

@@ -22,6 +22,8 @@ from xhos.workflow.store import Store
 
 #: A sweep over one of these moves along each strategy's curve.
 AIMS = ("aim", "systematic.aim")
+#: A shift up to this many times another is the same bias, as each is known to 5% at best.
+SAME_BIAS = 1.1
 Strategy = dict[str, Any]
 
 
@@ -54,8 +56,9 @@ def _strategy(seeded: Sequence[Point], name: str, row: dict[str, Any], store: St
     return {
         "arm": name,
         "cuts": cut.cuts,
+        "cuts_itself": any(step.name == "cut" for step in arms[0].entry.steps),
         "features": row["cut"]["features"],
-        "estimate": {"tension": row["cut"]["tension"], "fom": choosing.mean()},
+        "estimate": {n: row["cut"][n] for n in ("tension", "shift")} | {"fom": choosing.mean()},
         "fom": scored.mean(),
         "spread": scored.std(ddof=1) if len(scored) > 1 else None,
         "verdict": row["verdict"],
@@ -65,9 +68,13 @@ def _strategy(seeded: Sequence[Point], name: str, row: dict[str, Any], store: St
     }
 
 
-def _best(strategies: Sequence[Strategy], tension: float) -> Strategy | None:
-    """The highest figure of merit that passes its checks, and is estimated within ``tension``."""
-    fit = (s for s in strategies if s["verdict"] == "pass" and s["estimate"]["tension"] <= tension)
+def _best(strategies: Sequence[Strategy], **most: float) -> Strategy | None:
+    """The highest figure of merit that passes its checks, with no estimate above its ``most``."""
+    fit = (
+        strategy
+        for strategy in strategies
+        if strategy["verdict"] == "pass" and all(strategy["estimate"][n] <= most[n] for n in most)
+    )
     return max(fit, key=lambda strategy: strategy["estimate"]["fom"], default=None)
 
 
@@ -106,9 +113,9 @@ def frontiers(points: Sequence[Point], tables: Sequence[Any], store: Store) -> l
                     distinct[key] = _strategy(seeded, name, row, store) | {"comparison": position}
         lead: Any = seeded[0].systematic
         strategies, table = list(distinct.values()), tables[positions[0]]
-        base = _best([s for s in strategies if s["arm"] == lead.baseline], lead.threshold)
-        best = _best(strategies, lead.threshold)
-        level = base and _best(strategies, base["estimate"]["tension"])
+        base = _best([s for s in strategies if s["arm"] == lead.baseline], tension=lead.threshold)
+        best = _best(strategies, tension=lead.threshold)
+        level = base and _best(strategies, shift=SAME_BIAS * base["estimate"]["shift"])
         found.append(
             {
                 "sweep": {

@@ -156,7 +156,11 @@ def collect(
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES},
         "blinded": points[0].blind and points[0].blind.key.fingerprint,
-        "scorecards": [scorecard(p, store) for p in points if p.survey and not p.turn],
+        "scorecards": [
+            scorecard([points[i] for i in group], store)
+            for group in groups(points)
+            if points[group[0]].survey
+        ],
         "sweep": recipe.sweep,
         "points": entries,
         "comparisons": [

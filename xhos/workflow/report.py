@@ -60,7 +60,7 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
             drawer(bool(record["slopes"])),
             [*map(drawer.frontier, record["frontiers"])],
         )
-    surveyed = [point for point in points if point.survey and not point.turn][:ILLUSTRATED]
+    surveyed = [point for point in firsts if point.survey][:ILLUSTRATED]
     surveys = [SurveyFigures(store, [point])() for point in surveyed]
     drawn = {"figures": figures, "biases": biases, "curves": curves, "surveys": surveys}
     return template("report.html").render(**record, groups=seeded, titles=titles, **drawn)

@@ -65,6 +65,7 @@ def run(
     with store.locked():
         if blind := points[0].blind:
             blind.key.write(blind.path)
+            store.mark_blinded(blind.key.fingerprint)
         work = Work(points, store, cluster.gpu, progress)
         if (size := work.size()) or scheduler or cluster.gpu:
             with pool(cluster, scheduler, default_cluster, size) as workers:

@@ -1,6 +1,6 @@
 """A survey's scorecard: each check with its figure and verdict, and what is not modelled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from xhos.diagnostics.draws import select
 from xhos.inference.likelihood import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
+from xhos.workflow.comparison import VERDICTS
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.store import Store
 from xhos.workflow.survey import OBSERVATION, Survey
@@ -45,14 +46,17 @@ def _verdict(passed: Any) -> str:
 def _nulls(found: xr.Dataset, level: float) -> Iterator[Row]:
     for name, claim in TESTS.items():
         if name not in found["test"].values:
-            yield claim, f"this summary has no {name} to compare", "not applicable"
+            yield claim, f"not every feature belongs to one of two or more {name}", "not applicable"
             continue
         p, least = (
             found["p"].sel(test=name).item(),
             1 / (1 + found["simulations"].sel(test=name).item()),
         )
-        verdict = "inconclusive" if least >= level else _verdict(p >= level)
-        yield claim, f"p {'≤' if np.isclose(p, least) else '='} {p:.2g}", verdict
+        figure = f"p {'≤' if np.isclose(p, least) else '='} {p:.2g}"
+        if least < level:
+            yield claim, figure, _verdict(p >= level)
+        else:
+            yield claim, f"{figure}, from too few simulations to reach {level:g}", "inconclusive"
 
 
 def _calibrated(route: str, found: xr.Dataset) -> Row:
@@ -113,7 +117,9 @@ def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     )
 
 
-def _arm(arm: Any, survey: Survey, store: Store) -> Iterator[Row]:
+def _arm(seeded: Sequence[Any], survey: Survey, store: Store) -> Iterator[Row]:
+    """Of one arm at each seed. The worst calibration counts, and the rest is of the first."""
+    arm = seeded[0]
     yield from _nulls(store.read(arm.nulls), survey.level) if arm.nulls else ()
     outside = store.read(arm.draws[OBSERVATION])["outlier"].item()
     yield (
@@ -121,7 +127,8 @@ def _arm(arm: Any, survey: Survey, store: Store) -> Iterator[Row]:
         "far outside" if outside else "within",
         _verdict(not outside),
     )
-    yield _calibrated("neural posterior", store.read(arm.calibration))
+    calibrations = (_calibrated("neural posterior", store.read(own.calibration)) for own in seeded)
+    yield min(calibrations, key=lambda row: VERDICTS.index(row[2]))
     if arm.leaks and "check" in (leaks := store.read(arm.leaks)).dims:
         leaking = [str(name) for name in leaks["check"].values[leaks["verdict"] == "leak"]]
         yield (
@@ -146,8 +153,9 @@ def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
     return roles, [*[_LOGNORMAL] * lognormal, *left, *UNMODELLED]
 
 
-def scorecard(point: Point, store: Store) -> dict[str, Any]:
-    """For a point with a survey, once its stages are stored."""
+def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
+    """For points with a survey that differ only by their seed, once their stages are stored."""
+    point = points[0]
     survey: Any = point.survey
     excluded = survey.facts["excluded"]
     total = sum(excluded.values()) + sum(own["galaxies"] for own in survey.facts["bins"].values())
@@ -157,7 +165,10 @@ def scorecard(point: Point, store: Store) -> dict[str, Any]:
         f"{flawed:,} of {total:,} rows are flawed",
         _verdict(flawed <= MAX_FLAWED * total),
     )
-    rows = [("", *sound)] + [(a.name, *row) for a in point.arms for row in _arm(a, survey, store)]
+    rows = [("", *sound)]
+    for name in (arm.name for arm in point.arms):
+        seeded = [arm for own in points for arm in own.arms if arm.name == name]
+        rows += [(name, *row) for row in _arm(seeded, survey, store)]
     roles, unmodelled = _modelled(point)
     return {
         "name": survey.name,

@@ -98,6 +98,18 @@ class Store:
         finally:
             lock.release()
 
+    def blinding(self) -> str | None:
+        """The fingerprint of the one key that this folder's runs are blinded with, if any."""
+        path = self._ledger.with_name("blinding")
+        return path.read_text() if path.exists() else None
+
+    def mark_blinded(self, fingerprint: str) -> None:
+        with atomic(self._ledger.with_name("blinding")) as temporary:
+            temporary.write_text(fingerprint)
+
+    def has_stages(self) -> bool:
+        return any((self.root / "stages").glob("*.nc"))
+
     def is_visible(self) -> bool:
         """Whether this process sees the folder as a run has prepared it."""
         return self._ledger.parent.is_dir()

@@ -19,8 +19,18 @@ from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
 from xhos.workflow.inputs import Inputs, Source, fingerprint
 
-KEYS = ("name", "catalogue", "mock", "reconstruction", "seed", "mocks", "likelihood", "level")
-MOCK = ("sky", "mask", "area_deg2", "sigma_e", "n_gal", "unevenness", "seed")
+KEYS = (
+    "name",
+    "catalogue",
+    "mock",
+    "mask",
+    "reconstruction",
+    "seed",
+    "mocks",
+    "likelihood",
+    "level",
+)
+MOCK = ("sky", "area_deg2", "sigma_e", "n_gal", "unevenness", "seed")
 #: The source that the catalogue becomes.
 OBSERVATION = "observation"
 #: Flat simulations must be this many times as wide as the survey, for the shear from around it.
@@ -39,9 +49,17 @@ def _real(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
     document.mapping(key, known)
     values, identity = inputs.arguments(document, key)
     values = {name: value for name, value in values.items() if value is not None}
-    digest = fingerprint("catalogue", identity, _on(grid))
+    mask, stamp = inputs.argument(document, ("survey", "mask"))
+
+    def read() -> xr.Dataset:
+        found = read_catalogue(**values, **_on(grid))
+        if mask is not None:  # the forward model masks the pixels without galaxies
+            found["n_gal"] = found["n_gal"].hos.mask(mask).fillna(0).variable
+        return found
+
+    digest = fingerprint("catalogue", identity, stamp, _on(grid))
     with document.at(key):
-        return inputs.once(digest, lambda: read_catalogue(**values, **_on(grid))), digest
+        return inputs.once(digest, read), digest
 
 
 def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str]:
@@ -50,6 +68,12 @@ def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
         raise document.error(key, f"a mock catalogue needs {checks.listing(sorted(missing))}.")
     sky = inputs.source(document, (*key, "sky"))
     given, identity = inputs.arguments(document, key, skip=["sky"])
+    given["mask"], identity["mask"] = inputs.argument(document, ("survey", "mask"))
+    for name in document.named(("survey", "catalogue")):
+        raise document.error(
+            ("survey", "catalogue", name),
+            f"{name} is for a catalogue, and none is given. Name one.",
+        )
     if geometry(sky.maps) != grid:
         raise document.error((*key, "sky"), f"the sky must have the simulations' grid, {grid}.")
 
@@ -146,7 +170,7 @@ class Survey:
         nothing = xr.zeros_like(sources[mocks].maps)
         named = document.mapping((*key, "catalogue")).get("columns") if real else None
         return cls(
-            str(given.get("name") or "The survey"),
+            str(given.get("name") or ("The survey" if real else "A mock survey")),
             observed("shear"),
             observed("rotated"),
             Source(nothing, fingerprint("blank", sources[mocks].key), False, False),
@@ -155,7 +179,7 @@ class Survey:
             family,
             level,
             _facts(found) | {"mock": not real, "columns": named or {}},
-            found["n_gal"].where(found["n_gal"] > 0).reset_coords(["noise", "steps"], drop=True),
+            found["n_gal"].where(found["n_gal"] > 0).drop_vars(["noise", "steps", "mask"]),
         )
 
 

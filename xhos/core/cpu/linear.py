@@ -66,7 +66,7 @@ def mask(maps: np.ndarray, observed: np.ndarray) -> np.ndarray:
 
 @kernel()
 def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
-    inputs, size = planes.shape[1], planes.shape[3]
+    inputs, size, zero = planes.shape[1], planes.shape[3], out.dtype.type(0)
     clean, blank, infinite = np.empty((inputs, RUN), planes.dtype), out.dtype.type(np.nan), False
     for n, b in np.ndindex(len(planes), len(matrix)):
         for start in range(0, size, RUN):
@@ -77,13 +77,15 @@ def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
                     copy[i] = values[i] if values[i] > UNSEEN_BELOW else blank
                     infinite |= abs(values[i]) == np.inf
             for row in range(matrix.shape[1]):
-                total = out[n, row, b, start:]
-                for i in range(run):
-                    total[i] = 0
+                total, empty = out[n, row, b, start:], True
                 for column in range(inputs):
                     weight, copy = matrix[b, row, column], clean[column]
-                    for i in range(run if weight != 0 else U(0)):
-                        total[i] += weight * copy[i]
+                    if weight != 0:
+                        for i in range(run):
+                            total[i] = weight * copy[i] + (zero if empty else total[i])
+                        empty = False
+                for i in range(run if empty else U(0)):
+                    total[i] = 0
     return not infinite
 
 
