@@ -10,7 +10,7 @@ settings:
   table: null         # if a file holds several
   response: null      # what the shapes are divided by, for all bins or for each
   footprint: null     # a mask, for the catalogue or the mock
-  nz: null            # the bins' n(z); by default four like those of Stage III
+  nz: null            # the bins' n(z); a mock has four like those of Stage III without it
   key: survey.key     # the file of the blinding key, made on the first run; null does not blind
   nuisances:
     m: {mean: 0, sd: 0.01}

@@ -12,6 +12,7 @@ import xarray as xr
 
 import xhos
 from xhos.cli import main
+from xhos.cosmology.distributions import stage_iii_nz
 from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
 from xhos.workflow.plan import plan
@@ -41,6 +42,8 @@ def settings(tmp_path_factory):
     table = pd.concat(shear.hos.galaxies(0.02, 0.1, seed=1)).rename(columns={"e1": COLUMN})
     table.assign(e2=-table.e2).to_parquet(folder / "shapes.parquet")
     where = {"catalogue": folder / "shapes.parquet", "key": folder / "secret.key"}
+    where["nz"], nz = folder / "nz.txt", stage_iii_nz()
+    np.savetxt(where["nz"], np.column_stack([nz.z, nz.T]))
     return SMALL | where | {"name": NAME, "convention": "west-north", "columns": {"e1": COLUMN}}
 
 
@@ -166,6 +169,7 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
         ({"columns": {"e1": COLUMN, "bin": None}}, "catalogue has 1 bins"),
         ({"catalogue": None}, "convention is for a catalogue"),
         ({"footprint": "nowhere.fits"}, "nowhere.fits does not exist"),
+        ({"nz": None}, "default n.z. is not that of your catalogue"),
         ({"convention": None}, "State the shear's convention"),
     ],
 )
@@ -177,7 +181,7 @@ def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message
 def test_a_footprint_also_masks_a_real_catalogue(settings, tmp_path):
     np.save(tmp_path / "half.npy", np.indices((30, 30))[1] < 15)
     areas = [
-        plan(load("survey", settings | more))[0].survey.facts["bins"]["1"]["area_deg2"]
+        plan(load("survey", settings | more))[0].survey.catalogue.facts()["bins"]["1"]["area_deg2"]
         for more in ({}, {"footprint": tmp_path / "half.npy"})
     ]
     assert areas[1] == pytest.approx(areas[0] / 2, rel=0.05)

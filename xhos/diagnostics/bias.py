@@ -36,10 +36,8 @@ def twins(
     clean: xr.DataArray, contaminated: xr.DataArray, paired: bool = True
 ) -> tuple[xr.DataArray, np.ndarray, np.ndarray]:
     """The clean vector, and both sets' (mock, feature) values, row by row of one simulation."""
-    x, y = (
-        vector(clean),
-        vector(checks.instance("contaminated", contaminated, xr.DataArray, "a summary")),
-    )
+    x = vector(clean)
+    y = vector(checks.instance("contaminated", contaminated, xr.DataArray, "a summary"))
     if {*x.dims, *y.dims} != {"sample", "feature"} or min(x.size, y.size) < MIN_MOCKS * x.sizes[
         "feature"
     ]:

@@ -26,19 +26,20 @@ MIN_NEAREST = 200
 
 
 def parts(x: xr.DataArray, between: str) -> list[np.ndarray]:
-    """The features of each range of ℓ, or those that read each redshift bin."""
+    """The features of each range of ℓ, or those that read each bin; none unless there are two."""
+    if "ell_high" not in x.coords:
+        return []
+    found = []
     if checks.choice("between", between, SPLITS) == "bands":
-        reach = cuts.reach(x, None)[0]
-        ranges = np.array_split(np.unique(reach), RANGES)
+        reach = x["ell_high"].values
+        ranges = np.array_split(np.unique(reach[np.isfinite(reach)]), RANGES)
         found = [np.isin(reach, own) for own in ranges if len(own)]
-    elif "channel_i" not in x.coords or "whitened" in x["frame"].values:
-        raise InputError("These features belong to no single bin, so bins cannot be compared.")
-    else:
-        names = sorted({*x["channel_i"].values, *x["channel_j"].values} - {""})
-        found = [cuts.matching(x, channel=name) for name in names]
-    if len({own.tobytes() for own in found}) < 2:
-        raise InputError(f"The summary does not have two {between} to compare.")
-    return found
+    elif (single := x["frame"].values != "whitened").any():  # a whitened channel reads every bin
+        own = x.isel(feature=single)
+        for name in sorted({*own["channel_i"].values, *own["channel_j"].values} - {""}):
+            found.append(single.copy())
+            found[-1][single] = cuts.matching(own, channel=name)
+    return found if len({own.tobytes() for own in found}) > 1 else []
 
 
 def _estimates(
@@ -56,10 +57,8 @@ def _estimates(
 def _nearest(ours: np.ndarray, theirs: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
     """For each observation, the simulations near it in the best measured mix of parameters."""
     mix = np.linalg.eigh(np.atleast_2d(np.cov((theta - ours).T)))[1][:, 0]
-    order, count = (
-        np.argsort(ours @ mix),
-        min(max(int(NEAREST * len(ours)), MIN_NEAREST), len(ours)),
-    )
+    order = np.argsort(ours @ mix)
+    count = min(max(int(NEAREST * len(ours)), MIN_NEAREST), len(ours))
     starts = np.searchsorted(ours[order] @ mix, theirs @ mix) - count // 2
     return [order[start : start + count] for start in starts.clip(0, len(ours) - count)]
 
@@ -79,6 +78,8 @@ def null_test(
         like = _nearest(*whole, theta)
         if between is not None:
             each = [_estimates(ours[:, own], theirs[:, own], theta) for own in parts(x, between)]
+            if not each:
+                raise InputError(f"The summary does not have two {between} that it reads apart.")
             ours, theirs = (np.hstack([e[i] - whole[i] for e in each]) for i in range(2))
     elif between is not None:
         raise InputError(f"{between} are compared by the parameters that they give. Name those.")

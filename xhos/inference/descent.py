@@ -64,10 +64,8 @@ class Descent:
         self._rate = rate = tf.Variable(pace.learning_rate, trainable=False)
         optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
         sizes = [variable.shape.num_elements() for variable in variables]
-        whole, rows = (
-            tf.TensorSpec([sum(sizes)]),
-            [*map(rows_like, (validation.theta, validation.x))],
-        )
+        whole = tf.TensorSpec([sum(sizes)])
+        rows = [*map(rows_like, (validation.theta, validation.x))]
 
         def packed() -> Any:
             return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)

@@ -112,11 +112,9 @@ class Emulator:
 
 def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Emulator:
     """From some ``rows`` of a vector of simulations."""
-    theta, values, names = (
-        design.theta[rows],
-        finite_rows(x)[rows].astype(float),
-        design.prior.names,
-    )
+    theta = design.theta[rows]
+    values = finite_rows(x)[rows].astype(float)
+    names = design.prior.names
     folds = np.unique(design.groups[rows], return_inverse=True)[1]
     cosmologies, least, folds = folds.max() + 1, len(names) + 1, folds % FOLDS
     centre, width = theta.mean(axis=0), theta.std(axis=0)

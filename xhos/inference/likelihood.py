@@ -152,9 +152,8 @@ def likelihood(
     rows = np.concatenate(design.split(settings, checks.integer("seed", seed))[:2])
     theta = truth(x, sampled.names, [dim for dim in x.dims if dim != "feature"])
     emulator = fit_emulator(x, replace(design, theta=theta, prior=sampled), rows)
-    scatter = (
-        values - emulator.monomials(truth(mocks, sampled.names, leading)) @ emulator.coefficients
-    )
+    expected = emulator.monomials(truth(mocks, sampled.names, leading)) @ emulator.coefficients
+    scatter = values - expected
     scatter[:, ~covariance.often_varies(values)] = 0
     white = covariance.whitener(scatter)
     return Likelihood(

@@ -86,10 +86,8 @@ def patches(
             "Cross maps made on the sphere would carry information from outside each patch. "
             "Call patches first, then cross_maps."
         )
-    size, pixels = (
-        checks.number("size_deg", size_deg, 1, 45),
-        checks.integer("pixels", pixels, 4, 4096),
-    )
+    size = checks.number("size_deg", size_deg, 1, 45)
+    pixels = checks.integer("pixels", pixels, 4, 4096)
     lmax = None if lmax is None else checks.multipole("lmax", lmax, grid.nside)
     observed = checks.number("observed", observed, 0.01, 1)
     maps, flat = masks.settled(maps), Flat(pixels, pixels, 60 * size / pixels)

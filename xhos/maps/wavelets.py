@@ -45,10 +45,8 @@ def starlet(
 ) -> xr.DataArray:
     """Split maps into wavelet bands and a coarse map."""
     grid = plain_maps(maps, "starlet")
-    bands, iterations = (
-        checks.integer("bands", bands, 1, 13),
-        checks.integer("iterations", iterations, 0, 10),
-    )
+    bands = checks.integer("bands", bands, 1, 13)
+    iterations = checks.integer("iterations", iterations, 0, 10)
     checks.choice("border", border, BORDERS)
     if bands > (most := grid.most_bands):
         need = (

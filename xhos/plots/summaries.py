@@ -74,10 +74,8 @@ def _cells(ax: Any, part: pd.DataFrame, curves: np.ndarray, hues: np.ndarray | N
     """A joint grid: how each cell follows the parameter, or else its share of the largest."""
     values = curves[:, part.index]
     if hues is None:
-        shown, options = (
-            values.mean(axis=0) / (values.mean(axis=0).max() or 1),
-            {"cmap": "viridis", "vmin": 0},
-        )
+        shown = values.mean(axis=0) / (values.mean(axis=0).max() or 1)
+        options = {"cmap": "viridis", "vmin": 0}
     else:
         centred, offsets = values - values.mean(axis=0), hues - hues.mean()
         with np.errstate(invalid="ignore"):

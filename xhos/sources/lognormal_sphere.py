@@ -67,10 +67,8 @@ class _Simulator:
     def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
         cosmology, label, _ = job
         settings = self.matter, self.nside, cosmology
-        (nodes, shells), (suppression, ejection) = (
-            _matter_shells(*settings),
-            self.matter.baryons(label),
-        )
+        (nodes, shells) = _matter_shells(*settings)
+        (suppression, ejection) = self.matter.baryons(label)
         power, variances = _gaussian_shells(*settings, suppression)
         lmax = power.shape[1] - 1
         transform, ell = harmonics.Transform(self.nside, lmax), harmonics.multipoles(lmax)

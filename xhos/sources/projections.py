@@ -32,10 +32,8 @@ class Tangent:
     @cached_property
     def _axes(self) -> np.ndarray:
         """East, north and the line of sight."""
-        ra, dec = (
-            self.ra + np.array([np.pi / 2, 0, 0]),
-            np.array([0, self.dec + np.pi / 2, self.dec]),
-        )
+        ra = self.ra + np.array([np.pi / 2, 0, 0])
+        dec = np.array([0, self.dec + np.pi / 2, self.dec])
         return unit_vectors(ra, dec).T
 
     def offsets(self, ra: np.ndarray, dec: np.ndarray) -> np.ndarray:

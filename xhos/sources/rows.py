@@ -124,10 +124,8 @@ class Rows:
 
     def _usable(self, values: Chunk) -> Galaxies:
         size, bins = len(values["ra"]), self._bins(values)
-        weight, shape = (
-            values.get("weight", np.ones(size)),
-            values["e1"] + 1j * values["e2"].clip(-9, 9),
-        )
+        weight = values.get("weight", np.ones(size))
+        shape = values["e1"] + 1j * values["e2"].clip(-9, 9)  # i·∞ would be NaN
         faults = {
             "in no bin": bins < 0,
             "zero weight": weight == 0,

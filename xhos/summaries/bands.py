@@ -119,9 +119,8 @@ class Bands:
             coords = coords | {"sigma": labels.along(summary, ["channel", "band"], self.sigma)}
         if (gone := frames.dropped(self.array)[:, self.use]).any():
             over = "pair" if "pair" in summary.dims else "channel"
-            gone = (
-                np.any(gone[np.array(np.triu_indices(len(gone), 1))], 0) if over == "pair" else gone
-            )
+            i, j = np.triu_indices(len(gone), 1)
+            gone = gone[i] | gone[j] if over == "pair" else gone
             coords = coords | {"dropped": labels.along(summary, [over, "band"], gone)}
         summary = labels.assign(summary, coords | {"statistic": labels.text(name or step)})
         summary.name = step

@@ -112,20 +112,16 @@ def _cut_bands(bands: xr.DataArray, given: dict[str, Any]) -> xr.DataArray:
     bands = masks.settled(bands)
     was, coarse = frames.dropped(bands), labels.read(bands, "coarse", ["band"])
     standing = np.flatnonzero(~was & ~coarse)
-    planes = bands.isel(dict.fromkeys(set(bands.dims) - {"channel", "band"}, 0), drop=True)
-    planes = planes.drop_vars("dropped", errors="ignore").assign_coords(statistic="plane")
-    planes = planes.transpose(..., "band").copy(
-        data=np.zeros(planes.size).reshape(*was.shape[-planes.ndim :])
-    )
+    own = {n: c for n, c in bands.coords.variables.items() if set(c.dims) <= {"channel", "band"}}
+    own = {n: c for n, c in own.items() if n != "dropped"} | {"statistic": xr.Variable((), "plane")}
+    planes = xr.DataArray(labels.along(bands, ["channel", "band"], np.zeros(was.shape)), own)
     gone = np.tile(~coarse, (len(was), 1))
     gone.flat[standing[_kept(vector(planes)[standing], given, "band")]] = False
 
     left = np.flatnonzero(~gone.all(axis=0))
     contiguous = left[-1] - left[0] == len(left) - 1  # a slice copies nothing
-    bands, gone = (
-        bands.isel(band=slice(left[0], left[-1] + 1) if contiguous else left),
-        gone[:, left],
-    )
+    bands = bands.isel(band=slice(left[0], left[-1] + 1) if contiguous else left)
+    gone = gone[:, left]
     if gone.any():
         bands = frames.mix_planes(bands, np.eye(len(gone)) * ~gone.T[:, None])
         bands = labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], gone)})

@@ -43,10 +43,8 @@ def to_sacc(spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | Non
     if x.ndim > 1 or set(x["statistic"].values) != {"cl"} or len(set(x["steps"].values)) > 1:
         raise InputError("to_sacc takes one call of cl for one sample. Select one, or their mean.")
     steps = json.loads(x["steps"].values[0])
-    step, maps = (
-        steps[-1],
-        masks.settled(checks.instance("maps", maps, xr.DataArray, "labelled maps")),
-    )
+    step = steps[-1]
+    maps = masks.settled(checks.instance("maps", maps, xr.DataArray, "labelled maps"))
     settings = {name: step[name] for name in OPTIONS}
     _require_same("maps", steps, vector(cl(blocks.chunk(maps, WITHIN), **settings)))
     columns = ["channel_i", "channel_j", "ell_low", "ell_high"]

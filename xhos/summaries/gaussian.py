@@ -55,9 +55,8 @@ def l1(block: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp:
         for c, count in enumerate(seen.sum(axis=1)):
             spread = np.sqrt(nu[c] @ nu[c] / max(count, 1))
             limits = _standard(edges[c, b], spread, clamp)
-            out[n, c, b] = (
-                count * spread * np.diff(np.sign(limits) * (_density(0) - _density(limits)))
-            )
+            below = np.sign(limits) * (_density(0) - _density(limits))  # ∫|x|φ from zero
+            out[n, c, b] = count * spread * np.diff(below)
     return out
 
 
@@ -71,10 +70,8 @@ def joint_l1(block: Any, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, 
             spreads = np.sqrt(np.diag(moments))
             x, y = (_standard(edges[c, b], s, clamp) for c, s in zip(pair, spreads, strict=True))
             rho = moments[0, 1] / max(spreads.prod(), 1e-300)
-            means = (
-                spreads[0] * _weighted_cells(x, y, rho) + spreads[1] * _weighted_cells(y, x, rho).T
-            )
-            out[n, position, b] = both.shape[1] * means / 2
+            cells = _weighted_cells(x, y, rho), _weighted_cells(y, x, rho).T
+            out[n, position, b] = both.shape[1] / 2 * np.tensordot(spreads, cells, 1)
     return out
 
 

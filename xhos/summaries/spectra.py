@@ -186,10 +186,8 @@ def cl(
     keep_mean: bool = False,
 ) -> xr.DataArray:
     """Band powers of every pair of channels, or of each with itself."""
-    estimate, channels = (
-        estimator(maps, edges, decouple, iterations, keep_mean),
-        labels.channels(maps),
-    )
+    estimate = estimator(maps, edges, decouple, iterations, keep_mean)
+    channels = labels.channels(maps)
     grid, window, edges = estimate.grid, estimate.window, np.array(estimate.edges)
     if isinstance(grid, Healpix):
         means, modes = (edges[:-1] + edges[1:] - 1) / 2, np.diff(edges**2)

@@ -83,8 +83,7 @@ class BiasFigures(Drawer):
     def _filters(self) -> list[str]:
         source, found = self.point.sources[self.pair.clean], {}
         for arm in self.point.arms:
-            steps = arm.chain[: len(chains.on_maps(arm.chain)) + 1]
-            if steps and steps[-1].name in ("starlet", "filter_bank"):
+            if steps := chains.to_bands(arm.chain):
                 bands = chains.apply(steps, source.maps[:1], bool(source.observed))
                 inputs = source.key, steps[-1].digest
                 found[inputs] = self._cached("filters", inputs, partial(systematics.filters, bands))

@@ -18,16 +18,8 @@ from xhos.workflow.document import Document, Key
 from xhos.workflow.inputs import Inputs, fingerprint
 
 STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
-_LEAVE_MAPS = (
-    "starlet",
-    "filter_bank",
-    "cl",
-    "compress",
-    "moments",
-    "measure",
-    "gaussian",
-    *DEFAULT,
-)
+SPLITS = ("starlet", "filter_bank")
+_LEAVE_MAPS = (*SPLITS, "cl", "compress", "moments", "measure", "gaussian", *DEFAULT)
 _FREEZE = ("bins", "percentiles")
 
 
@@ -135,6 +127,12 @@ def parse_chain(document: Document, key: Key, inputs: Inputs) -> list[Step]:
 def on_maps(chain: Sequence[Step]) -> list[Step]:
     """The steps of ``chain`` before its maps become bands or a summary."""
     return [*itertools.takewhile(lambda step: step.name not in _LEAVE_MAPS, chain)]
+
+
+def to_bands(chain: Sequence[Step]) -> list[Step]:
+    """The steps of ``chain`` up to its bands; none if it makes no bands."""
+    steps = list(chain[: len(on_maps(chain)) + 1])
+    return steps if steps and steps[-1].name in SPLITS else []
 
 
 def apply(

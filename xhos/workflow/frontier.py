@@ -36,7 +36,7 @@ def _survives(point: Point, arm: Arm, clean: str) -> float | None:
         arm.chain[: names.index("bnt") + 1], source.maps[:1], bool(source.observed)
     )
     for step in arm.chain[names.index("bnt") + 1 :]:
-        if step.name not in ("starlet", "filter_bank", "cut"):
+        if step.name not in (*chains.SPLITS, "cut"):
             break
         bands = step(bands)
     if "dropped" not in bands.coords:

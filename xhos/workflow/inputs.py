@@ -137,10 +137,8 @@ class Inputs:
                 reader = catalog[checks.choice("catalog", spec["catalog"], list(catalog))]
             known, open_ = ["catalog", *inspect.signature(reader.function).parameters], reader.read
         else:
-            known, open_ = (
-                ["catalog", "files", "nz", *list(inspect.signature(open_maps).parameters)[1:]],
-                _open_files,
-            )
+            known = ["catalog", "files", "nz", *list(inspect.signature(open_maps).parameters)[1:]]
+            open_ = _open_files
         document.mapping(key, [*known, "observed"])
         if not spec.get("catalog", spec.get("files")):
             raise document.error(key, f"the source {name!r} needs either 'catalog' or 'files'.")
@@ -153,6 +151,11 @@ class Inputs:
                 None if spec.get("observed") is None else checks.flag("observed", spec["observed"])
             )
         return Source(maps, fingerprint(digest, bool(observed)), observed, "files" in spec)
+
+
+def is_simulator(document: Document, source: str) -> bool:
+    """Whether a source is the embedded simulator."""
+    return str(document.get(("sources", source, "catalog"))).startswith("lognormal")
 
 
 def _open_files(files: paths.Paths, nz: Any = None, **options: Any) -> xr.DataArray:

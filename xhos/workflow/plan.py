@@ -16,7 +16,7 @@ from xhos.inference.features import Features
 from xhos.inference.observations import MAX_DRAWS
 from xhos.inference.priors import Prior, as_prior
 from xhos.maps.geometry import rows
-from xhos.summaries.vectors import joined, vector
+from xhos.summaries.vectors import vector
 from xhos.workflow import arms, chains
 from xhos.workflow.blinding import Blind, blind
 from xhos.workflow.chains import Step
@@ -57,12 +57,6 @@ def _mocks_of_one(maps: xr.DataArray, names: list[str]) -> int:
     if "sample" not in maps.dims or not has_truth(maps, names, ["sample"]):
         return 0
     return maps.sizes["sample"] * (not np.ptp(truth(maps, names, ["sample"]), axis=0).any())
-
-
-def _labels(read: xr.DataArray) -> xr.DataArray:
-    """The features' own coordinates, on an array of nothing."""
-    own = {name: c.variable for name, c in read.coords.items() if c.dims == ("feature",)}
-    return xr.DataArray(np.zeros(read.sizes["feature"]), own, "feature")
 
 
 @dataclass(frozen=True)
@@ -164,7 +158,7 @@ class _Planner:
                 with point.document.at(("arms", name)):
                     read = planes.planes(made) if planes.are_maps(made) else vector(made)
                     self.outputs[digest] = _Output(
-                        size_of(made), dict(made.sizes), _labels(read), Features.of(read)
+                        size_of(made), dict(made.sizes), read["feature"], Features.of(read)
                     )
             if not (output := self.outputs[digest]).is_maps:
                 label = f"{name} of {source_name}"
@@ -188,11 +182,9 @@ class _Planner:
 
     def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, Prior, int]:
         """The prior as given, the one in force, and the number of cosmologies that suit it."""
-        source, names, prior = (
-            point.sources[settings["train"]],
-            settings["parameters"],
-            settings["prior"],
-        )
+        source = point.sources[settings["train"]]
+        names = settings["parameters"]
+        prior = settings["prior"]
         digest = fingerprint(source.key, names, prior, settings["within_design"])
         if digest not in self.designs:
             samples = rows(source.maps)
@@ -203,11 +195,8 @@ class _Planner:
                     prior = as_prior(prior, names)
                     prior = prior.within(samples) if settings["within_design"] else prior
                     design = Design.of(samples, names, prior)
-            self.designs[digest] = (
-                prior,
-                design.prior,
-                len(np.unique(design.groups[design.weights > 0])),
-            )
+            cosmologies = len(np.unique(design.groups[design.weights > 0]))
+            self.designs[digest] = prior, design.prior, cosmologies
         return self.designs[digest]
 
     def inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
@@ -219,8 +208,10 @@ class _Planner:
         arm.fit = fit | {"prior": prior}
         read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
         training = read.pop(settings["train"])
-        count = sum(self.outputs[digest].features.size for digest in training)
-        size = f"{count:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
+        features = sum(self.outputs[digest].features.size for digest in training)
+        size = (
+            f"{features:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
+        )
         identity = sorted(fit.items()), prior and prior.to_dict()
         if arm.entry.safe is not None:
             self.search(point, arm, settings["parameters"])
@@ -257,8 +248,7 @@ class _Planner:
         if arm.name in settings["fisher"] and not point.turn:
             self.fisher(point, arm, settings["parameters"])
         if point.survey and not (point.turn or arm.reads_maps):
-            features = [self.outputs[digest].labels for digest in training]
-            add_checks(point, point.survey, arm, joined(features))
+            add_checks(point, point.survey, arm, features)
 
     def search(self, point: Point, arm: Arm, names: list[str]) -> None:
         pair: Any = point.systematic

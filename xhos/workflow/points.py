@@ -42,7 +42,6 @@ class Arm:
     fisher: dict[str, Stage] = field(default_factory=dict)
     controls: dict[str, Stage] = field(default_factory=dict)  # summaries that null tests rank among
     nulls: Stage | None = None
-    tests: list[str] = field(default_factory=list)  # the null tests that apply
     likelihood: dict[str, Stage] = field(default_factory=dict)  # its checks and calibration
     sampled: dict[str, Stage] = field(default_factory=dict)  # its draws
 

@@ -15,6 +15,7 @@ from xhos.inference.posterior import load_posterior
 from xhos.maps import labels
 from xhos.workflow.comparison import comparison, groups, slopes
 from xhos.workflow.frontier import frontiers
+from xhos.workflow.inputs import is_simulator
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe import Recipe
 from xhos.workflow.scorecard import scorecard
@@ -107,9 +108,7 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
 def _seeds(point: Point) -> dict[str, int]:
     """Every seed in force, by its place in the recipe."""
     document = point.document
-    simulated = [
-        n for n in point.sources if "lognormal" in str(document.get(("sources", n, "catalog")))
-    ]
+    simulated = [name for name in point.sources if is_simulator(document, name)]
     seeds = {f"sources.{name}": document.get(("sources", name, "seed")) or 0 for name in simulated}
     for step in (step for arm in point.arms for step in arm.chain if "seed" in step.arguments):
         seeds[".".join(map(str, (*step.key, step.name)))] = step.arguments["seed"]

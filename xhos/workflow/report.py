@@ -56,10 +56,8 @@ def render(record: dict[str, Any], points: Sequence[Point], store: Store) -> str
 
         tables = [record["comparisons"][i] for i in shown]
         drawer = BiasFigures(store, [firsts[i] for i in shown], tables)
-        biases, curves = (
-            drawer(bool(record["slopes"])),
-            [*map(drawer.frontier, record["frontiers"])],
-        )
+        biases = drawer(bool(record["slopes"]))
+        curves = [*map(drawer.frontier, record["frontiers"])]
     surveyed = [point for point in firsts if point.survey][:ILLUSTRATED]
     surveys = [SurveyFigures(store, [point])() for point in surveyed]
     drawn = {"figures": figures, "biases": biases, "curves": curves, "surveys": surveys}

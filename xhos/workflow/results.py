@@ -92,10 +92,8 @@ class Results:
         lines = []
         for table in self.record["comparisons"]:
             where = "".join(f"{name}={value}  " for name, value in table["sweep"].items())
-            width, points = (
-                max(map(len, table["arms"])),
-                [self.record["points"][i] for i in table["points"]],
-            )
+            width = max(map(len, table["arms"]))
+            points = [self.record["points"][i] for i in table["points"]]
             for name, row in table["arms"].items():
                 lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
                 runs = [point["arms"][name] for point in points if name in point["arms"]]

@@ -12,6 +12,7 @@ from xhos.inference.likelihood import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
 from xhos.workflow.comparison import VERDICTS
+from xhos.workflow.inputs import is_simulator
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.store import Store
 from xhos.workflow.survey import OBSERVATION, Survey
@@ -32,6 +33,7 @@ UNMODELLED = (
     "additive bias that varies over the sky, as from the PSF",
     "an n(z) that changes with depth, or is wrong in its shape",
     "alignments beyond the non-linear alignment model",
+    "structure finer than the simulations resolve",
     "the tails of shape noise in pixels with few galaxies",
 )
 _LOGNORMAL = "haloes and filaments: the simulator is lognormal, and cannot stand for the real sky"
@@ -46,12 +48,10 @@ def _verdict(passed: Any) -> str:
 def _nulls(found: xr.Dataset, level: float) -> Iterator[Row]:
     for name, claim in TESTS.items():
         if name not in found["test"].values:
-            yield claim, f"not every feature belongs to one of two or more {name}", "not applicable"
+            yield claim, f"this summary does not read two {name} apart", "not applicable"
             continue
-        p, least = (
-            found["p"].sel(test=name).item(),
-            1 / (1 + found["simulations"].sel(test=name).item()),
-        )
+        p, count = (found[own].sel(test=name).item() for own in ("p", "simulations"))
+        least = 1 / (1 + count)
         figure = f"p {'≤' if np.isclose(p, least) else '='} {p:.2g}"
         if least < level:
             yield claim, figure, _verdict(p >= level)
@@ -64,21 +64,16 @@ def _calibrated(route: str, found: xr.Dataset) -> Row:
         f"coverage off by {found['tarp_deviation']:.3f} ± {found['tarp_noise']:.3f} on "
         f"{found['cosmologies'].item()} unseen cosmologies"
     )
-    verdict = found["verdict"].item()
-    return (
-        f"The {route} is calibrated",
-        figure if verdict == "pass" else found["reason"].item(),
-        verdict,
-    )
+    verdict, reason = found["verdict"].item(), found["reason"].item()
+    return f"The {route} is calibrated", figure if verdict == "pass" else reason, verdict
 
 
-def agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
+def _agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
     """Medians over observations: the tension in σ, and the largest gap in a mean, in its s.d."""
     neural = neural.sel(sample=sampled["sample"].values) if "sample" in neural.dims else neural
     ours, theirs = select(neural), select(sampled)
-    gaps = abs(ours.mean("draw") - theirs.mean("draw")) / np.maximum(
-        ours.std("draw"), theirs.std("draw")
-    )
+    width = np.maximum(ours.std("draw"), theirs.std("draw"))
+    gaps = abs(ours.mean("draw") - theirs.mean("draw")) / width
     tension = merit.tension(ours, theirs)
     return {"tension": tension.median().item(), "gap": gaps.max("parameter").median().item()}
 
@@ -106,7 +101,7 @@ def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     yield "The chains have converged", f"R̂ = {rhat:.3f}", _verdict(rhat < MAX_RHAT)
     yield _calibrated("likelihood", store.read(arm.likelihood["calibration"]))
     seen, mocks = (
-        agreement(store.read(arm.draws[name]), store.read(arm.sampled[name]))
+        _agreement(store.read(arm.draws[name]), store.read(arm.sampled[name]))
         for name in (OBSERVATION, survey.mocks)
     )
     yield (
@@ -149,7 +144,7 @@ def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
         for kind, (meaning, *_) in nuisances.KINDS.items()
         if not any(name.startswith(kind) for name in drawn)
     ]
-    lognormal = "lognormal" in str(point.document.get(("sources", str(point.train), "catalog")))
+    lognormal = is_simulator(point.document, str(point.train))
     return roles, [*[_LOGNORMAL] * lognormal, *left, *UNMODELLED]
 
 
@@ -157,8 +152,9 @@ def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
     """For points with a survey that differ only by their seed, once their stages are stored."""
     point = points[0]
     survey: Any = point.survey
-    excluded = survey.facts["excluded"]
-    total = sum(excluded.values()) + sum(own["galaxies"] for own in survey.facts["bins"].values())
+    facts = survey.catalogue.facts()
+    excluded = facts["excluded"]
+    total = sum(excluded.values()) + sum(own["galaxies"] for own in facts["bins"].values())
     flawed = sum(count for reason, count in excluded.items() if reason not in EXPECTED)
     sound = (
         "The catalogue is sound",
@@ -174,7 +170,7 @@ def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
         "name": survey.name,
         "sweep": point.unseeded,
         "level": survey.level,
-        "catalogue": survey.facts,
+        "catalogue": facts,
         "checks": [dict(zip(("arm", "check", "figure", "verdict"), r, strict=True)) for r in rows],
         "nuisances": roles,
         "unmodelled": unmodelled,

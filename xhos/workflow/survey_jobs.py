@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
 from xhos.diagnostics.calibration import calibration
-from xhos.diagnostics.nulls import null_test
+from xhos.diagnostics.nulls import SPLITS, null_test, parts
 from xhos.inference.likelihood import likelihood
 from xhos.inference.settings import Training
 from xhos.maps import labels
+from xhos.summaries.vectors import vector
 from xhos.workflow.inference import TEST
 from xhos.workflow.jobs import Job
 from xhos.workflow.points import Arm, Point
@@ -33,8 +35,8 @@ def _test(store: Store, point: Point, arm: Arm, name: str) -> Test:
     if name not in arm.parts[0].controls:
         ours, theirs = (reading(store, point, arm, n) for n in (OBSERVATION, str(point.train)))
         return ours, theirs, arguments | {"between": None if name == "fit" else name}
-    parts = [(controls(point, p)[name][2], frozen_edges(store, p), p.cut) for p in arm.parts]
-    observed = Unstored(controls(point, arm)[name][1].maps, True, parts)
+    chains = [(controls(point, p)[name][2], frozen_edges(store, p), p.cut) for p in arm.parts]
+    observed = Unstored(controls(point, arm)[name][1].maps, True, chains)
     return observed, Stored([(part.controls[name], part.cut) for part in arm.parts]), arguments
 
 
@@ -47,20 +49,23 @@ class Nulls(Job):
 
     @classmethod
     def of(cls, job: tuple[Store, str, str], point: Point, arm: Arm) -> "Nulls":
-        return cls(*job, {name: _test(job[0], point, arm, name) for name in arm.tests}, arm.nulls)
+        names = [*arm.parts[0].controls, "fit", *SPLITS]
+        return cls(*job, {name: _test(job[0], point, arm, name) for name in names}, arm.nulls)
 
     def work(self) -> None:
-        found = []
+        found = {}
         for name, (observed, simulated, arguments) in self.tests.items():
+            x = vector(observed.read(self.store))
+            if name in SPLITS and not parts(x, name):
+                continue
             try:
-                p = null_test(observed.read(self.store), simulated.read(self.store), **arguments)
+                p = null_test(x, simulated.read(self.store), **arguments)
             except InputError as error:
                 raise InputError(f"For {name} in {self.name}: {error}") from None
-            found.append([p.item(), p["simulations"].item()])
-        values = xr.DataArray(
-            found, {"test": labels.text(list(self.tests)), "_": ["p", "simulations"]}
-        )
-        self.store.write(self.stage, values.to_dataset("_"))
+            found[name] = p.item(), p["simulations"].item()
+        values, counts = np.transpose(list(found.values()))
+        columns = {"p": ("test", values), "simulations": ("test", counts)}
+        self.store.write(self.stage, xr.Dataset(columns, {"test": labels.text(list(found))}))
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,7 @@
 """The stages that a survey adds to an arm: its null tests, and its likelihood."""
 
-from contextlib import suppress
 from typing import Any
 
-import xarray as xr
-
-from xhos.checks import InputError
-from xhos.diagnostics.nulls import SPLITS, parts
 from xhos.inference.covariance import require_enough
 from xhos.maps.geometry import rows
 from xhos.workflow.inference import TEST
@@ -26,25 +21,19 @@ def controls(point: Point, arm: Arm) -> dict[str, tuple[Source, Source, list[Any
     }
 
 
-def add_checks(point: Point, survey: Survey, arm: Arm, features: xr.DataArray) -> None:
-    """Name the stages of an arm whose vector, before any safe cut, has these ``features``."""
+def add_checks(point: Point, survey: Survey, arm: Arm, features: int) -> None:
+    """Name the stages of an arm whose vector, before any safe cut, has so many ``features``."""
     train, cuts = str(point.train), [part.cut and part.cut.key for part in arm.parts]
     read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
     for name in (survey.mocks, train) if not any(cuts) else ():
         with point.document.at(("sources", name)):
-            require_enough(rows(point.sources[name].maps).size, features.size)
+            require_enough(rows(point.sources[name].maps).size, features)
 
     for name, (source, _, chain) in controls(point, arm).items() if not arm.joins else ():
         inputs = source.key, [step.digest for step in chain], [s.key for s in arm.edges.values()]
         size = f"{rows(source.maps).size:,} simulations"
         arm.controls[name] = Stage.of("summary", f"{arm.name}, {name}", size, inputs)
-    arm.tests = [*arm.parts[0].controls, "fit"]
-    for between in SPLITS:
-        with suppress(InputError):  # the scorecard says that the test does not apply
-            arm.tests += [between] * bool(parts(features, between))
-    arm.nulls = Stage.of(
-        "nulls", arm.name, f"{len(arm.tests)} tests", read, cuts, arm.fit["parameters"]
-    )
+    arm.nulls = Stage.of("nulls", arm.name, "p-values", read, cuts, arm.fit["parameters"])
 
     if survey.family:
         posterior: Any = arm.posterior  # which stands for the prior, the split and the seed

@@ -14,13 +14,11 @@ from xhos.core.pixels import require_finite
 @kernel()
 def _derivatives(plane: np.ndarray, y: int, scale: float, out: np.ndarray) -> None:
     """Rows of ν, |∇ν|², ∇²ν and |∇ν|³ × curvature along row ``y``; NaN if masked."""
-    far_up, up, row, down, far_down = (
-        plane[y - 2],
-        plane[y - 1],
-        plane[y],
-        plane[y + 1],
-        plane[y + 2],
-    )
+    far_up = plane[y - 2]
+    up = plane[y - 1]
+    row = plane[y]
+    down = plane[y + 1]
+    far_down = plane[y + 2]
     for i in range(U(out.shape[1])):
         left, x, right = i + U(1), i + U(2), i + U(3)
         dx, dy = scale / 2 * (row[right] - row[left]), scale / 2 * (down[x] - up[x])

@@ -159,10 +159,8 @@ def sphere_extrema(
 ) -> np.ndarray:
     """Peaks or ``minima`` among all neighbours, counted per (sample, channel, band, bin)."""
     tables, levels = lookup(edges * sigma[..., None])
-    runs, sign = (
-        rings.neighbour_runs(rings.nside_of(bands.shape[-1])),
-        bands.dtype.type(1 - 2 * minima),
-    )
+    runs = rings.neighbour_runs(rings.nside_of(bands.shape[-1]))
+    sign = bands.dtype.type(1 - 2 * minima)
     slots = np.zeros((len(bands), *sigma.shape, edges.shape[-1] + 2), np.int32)
     for n, c, b in np.ndindex(slots.shape[:3]):
         plane = rings.in_rings(bands[n, c, use[b], 0], nested)
