@@ -108,6 +108,7 @@ def _checked(emulator: Emulator, scatter: np.ndarray, white: np.ndarray) -> xr.D
     offset = np.sqrt(max(np.mean((scatter.mean(axis=0) @ white) ** 2) - chance, 0))
     used = white.any(axis=1)
     relative = (emulator.errors.isel(feature=used) / scatter[:, used].std(axis=0, ddof=1)).median()
+    worst = emulator.errors["feature"].values[np.nanargmin(normal["p"].values)]
     good = offset <= MAX_OFFSET and relative["residual"] <= MAX_RESIDUAL
     return xr.Dataset(
         {
@@ -123,6 +124,7 @@ def _checked(emulator: Emulator, scatter: np.ndarray, white: np.ndarray) -> xr.D
             "residual": relative["residual"],
             "gaussianity": normal["verdict"],
             "non_gaussian": int((~normal["gaussian"]).sum()),
+            "least_gaussian": labels.text(str(worst)),
         }
     )
 

@@ -37,13 +37,19 @@ def _curves(ax: Any, measured: xr.DataArray, expected: xr.DataArray) -> None:
     if filled.size:
         ax.set(xlim=edges[[filled[0], filled[-1] + 1]], xlabel="ν", yscale="log")
         ax.set_ylim(np.array([1e-3, 2]) * measured.values.max())
+    ratio, colour = ax.twinx(), style.colour(3)
+    shown = measured / expected.where(expected > 1e-3 * expected.max())
+    ratio.plot((edges[1:] + edges[:-1]) / 2, shown, color=colour, linewidth=1.1)
+    ratio.axhline(1, color=colour, linewidth=0.5, linestyle=":")
+    ratio.set(ylim=(0.5, 2), yticks=[0.5, 1, 1.5, 2])
+    ratio.tick_params(labelsize=8, labelcolor=colour, labelright=ax.get_subplotspec().is_last_col())
 
 
 def _cells(ax: Any, measured: xr.DataArray, expected: xr.DataArray) -> Any:
     x, y = _edges(measured, "snr_i"), _edges(measured, "snr_j")
     total = (measured.values + expected.values).T
     excess = np.divide((measured - expected).values.T, total, where=total > 0, out=0 * total)
-    shown = np.ma.masked_where(total <= 1e-3 * total.max(), excess)
+    shown = np.ma.masked_where(total <= 3e-3 * total.max(), excess)
     image = ax.pcolormesh(x, y, shown, cmap="RdBu_r", vmin=-0.5, vmax=0.5)
     centres = [(edges[1:] + edges[:-1]) / 2 for edges in (x, y)]
     for summary, line in ((expected, "--"), (measured, "-")) if total.any() and len(x) > 2 else ():
@@ -88,5 +94,6 @@ def gaussian(measured: xr.DataArray, expected: Any) -> Figure:
     else:
         figure.supylabel("ℓ1-norm", fontsize=10)
         handles += [Patch(color="0.82", label="Gaussian")]
-    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+        handles += [Line2D([], [], color=style.colour(3), label="their ratio, on the right")]
+    figure.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False)
     return figure

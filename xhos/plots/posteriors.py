@@ -51,6 +51,9 @@ def corner(draws: xr.DataArray, parameters: Any = None) -> Figure:
 
     truths = [float(draws[n].values.flat[0]) if n in draws.coords else np.nan for n in names]
     limits = np.quantile(draws.values.reshape(-1, len(names)), [0.0005, 0.9995], axis=0)
+    if "blinded" in draws.coords:  # the draws end at the prior's edges, which the frame must not
+        values = draws.values.reshape(-1, len(names))
+        limits = values.mean(axis=0) + np.array([[-4], [4]]) * values.std(axis=0)
     limits = np.array([np.fmin(limits[0], truths), np.fmax(limits[1], truths)]).T
     line: dict[str, Any] = {"color": "0.25", "linewidth": 0.8, "linestyle": "--"}
     for (i, j), ax in np.ndenumerate(axes):

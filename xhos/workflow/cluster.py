@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 
 from xhos import checks
@@ -44,6 +45,8 @@ MAX_WORKERS = 10_000
 CONNECT_SECONDS = 5
 #: A worker may train a network, so local workers are no more than can each have this much.
 WORKER_BYTES = 2 * 2**30
+#: A job may well carry a survey's mask and depth, which Dask would warn of.
+_LARGE_JOBS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
 _LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -201,7 +204,8 @@ class Pool:
                     print("Waiting for the cluster's workers.", file=sys.stderr)
                 for _ in range(2 * self._width() - len(running)):
                     if (upcoming := next(waiting, None)) is not None:
-                        running[executor.submit(upcoming)] = upcoming
+                        with dask.config.set(_LARGE_JOBS):
+                            running[executor.submit(upcoming)] = upcoming
                 if not running:
                     return
                 for done in futures.wait(running, 5, futures.FIRST_COMPLETED).done:

@@ -94,7 +94,7 @@ def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     )
     yield (
         "The features are Gaussian",
-        "{non_gaussian} of {features} are not".format(**found),
+        "{non_gaussian} of {features} are not; the least so is {least_gaussian}".format(**found),
         found["gaussianity"],
     )
     rhat = store.read(arm.sampled[OBSERVATION])["rhat"].item()

@@ -10,8 +10,8 @@ from xhos.workflow.figures import Drawer
 from xhos.workflow.points import Arm
 from xhos.workflow.survey import OBSERVATION
 
-#: The Gaussian checks average this many mocks, in so many bins of ν.
-_MOCKS = 8
+#: The Gaussian checks average up to this many mocks, and bytes of them, in so many bins of ν.
+_MOCKS, _BYTES = 48, 2**28
 _BINS = {"l1": 24, "joint_l1": 12}
 
 
@@ -36,7 +36,7 @@ class SurveyFigures(Drawer):
         source = self.point.sources[survey.mocks]
 
         def draw() -> Any:
-            maps = source.maps.isel(sample=slice(_MOCKS))
+            maps = source.maps[: min(_MOCKS, _BYTES // source.maps[0].nbytes + 1)]
             first = blocks.loaded(chains.apply(chain, maps[:1]))
             edges = first.hos.freeze_edges("l1", _BINS[statistic], (0.02, 99.98))
             bands, binning = chains.apply(chain, maps).hos, {"edges": edges, "outside": "drop"}
