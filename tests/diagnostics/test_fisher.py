@@ -48,7 +48,7 @@ def test_steps_that_share_their_noise_give_each_bins_information(rng):
 @pytest.mark.parametrize(
     ("mocks", "varied", "message"),
     [
-        (lambda r: fiducial(r, 35), design, "35 fiducial mocks are too few"),
+        (lambda r: fiducial(r, 35), design, "35 mocks are too few"),
         (design, design, "one cosmology"),
         (fiducial, lambda r: design(r, 12), "too few varied"),
         (fiducial, lambda r: (x := design(r))[x.a > 0], "both sides"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from xhos.diagnostics import bias
 from xhos.workflow import report
 
 RECIPE = """\
@@ -24,6 +25,13 @@ arms:
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr(report, "ILLUSTRATED", 0)
+
+
+@pytest.fixture(autouse=True)
+def quick_biases(monkeypatch):
+    """These tests follow a bias through a recipe. Its accuracy is tested with the diagnostics."""
+    monkeypatch.setattr(bias, "_DRAWS", 2000)
+    monkeypatch.setattr(bias, "_RESAMPLED_DRAWS", 100)
 
 
 @pytest.fixture

@@ -26,7 +26,10 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     centred = np.nan_to_num(exact - mean)
     yield "demean", maps, {}, exact - mean
     yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
-    matrix, two = np.cos(np.indices((2, 5, channels)).sum(axis=0)), np.stack([maps, 2 * maps], 2)
+    matrix, two = (
+        np.cos(np.indices((2, channels - 1, channels)).sum(axis=0)),
+        np.stack([maps, 2 * maps], 2),
+    )
     yield "mix", two, {"matrix": matrix}, np.einsum("bij,sjbyx->sibyx", matrix, two)
     blocks = exact.reshape(samples, channels, ny // 2, 2, nx // 2, 2)
     yield "rebin", maps, {"factor": 2}, blocks.mean(axis=(3, 5))

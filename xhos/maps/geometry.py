@@ -56,7 +56,7 @@ def plain_maps(maps: xr.DataArray, step: str) -> Grid:
     """The grid of ``maps``, for a step that comes before the wavelet transform."""
     if "band" in maps.coords or "band" in maps.dims:
         raise InputError(
-            f"{step} works on maps, not on wavelet bands. Call it before they are made."
+            f"{step} works on maps, not on bands. Call it before starlet or filter_bank."
         )
     return geometry(maps)
 
