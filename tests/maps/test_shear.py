@@ -1,5 +1,6 @@
 """Shear, Kaiser–Squires and uneven noise."""
 
+import dask.array
 import healpy
 import numpy as np
 import pytest
@@ -129,6 +130,12 @@ def test_a_posterior_would_refuse_another_depth_mode_or_mean(rng):
     ]:
         with pytest.raises(xhos.InputError, match=message):
             Features.of(vector()).match(vector(**change))
+
+
+def test_unseen_stays_masked_when_a_convention_negates_it():
+    values = dask.array.from_array(np.where(np.arange(768) < 100, healpy.UNSEEN, 0.01))
+    shear = xhos.shear_maps(*[xhos.healpix_maps(values, "ring")] * 2, "south-east")
+    assert shear.hos.kaiser_squires().count() == 668
 
 
 def test_the_middle_keeps_the_shear_of_matter_outside_it():

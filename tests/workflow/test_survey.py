@@ -151,6 +151,31 @@ def test_unblinding_needs_the_key_shows_the_checks_and_is_recorded(
     np.testing.assert_allclose(draws, opened.draws("cl", "observation"), atol=1e-12)
 
 
+def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_figures):
+    maps = {"catalog": "lognormal_patches", "pixels": 16, "shells": 2, "realisations": 8}
+    np.save(tmp_path / "sky.npy", np.random.default_rng(0).normal(0, 0.012, (4, 16, 16)))
+    sky = {"files": "sky.npy", "pixel_arcmin": 7.5, "observed": True}
+    training = {"max_steps": 20, "flow_layers": 1}
+    recipe = {
+        "sources": {"simulations": maps | {"cosmologies": 8}, "sky": sky},
+        "prepare": [{"add_noise": {"sigma_e": 0.26, "n_gal": 10, "seed": 1}}],
+        "arms": {"cl": ["cl"]},
+        "inference": {"train": "simulations", "parameters": ["Om"], "training": training},
+        "blind": {"key": "my.key"},
+    }
+    (tmp_path / "r.yaml").write_text(json.dumps(recipe))
+    results = xhos.run(tmp_path / "r.yaml", tmp_path / "out", {"inference.leaks": False})
+    made = xhos.unblind(results.folder, tmp_path / "my.key", "a trial")
+    assert "inconclusive   Calibration" in capsys.readouterr().out
+    true = xr.load_dataarray(made / "draws-1.nc")[0]
+    assert results.posterior("cl").prior.contains(true.values).all()
+    assert (
+        np.ptp(true.values - results.draws("cl").values)
+        < 1e-12
+        < abs(true - results.draws("cl")).min()
+    )
+
+
 def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
     draws = xr.DataArray(np.zeros((5, 1)), {"parameter": ["a"]}, ("draw", "parameter"))
     first = Key.new().covering(xhos.Prior(a=(0, 1)))

@@ -1,5 +1,6 @@
 """The second route to a posterior: an emulated mean and a covariance, sampled by MCMC."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,15 +83,17 @@ class Likelihood(Trained):
         ``rhat`` is each observation's largest Gelman–Rubin ratio; under 1.05 its chains agree.
         """
         outside, model, data, floor = self._observed(x)
-        draws = checks.integer(
-            "draws", draws, 1, MAX_DRAWS // outside.size // len(model.prior.names)
-        )
+        most = MAX_DRAWS // outside.size // len(model.prior.names)
+        draws = checks.integer("draws", draws, 1, most)
         theta, rhat = mcmc.sample(model, data, floor, draws, checks.integer("seed", seed))
+        if (typical := np.median(rhat)) >= MAX_RHAT:
+            message = f"The chains disagree (R̂ = {typical:.2f}). Ask for more draws."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         found = self._labelled(theta[..., : len(self.parameters)], outside, self.origin)
         return found.assign_coords(rhat=(outside.dims, rhat.reshape(outside.shape)))
 
 
-def sampled_prior(x: xr.DataArray, design: Design) -> Prior:
+def _sampled_prior(x: xr.DataArray, design: Design) -> Prior:
     """The prior, with every other known parameter that the simulations vary, as they vary it."""
     leading, drawn = [dim for dim in x.dims if dim != "feature"], nuisances.marginals(x)
     others = {}
@@ -143,7 +146,7 @@ def likelihood(
     x, settings = vector(simulations), Training(test=test)
     design, features = Design.of(x, parameters, prior), Features.of(x)
     mocks = features.match(vector(checks.instance("mocks", mocks, xr.DataArray, "a summary")))
-    sampled, (_, values) = sampled_prior(x, design), covariance.mock_rows(mocks)
+    sampled, (_, values) = _sampled_prior(x, design), covariance.mock_rows(mocks)
     leading = [dim for dim in mocks.dims if dim != "feature"]
     if missing := [name for name in sampled.names if not has_truth(mocks, [name], leading)]:
         raise InputError(

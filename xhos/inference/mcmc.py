@@ -66,10 +66,8 @@ def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callabl
 
     def log_posterior(latent: Any) -> Any:
         at = tf.clip_by_value((latent @ root - _GRID[0]) / (_GRID[1] - _GRID[0]), 0, len(_GRID) - 2)
-        below = tf.stop_gradient(tf.floor(at))
-        index = tf.cast(tf.where(tf.math.is_nan(below), 0.0, below), tf.int32) + len(
-            _GRID
-        ) * tf.range(size)
+        below = tf.stop_gradient(tf.where(tf.math.is_nan(at), 0.0, tf.floor(at)))
+        index = tf.cast(below, tf.int32) + len(_GRID) * tf.range(size)
         low, high = tf.gather(table, index), tf.gather(table, index + 1)
         offsets = tf.concat([low + (high - low) * (at - below), tf.ones_like(at[..., :1])], -1)
         monomials = offsets @ picks[0]
@@ -135,8 +133,8 @@ def sample(
         rows = slice(start, start + together)
         theta, rhat = _run(model, data[rows], floor[rows], chains, steps, [seed, start])
         for points, inside, own in zip(theta, model.prior.contains(theta), rhat, strict=True):
-            # With too few draws inside a prior's polygons, the chains have not found the posterior.
-            usable = np.flatnonzero(inside if inside.any() else ~inside)
-            kept.append(points[np.resize(np.random.default_rng(0).permutation(usable), draws)])
+            # With few draws inside a prior's polygons, the chains have not found the posterior.
+            points = points[inside] if inside.any() else model.prior.sample(draws, seed).values
+            kept.append(points[np.resize(np.random.default_rng(0).permutation(len(points)), draws)])
             rhats.append(own if inside.sum() >= min(draws, 500) else np.inf)
     return np.array(kept), np.array(rhats)

@@ -18,7 +18,7 @@ from xhos.maps.noise import required_noise
 _LEAST = 0.1
 
 
-def direction_set(bins: list[str]) -> dict[str, np.ndarray]:
+def _direction_set(bins: list[str]) -> dict[str, np.ndarray]:
     """Each bin alone, and each with all behind it, as a lens in front of it would appear."""
     alone = dict(zip(bins, np.eye(len(bins)), strict=True))
     behind = np.triu(np.ones((len(bins) - 1, len(bins))))
@@ -34,7 +34,7 @@ def directions(array: xr.DataArray) -> xr.DataArray:
     if gone.any() and frames.frame(array) == "whitened":
         raise InputError("directions whitens cut bands itself. Leave out whiten.")
     order = sorted(range(len(noise.sources)), key=lambda i: labels.natural(noise.sources[i]))
-    found = direction_set([noise.sources[i] for i in order])
+    found = _direction_set([noise.sources[i] for i in order])
     rows = np.array(list(found.values()))[:, np.argsort(order)]
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
 

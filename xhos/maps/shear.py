@@ -12,7 +12,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.core.pixels import require_whole
+from xhos.core.pixels import UNSEEN_BELOW, require_whole
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.flat import Flat
@@ -55,7 +55,8 @@ def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None
         raise InputError(
             "g1 and g2 must be maps of one shape and grid, with no noise recorded yet."
         )
-    parts = [sign * g.variable for sign, g in zip(signs(convention), (g1, g2), strict=True)]
+    seen = (g.variable.where(g.variable > UNSEEN_BELOW) for g in (g1, g2))  # before a sign flips
+    parts = [sign * values for sign, values in zip(signs(convention), seen, strict=True)]
     joined = xr.Variable.concat(parts, "component")
     joined = joined.transpose(..., "component", "channel", *grids.pop().dims, missing_dims="ignore")
     shear = labels.rebuilt(joined, g1, g1.coords, {"component": labels.text(COMPONENTS)})
@@ -80,9 +81,8 @@ def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings
     grid = geometry(maps)
     reads = ("channel", "component", *grid.axes)
     writes = {"channel": None, dim: len(names)} | dict.fromkeys(grid.axes)
-    out = labels.assign(
-        blocks.apply(kernel, maps, reads, writes, **settings), {dim: labels.text(names)}
-    )
+    out = blocks.apply(kernel, maps, reads, writes, **settings)
+    out = labels.assign(out, {dim: labels.text(names)})
     return out.transpose(..., dim, "channel", *grid.dims, missing_dims="ignore")
 
 
@@ -131,9 +131,8 @@ def kaiser_squires(
     if isinstance(grid, Flat):
         if lmax is not None:
             raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
-        cosine, sine = np.array(_projections(shear, grid)) * gaussian(
-            np.hypot(*grid.wavenumbers()), smooth
-        )
+        window = gaussian(np.hypot(*grid.wavenumbers()), smooth)
+        cosine, sine = window * np.array(_projections(shear, grid))
         gains = np.array([[cosine, sine], [-sine, cosine]])[[MODES.index(mode)]]
         out = _converted(shear, "fourier_mix", "mode", [mode], gains=gains)
     else:

@@ -148,6 +148,10 @@ def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
     return roles, [*[_LOGNORMAL] * lognormal, *left, *UNMODELLED]
 
 
+def as_checks(rows: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    return [dict(zip(("arm", "check", "figure", "verdict"), row, strict=True)) for row in rows]
+
+
 def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
     """For points with a survey that differ only by their seed, once their stages are stored."""
     point = points[0]
@@ -171,7 +175,7 @@ def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
         "sweep": point.unseeded,
         "level": survey.level,
         "catalogue": facts,
-        "checks": [dict(zip(("arm", "check", "figure", "verdict"), r, strict=True)) for r in rows],
+        "checks": as_checks(rows),
         "nuisances": roles,
         "unmodelled": unmodelled,
     }

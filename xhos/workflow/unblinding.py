@@ -19,29 +19,20 @@ from xhos.workflow import report
 from xhos.workflow.blinding import UNBLINDED
 from xhos.workflow.figures import data_url, png
 from xhos.workflow.results import Results, open_results, scores
+from xhos.workflow.scorecard import as_checks
 from xhos.workflow.store import FORMAT, read_netcdf, write_netcdf
 
 _ROUTES = {"draws": "neural", "mcmc": "likelihood"}
 
 
-def _verdicts(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The scorecards, or for a run without any, its arms' calibrations and outliers."""
-    return record["scorecards"] or [
-        {
-            "name": record["recipe"]["name"],
-            "sweep": point["sweep"],
-            "checks": [
-                {"arm": name, "check": check, "figure": figure, "verdict": verdict}
-                for name, arm in point["arms"].items()
-                for far in [sum(arm["sources"][own]["outliers"] for own in point["blinded"])]
-                for check, figure, verdict in (
-                    ("Calibration", arm["calibration"]["reason"], arm["calibration"]["verdict"]),
-                    ("Outliers", str(far), "fail" if far else "pass"),
-                )
-            ],
-        }
-        for point in record["points"]
-    ]
+def _plain_scorecard(name: str, point: dict[str, Any]) -> dict[str, Any]:
+    """For a run without a survey: its arms' calibrations and outliers."""
+    rows = []
+    for label, arm in point["arms"].items():
+        far = sum(arm["sources"][source]["outliers"] for source in point["blinded"])
+        rows.append((label, "Calibration", *map(arm["calibration"].get, ("reason", "verdict"))))
+        rows.append((label, "Outliers", str(far), "fail" if far else "pass"))
+    return {"name": name, "sweep": point["sweep"], "checks": as_checks(rows)}
 
 
 def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
@@ -88,7 +79,8 @@ def unblind(
         raise InputError(f"The run in {results.folder} is not blinded.")
     if secret.fingerprint != results.record["blinded"]:
         raise InputError(f"{key} is not the key that blinded {results.folder}. Give that one.")
-    cards = _verdicts(results.record)
+    name, points = results.record["recipe"]["name"], results.record["points"]
+    cards = results.record["scorecards"] or [_plain_scorecard(name, point) for point in points]
     print(*(line for card in cards for line in scores(card)), sep="\n", flush=True)
     verdicts = [row["verdict"] for card in cards for row in card["checks"]]
     failed = sum(verdict not in ("pass", "not applicable") for verdict in verdicts)
@@ -128,7 +120,7 @@ def unblind(
     }
     for title, draws in opened.items():  # after the record, so that no draws lie there without it
         writers[record["posteriors"][title]["file"]] = partial(write_netcdf, draws)
-    for name, write in writers.items():
-        with atomic(target / name) as temporary:
+    for file, write in writers.items():
+        with atomic(target / file) as temporary:
             write(temporary)
     return target
