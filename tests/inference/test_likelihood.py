@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import xhos
+from xhos.inference import mcmc
 
 SLOPES = np.random.default_rng(1).normal(0, 1, (3, 12))
 
@@ -87,6 +88,17 @@ def test_mcmc_gives_the_exact_posterior_with_the_nuisance_marginalised(rng):
     )
     assert (draws.rhat < 1.02).all()
     assert not draws.seen.any()
+
+
+def test_chains_that_disagree_run_longer_or_say_so(rng, monkeypatch):
+    simulations, mocks = (linear(rng, t) for t in (rng.normal(0, 1, (500, 3)), np.zeros((200, 3))))
+    likelihood = simulations.hos.likelihood(mocks, ["a", "b"])
+    monkeypatch.setattr(mcmc, "MIN_STEPS", 6)
+    monkeypatch.setattr(mcmc, "LENGTHS", (1,))
+    with pytest.warns(RuntimeWarning, match="chains disagree"):
+        likelihood.sample(mocks[0], 10)
+    monkeypatch.setattr(mcmc, "LENGTHS", (1, 4, 16))
+    assert likelihood.sample(mocks[0], 10).rhat < 1.02
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student"])

@@ -27,7 +27,6 @@ FAMILIES = ("gaussian", "student")
 MAX_OFFSET = 0.25
 #: Held-out residuals may be this many times the mocks' scatter, in the median feature.
 MAX_RESIDUAL = 1.3
-MAX_RHAT = 1.05
 
 
 @dataclass(eq=False, repr=False)
@@ -80,14 +79,14 @@ class Likelihood(Trained):
     def sample(self, x: xr.DataArray, draws: int = 2000, seed: int = 0) -> xr.DataArray:
         """Draw (…, draw, parameter) for one observation or many, as ``Posterior.sample`` does.
 
-        ``rhat`` is each observation's largest Gelman–Rubin ratio; under 1.05 its chains agree.
+        ``rhat`` is each observation's largest Gelman–Rubin ratio; under 1.02 its chains agree.
         """
         outside, model, data, floor = self._observed(x)
         most = MAX_DRAWS // outside.size // len(model.prior.names)
         draws = checks.integer("draws", draws, 1, most)
         theta, rhat = mcmc.sample(model, data, floor, draws, checks.integer("seed", seed))
-        if (typical := np.median(rhat)) >= MAX_RHAT:
-            message = f"The chains disagree (R̂ = {typical:.2f}). Ask for more draws."
+        if (typical := np.median(rhat)) >= mcmc.MAX_RHAT:
+            message = f"The chains disagree (R̂ = {typical:.3f}). Ask for more draws."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         found = self._labelled(theta[..., : len(self.parameters)], outside, self.origin)
         return found.assign_coords(rhat=(outside.dims, rhat.reshape(outside.shape)))

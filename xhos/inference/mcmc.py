@@ -16,6 +16,9 @@ from xhos.inference.priors import Prior
 WARM_UP = 200
 MAX_LEAPFROGS = 15
 MIN_STEPS = 200
+#: Chains run for these multiples of their steps in turn, until they agree.
+LENGTHS = (1, 4)
+MAX_RHAT = 1.02
 #: Chains over all observations that run together; each observation has from 4 to 32.
 CHAINS = 1024
 #: The latent values at which each marginal is tabulated.
@@ -80,7 +83,13 @@ def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callabl
 
 
 def _run(
-    model: Model, data: np.ndarray, floor: np.ndarray, chains: int, steps: int, seed: Any
+    model: Model,
+    data: np.ndarray,
+    floor: np.ndarray,
+    chains: int,
+    warm_up: int,
+    steps: int,
+    seed: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     from xhos.inference.backend import tf, tfp
 
@@ -95,11 +104,11 @@ def _run(
             step_size=tf.fill((len(data), chains, 1), 0.2),
             num_leapfrog_steps=1,
         ),
-        num_adaptation_steps=int(0.8 * WARM_UP),
+        num_adaptation_steps=int(0.8 * warm_up),
         target_accept_prob=0.85,
     )
     # Trajectories of one length would come back to their start in some direction.
-    lengths = rng.integers(1, MAX_LEAPFROGS + 1, WARM_UP + steps, np.int32)
+    lengths = rng.integers(1, MAX_LEAPFROGS + 1, warm_up + steps, np.int32)
     seeds = rng.integers(2**31, size=(len(lengths), 2), dtype=np.int32)
 
     def advance(turn: Any, before: Any, states: Any) -> Any:
@@ -113,9 +122,10 @@ def _run(
         first = tf.constant(start), kernel.bootstrap_results(start)
         empty = tf.TensorArray(tf.float32, len(lengths))
         states = tf.while_loop(lambda turn, *_: turn < len(lengths), advance, (0, first, empty))[2]
-        states = states.stack()[WARM_UP:]
+        states = states.stack()[warm_up:]
         by_chain = tf.transpose(states, [0, 2, 1, 3])
-        return states, tfp.mcmc.potential_scale_reduction(by_chain, split_chains=True)
+        # TensorFlow Probability gives the ratio of variances, of which R̂ is the root.
+        return states, tf.sqrt(tfp.mcmc.potential_scale_reduction(by_chain, split_chains=True))
 
     states, rhat = (v.numpy() for v in tf.function(run, autograph=False).get_concrete_function()())
     latent = (best + states @ scales).swapaxes(0, 1).reshape(len(data), steps * chains, -1)
@@ -128,13 +138,16 @@ def sample(
     """(observation, draw, parameter) draws inside the prior, and each observation's largest R̂."""
     chains = min(max(CHAINS // len(data), 4), 32)
     steps, together = max(-(-draws // chains), MIN_STEPS), CHAINS // chains
-    kept, rhats = [], []
-    for start in range(0, len(data), together):
-        rows = slice(start, start + together)
-        theta, rhat = _run(model, data[rows], floor[rows], chains, steps, [seed, start])
-        for points, inside, own in zip(theta, model.prior.contains(theta), rhat, strict=True):
-            # With few draws inside a prior's polygons, the chains have not found the posterior.
-            points = points[inside] if inside.any() else model.prior.sample(draws, seed).values
-            kept.append(points[np.resize(np.random.default_rng(0).permutation(len(points)), draws)])
-            rhats.append(own if inside.sum() >= min(draws, 500) else np.inf)
-    return np.array(kept), np.array(rhats)
+    kept, rhats = np.empty((len(data), draws, len(model.prior.names))), np.full(len(data), np.inf)
+    for longer in LENGTHS:
+        left, turns = np.flatnonzero(rhats >= MAX_RHAT), (longer * WARM_UP, longer * steps)
+        for start in range(0, len(left), batch := together // longer):
+            rows = left[start : start + batch]
+            theta, rhats[rows] = _run(model, data[rows], floor[rows], chains, *turns, [seed, start])
+            for row, points, inside in zip(rows, theta, model.prior.contains(theta), strict=True):
+                # With few draws inside a prior's polygons, the chains have not found the posterior.
+                rhats[row] = rhats[row] if inside.sum() >= min(draws, 500) else np.inf
+                points = points[inside] if inside.any() else model.prior.sample(draws, seed).values
+                order = np.random.default_rng(0).permutation(len(points))
+                kept[row] = points[np.resize(order, draws)]
+    return kept, rhats

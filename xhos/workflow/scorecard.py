@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos.diagnostics import merit
 from xhos.diagnostics.draws import select
-from xhos.inference.likelihood import MAX_RHAT
+from xhos.inference.mcmc import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
 from xhos.workflow.comparison import VERDICTS
