@@ -26,6 +26,7 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     centred = np.nan_to_num(exact - mean)
     yield "demean", maps, {}, exact - mean
     yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
+    yield "weigh", maps, {"gains": maps[0]}, exact * exact[0]
     matrix, two = (
         np.cos(np.indices((2, channels - 1, channels)).sum(axis=0)),
         np.stack([maps, 2 * maps], 2),

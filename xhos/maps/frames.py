@@ -12,7 +12,7 @@ from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps import blocks, labels, masks, record, redshifts
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, only_flat, plain_maps, planes
-from xhos.maps.noise import Noise, recorded_noise, required_noise
+from xhos.maps.noise import Noise, depth_of, recorded_noise, required_noise, with_depth
 
 
 def frame(array: xr.DataArray) -> str:
@@ -156,7 +156,9 @@ def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
         averaged = replace(
             noise, factor=noise.factor / factor, pixel_arcmin=noise.pixel_arcmin * factor
         )
-        rebinned = averaged.attach(rebinned)
+        sources, ratios = depth_of(maps, noise)
+        ratios = np.sqrt(np.square(ratios).reshape(-1, ny, factor, nx, factor).mean(axis=(2, 4)))
+        rebinned = with_depth(averaged.attach(rebinned), sources, ratios)
     if (observed := masks.weights(maps)) is not None:
         rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).min((2, 4)))
     return record.noted(rebinned, "rebin", factor=factor)

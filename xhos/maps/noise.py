@@ -23,6 +23,9 @@ from xhos.maps.colours import Colour
 from xhos.maps.geometry import MAX_CHANNELS, Grid, geometry, has_pixels, plain_maps, planes
 from xhos.maps.healpix import Healpix
 
+#: With a source bin's label, names the coordinate that holds each pixel's σ over the recorded one.
+RELATIVE = "relative_noise_"
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -108,6 +111,18 @@ def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(covariance, {"channel": names, "input": names}, name="noise_covariance")
 
 
+def with_depth(maps: xr.DataArray, sources: Sequence[str], ratios: np.ndarray) -> xr.DataArray:
+    """``maps`` with each source's σ per pixel, as ``ratios`` to the recorded one."""
+    coords = (labels.along(maps, planes(maps)[1:], own) for own in ratios)
+    return labels.assign(maps, {RELATIVE + s: c for s, c in zip(sources, coords, strict=True)})
+
+
+def depth_of(maps: xr.DataArray, noise: Noise) -> tuple[list[str], np.ndarray]:
+    """The sources whose σ varies between pixels, and the ratios that ``with_depth`` took."""
+    sources, axes = [s for s in noise.sources if RELATIVE + s in maps.coords], planes(maps)[1:]
+    return sources, np.array([labels.read(maps, RELATIVE + s, axes) for s in sources])
+
+
 def _uneven(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
     """``n_gal`` over ``planes`` if it is a map, with zero where there are no galaxies."""
     if not (has_pixels(n_gal) or getattr(n_gal, "size", 1) > MAX_CHANNELS):
@@ -147,6 +162,7 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
         depth = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
         n_gal = np.broadcast_to(n_gal, len(names))
         noted["depth"] = record.digest(np.rint(100 * grid.canonical(depth)))
+        maps = with_depth(maps, names, np.broadcast_to(depth, (len(names), *grid.shape)))
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
     maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)

@@ -16,7 +16,7 @@ from xhos.core.pixels import UNSEEN_BELOW, require_whole
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry, plain_maps
+from xhos.maps.geometry import Grid, geometry, plain_maps
 from xhos.maps.noise import recorded_noise
 
 #: Where a catalogue's x and y point, and the signs that turn its e1 and e2 into γ₁ and γ₂.
@@ -64,7 +64,7 @@ def shear_maps(g1: xr.DataArray, g2: xr.DataArray, convention: str | None = None
     return masks.settled(shear if other is None else masks.restricted(shear, other)).rename("shear")
 
 
-def _projections(maps: xr.DataArray, grid: Flat) -> tuple[np.ndarray, np.ndarray]:
+def _projections(grid: Flat, handedness: float) -> tuple[np.ndarray, np.ndarray]:
     """cos 2φ and sin 2φ of each mode, with lenspack's convention at the Nyquist frequency.
 
     Where one axis is at it, the sine has no sign and is zero. Where both are, it is one.
@@ -73,8 +73,13 @@ def _projections(maps: xr.DataArray, grid: Flat) -> tuple[np.ndarray, np.ndarray
     squared = (lx**2 + ly**2).clip(1e-300)
     last_y, last_x = (np.isclose(abs(k), grid.nyquist, 1e-9) for k in (ly, lx))
     sine = np.where(last_y | last_x, last_y & last_x, 2 * lx * ly / squared)
-    mirrored = np.prod([np.sign(np.diff(maps[dim].values[:2])) for dim in grid.dims])
-    return (lx**2 - ly**2) / squared, mirrored * sine
+    return (lx**2 - ly**2) / squared, handedness * sine
+
+
+def _handedness(maps: xr.DataArray) -> float:
+    """−1 for flat maps that are stored mirrored."""
+    axes = (maps[dim].values for dim in Flat.dims if dim in maps.dims)
+    return np.prod([np.sign(axis[1] - axis[0]) for axis in axes])
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:
@@ -105,12 +110,25 @@ def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
     if record.has_cross_maps(maps):
         raise InputError("Cross maps have no shear. Call shear before cross_maps.")
     if isinstance(grid, Flat):
-        gains = np.array(_projections(maps, grid))[:, None]
+        gains = np.array(_projections(grid, _handedness(maps)))[:, None]
         out = _converted(maps, "fourier_mix", "component", COMPONENTS, gains=gains)
     else:
         centred = blocks.apply("demean", maps, ("channel", *grid.axes))
         out = _converted(centred, "sphere_shear", "component", COMPONENTS, nested=grid.nested)
     return (out if pixels is None else _middle(out, grid, pixels)).rename("shear")
+
+
+def reconstruction(
+    grid: Grid, mode: str, smooth_arcmin: float, lmax: Any, handedness: float = 1
+) -> tuple[str, dict[str, Any]]:
+    """The kernel that takes a shear to one of its modes, and its settings."""
+    if isinstance(grid, Flat):
+        window = gaussian(np.hypot(*grid.wavenumbers()), smooth_arcmin)
+        cosine, sine = window * np.array(_projections(grid, handedness))
+        gains = np.array([[cosine, sine], [-sine, cosine]])
+        return "fourier_mix", {"gains": gains[[MODES.index(mode)]]}
+    gains = gaussian(np.arange(lmax + 1), smooth_arcmin)
+    return "sphere_convergence", {"mode": MODES.index(mode), "gains": gains, "nested": grid.nested}
 
 
 def kaiser_squires(
@@ -128,18 +146,13 @@ def kaiser_squires(
     if (observed := masks.weights(shear)) is not None:
         shear = masks.restricted(shear, observed)
 
-    if isinstance(grid, Flat):
-        if lmax is not None:
-            raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
-        window = gaussian(np.hypot(*grid.wavenumbers()), smooth)
-        cosine, sine = window * np.array(_projections(shear, grid))
-        gains = np.array([[cosine, sine], [-sine, cosine]])[[MODES.index(mode)]]
-        out = _converted(shear, "fourier_mix", "mode", [mode], gains=gains)
-    else:
+    if not isinstance(grid, Flat):
         lmax = checks.multipole("lmax", 3 * grid.nside - 1 if lmax is None else lmax, grid.nside)
-        gains = gaussian(np.arange(checks.integer("lmax", lmax, 2) + 1), smooth)
-        settings = {"mode": MODES.index(mode), "gains": gains, "nested": grid.nested}
-        out = _converted(shear, "sphere_convergence", "mode", [mode], **settings)
+        checks.integer("lmax", lmax, 2)
+    elif lmax is not None:
+        raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
+    kernel, settings = reconstruction(grid, mode, smooth, lmax, _handedness(shear))
+    out = _converted(shear, kernel, "mode", [mode], **settings)
 
     if (noise := recorded_noise(shear)) is not None and (lmax or smooth):
         colour = Colour(lmax=lmax, smooth_arcmin=smooth)

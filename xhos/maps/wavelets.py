@@ -115,4 +115,7 @@ def bank_of(bands: xr.DataArray) -> Bank:
             return Starlet(geometry(bands), step["bands"])
         if step["step"] == "filter_bank":
             return Edged(geometry(bands), tuple(step["ell"]))
-    raise InputError("These are no bands. Call .hos.starlet() or .hos.filter_bank() first.")
+    raise InputError(
+        "These are no bands, or arithmetic between unlike arrays has dropped their record. "
+        "Call .hos.starlet() or .hos.filter_bank() just before this step."
+    )

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, frames, labels, masks, record
+from xhos.maps import blocks, depth, frames, labels, masks, record
 from xhos.maps.geometry import geometry, planes
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
@@ -16,7 +16,10 @@ from xhos.maps.noise import required_noise
 
 @dataclass(frozen=True)
 class Bands:
-    """Wavelet bands, the positions of those to summarise, and their (channel, band) σ."""
+    """Wavelet bands, the positions of those to summarise, and their (channel, band) σ.
+
+    Under uneven depth the bands are scaled so that this σ holds in every pixel.
+    """
 
     array: xr.DataArray
     use: np.ndarray
@@ -46,7 +49,7 @@ class Bands:
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
         recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
-        return cls(array, use, recorded, False, bool(coarse))
+        return cls(depth.evened(array), use, recorded, False, bool(coarse))
 
     @property
     def numbers(self) -> np.ndarray:

@@ -9,8 +9,8 @@ from xhos.core.pixels import UNSEEN_BELOW, as_pixels, require_finite
 #: Partial sums, taken in turn. They let a sum vectorise in an order that is the same in every
 #: process, which a compiler that is free to reorder does not promise.
 LANES = 128
-#: Pixels mixed at a time, so that every channel's stay in the first-level cache.
-RUN = 512
+#: Pixels mixed at a time, so that every channel's stay in the second-level cache.
+RUN = 4096
 
 
 @kernel()
@@ -64,28 +64,37 @@ def mask(maps: np.ndarray, observed: np.ndarray) -> np.ndarray:
     return np.where(observed, maps, maps.dtype.type(np.nan))
 
 
+def weigh(bands: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Every sample times the same ``gains``."""
+    return np.multiply(bands, gains, out=aligned(bands.shape, bands.dtype))
+
+
 @kernel()
 def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
-    inputs, size, zero = planes.shape[1], planes.shape[3], out.dtype.type(0)
+    inputs, size = planes.shape[1], planes.shape[3]
     clean, blank, infinite = np.empty((inputs, RUN), planes.dtype), out.dtype.type(np.nan), False
+    unseen, infinity = out.dtype.type(UNSEEN_BELOW), out.dtype.type(np.inf)
     for n, b in np.ndindex(len(planes), len(matrix)):
         for start in range(0, size, RUN):
-            run = U(min(RUN, size - start))
+            run, at = U(min(RUN, size - start)), U(start)
             for column in range(inputs):
-                values, copy = planes[n, column, b, start:], clean[column]
                 for i in range(run):
-                    copy[i] = values[i] if values[i] > UNSEEN_BELOW else blank
-                    infinite |= abs(values[i]) == np.inf
+                    value = planes[n, column, b, at + i]
+                    clean[column, i] = value if value > unseen else blank
+                    infinite |= abs(value) == infinity
             for row in range(matrix.shape[1]):
-                total, empty = out[n, row, b, start:], True
+                empty = True
                 for column in range(inputs):
-                    weight, copy = matrix[b, row, column], clean[column]
-                    if weight != 0:
-                        for i in range(run):
-                            total[i] = weight * copy[i] + (zero if empty else total[i])
+                    weight = matrix[b, row, column]
+                    if weight != 0 and empty:
                         empty = False
+                        for i in range(run):
+                            out[n, row, b, at + i] = weight * clean[column, i]
+                    elif weight != 0:
+                        for i in range(run):
+                            out[n, row, b, at + i] += weight * clean[column, i]
                 for i in range(run if empty else U(0)):
-                    total[i] = 0
+                    out[n, row, b, at + i] = 0
     return not infinite
 
 

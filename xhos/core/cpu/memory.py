@@ -13,7 +13,7 @@ import numpy as np
 #: few chunk-sized buffers are kept for reuse once no array refers to them.
 _SPARE: deque[np.ndarray] = deque(maxlen=4)
 #: The least and the most bytes of those. A recipe's workers raise the second.
-_REUSED_BYTES = [2**20, 2**25]
+_REUSED_BYTES = [2**20, 2**26]
 
 
 def _spare(size: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from xhos.core.cuda.maps import (
     rebin,
     shaped_noise,
     starlet,
+    weigh,
 )
 from xhos.core.cuda.sphere import (
     patches,
@@ -65,4 +66,5 @@ __all__ = [
     "sphere_shear",
     "sphere_spectra",
     "starlet",
+    "weigh",
 ]

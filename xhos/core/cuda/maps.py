@@ -55,6 +55,10 @@ def mask(maps: Any, observed: np.ndarray) -> Any:
     return out
 
 
+def weigh(bands: Any, gains: np.ndarray) -> Any:
+    return bands * device.library().asarray(gains.astype(bands.dtype))
+
+
 def mix(maps: Any, matrix: np.ndarray) -> Any:
     out = _like(maps, (len(maps), matrix.shape[1], *maps.shape[2:]))
     (count, size), weights = _planes(out), matrix.astype(maps.dtype)

@@ -1,0 +1,89 @@
+"""Under uneven depth, ν is over each pixel's own σ. Noise alone is the truth."""
+
+import healpy
+import numpy as np
+import pytest
+import xarray as xr
+
+import xhos
+
+NULLING = [[1, 0], [-1, 1]]
+
+
+def blank(grid, samples=1):
+    """Empty maps of two bins, and each pixel's position across them, from 0 to 1."""
+    if grid == "flat":
+        maps = xhos.flat_maps(np.zeros((samples, 2, 32, 34), "f4"), 7.5)
+        return maps, np.indices((32, 34))[1] / 34
+    maps = xhos.healpix_maps(np.zeros((samples, 2, 3072), "f4"), grid)
+    return maps, healpy.pix2ang(16, np.arange(3072), nest=grid == "nested")[1] / 2 / np.pi
+
+
+def two_depths(across):
+    return np.array([np.where(across < 0.5, 2.0, 18), np.where(abs(across - 0.5) < 0.25, 12.0, 3)])
+
+
+def scatter_of_nu(bands):
+    """(channel, band, pixel in RING order)"""
+    return bands.hos.measure(np.ravel).std("sample").values
+
+
+@pytest.mark.parametrize("grid", ["flat", "ring", "nested"])
+@pytest.mark.parametrize(
+    "chain",
+    [
+        lambda noisy: noisy(False).hos.starlet(2),
+        lambda noisy: noisy(False).hos.bnt(matrix=NULLING).hos.filter_bank(bands=3)[:, 1:],
+        lambda noisy: noisy(True).hos.kaiser_squires().hos.starlet(2).hos.directions(),
+    ],
+)
+def test_noise_has_the_scatter_in_nu_that_even_noise_has(grid, chain):
+    maps, across = blank(grid, 40)
+
+    def bands(n_gal):
+        return chain(lambda g: (maps.hos.shear() if g else maps).hos.add_noise(0.26, n_gal, 1))
+
+    uneven, even = bands(two_depths(across)), scatter_of_nu(bands(5))
+    assert np.std(scatter_of_nu(uneven) / even) < 0.05
+    one_sigma = uneven.hos.measure(np.ravel, sigma=uneven.sigma).std("sample").values
+    assert np.std(one_sigma / even) > 0.2
+
+
+def test_a_shear_is_weighted_by_its_neighbours_depth_and_not_its_own(rng):
+    maps, _ = blank("flat", 200)
+
+    def scatter(n_gal):
+        kappa = maps.hos.shear().hos.add_noise(0.26, n_gal, 1).hos.kaiser_squires()
+        return scatter_of_nu(kappa.hos.starlet(1))
+
+    assert np.std(scatter(1.0 + rng.poisson(2, (32, 34))) / scatter(5)) < 0.04
+
+
+def test_rebinning_keeps_the_depth():
+    maps, across = blank("flat", 100)
+    uneven, even = (
+        scatter_of_nu(maps.hos.add_noise(0.26, n_gal, 1).hos.rebin(2).hos.starlet(2))
+        for n_gal in (two_depths(across), 5)
+    )
+    assert np.std(uneven / even) < 0.05
+
+
+@pytest.mark.parametrize("grid", ["flat", "ring"])
+def test_an_even_map_of_depth_is_a_mask_and_a_number(grid):
+    maps, across = blank(grid, 2)
+    by_map = maps.hos.add_noise(0.26, 5.0 * (across < 0.7), 1).hos.starlet(2)
+    by_number = maps.hos.add_noise(0.26, 5, 1).hos.mask(across < 0.7).hos.starlet(2)
+    np.testing.assert_allclose(
+        by_map.hos.measure(np.nanstd), by_number.hos.measure(np.nanstd), 1e-4
+    )
+
+
+def test_the_depth_follows_selection_chunks_and_files(tmp_path):
+    maps, across = blank("flat", 3)
+    noisy = maps.hos.add_noise(0.26, two_depths(across), 1).hos.bnt(matrix=NULLING)
+    whole = noisy.hos.starlet(2).hos.l1()
+    one = noisy.sel(channel="2").hos.starlet(2).sel(band=2).hos.l1()
+    np.testing.assert_allclose(one, whole.sel(channel="2", band=2), rtol=1e-5)
+    xr.testing.assert_allclose(noisy.hos.chunk().hos.starlet(2).hos.l1(), whole)
+    noisy.to_netcdf(tmp_path / "noisy.nc")
+    np.testing.assert_allclose(xhos.open_maps(tmp_path / "noisy.nc").hos.starlet(2).hos.l1(), whole)
