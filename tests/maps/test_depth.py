@@ -87,3 +87,10 @@ def test_the_depth_follows_selection_chunks_and_files(tmp_path):
     xr.testing.assert_allclose(noisy.hos.chunk().hos.starlet(2).hos.l1(), whole)
     noisy.to_netcdf(tmp_path / "noisy.nc")
     np.testing.assert_allclose(xhos.open_maps(tmp_path / "noisy.nc").hos.starlet(2).hos.l1(), whole)
+
+
+def test_a_new_noise_record_replaces_the_depth_of_a_dropped_one():
+    maps, across = blank("flat")
+    noisy = maps.hos.add_noise(0.26, two_depths(across), 1).drop_vars(["noise", "steps"])
+    again, bare = (m.hos.assign_noise(0.26, 5) for m in (noisy, maps.copy(data=noisy.values)))
+    np.testing.assert_array_equal(again.hos.starlet(2).hos.l1(), bare.hos.starlet(2).hos.l1())

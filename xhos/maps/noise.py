@@ -153,6 +153,8 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
             "These maps already hold recorded noise. Call add_noise or assign_noise once, "
             "on the maps as they were opened."
         )
+    if stale := [name for name in maps.coords if str(name).startswith(RELATIVE)]:
+        maps = maps.drop_vars(stale)
     names, depth, noted = labels.channels(maps), None, {}
     if (density := _uneven(n_gal, maps, grid)) is not None:
         seen = density > 0
