@@ -118,3 +118,15 @@ def test_survival_is_what_a_planted_shell_keeps(rng):
     found = cut.hos.survival(NZ, z=(0.079, 0.081))
     np.testing.assert_allclose(found, (left / whole)[:3], rtol=0.02)
     assert found[0] < found[1] / 10 < 0.02 < found[2]
+
+
+def test_a_cut_that_leaves_no_pair_or_no_band_is_refused():
+    bands = (
+        xhos.flat_maps(np.zeros((2, 32, 32)), 7.5)
+        .hos.add_noise(0.26, 5, 1)
+        .hos.filter_bank(ell=[800, 400])
+    )
+    with pytest.raises(xhos.InputError, match="reads a dropped plane"):
+        bands.hos.cut(channel="1").hos.joint_l1().hos.vector()
+    with pytest.raises(xhos.InputError, match="Raise it to 800"):
+        bands.hos.cut(lmax=100)

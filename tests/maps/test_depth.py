@@ -23,6 +23,10 @@ def two_depths(across):
     return np.array([np.where(across < 0.5, 2.0, 18), np.where(abs(across - 0.5) < 0.25, 12.0, 3)])
 
 
+def nulled_and_cut(maps):
+    return maps.hos.starlet(2).hos.bnt(matrix=NULLING).hos.cut(channel="1", band=1)
+
+
 def scatter_of_nu(bands):
     """(channel, band, pixel in RING order)"""
     return bands.hos.measure(np.ravel).std("sample").values
@@ -35,6 +39,8 @@ def scatter_of_nu(bands):
         lambda noisy: noisy(False).hos.starlet(2),
         lambda noisy: noisy(False).hos.bnt(matrix=NULLING).hos.filter_bank(bands=3)[:, 1:],
         lambda noisy: noisy(True).hos.kaiser_squires().hos.starlet(2).hos.directions(),
+        lambda noisy: nulled_and_cut(noisy(False)).hos.whiten().hos.whiten()[:, 1:],
+        lambda noisy: nulled_and_cut(noisy(False)).hos.directions()[:, :1],
     ],
 )
 def test_noise_has_the_scatter_in_nu_that_even_noise_has(grid, chain):
@@ -94,3 +100,39 @@ def test_a_new_noise_record_replaces_the_depth_of_a_dropped_one():
     noisy = maps.hos.add_noise(0.26, two_depths(across), 1).drop_vars(["noise", "steps"])
     again, bare = (m.hos.assign_noise(0.26, 5) for m in (noisy, maps.copy(data=noisy.values)))
     np.testing.assert_array_equal(again.hos.starlet(2).hos.l1(), bare.hos.starlet(2).hos.l1())
+
+
+def test_selecting_pixels_later_does_not_change_their_nu():
+    maps, across = blank("flat", 2)
+    kappa = maps.hos.shear().hos.add_noise(0.26, two_depths(across), 1).hos.kaiser_squires()
+    bands = kappa.hos.starlet(2)
+    whole = bands.hos.measure(np.ravel).values.reshape(2, 2, 2, 32, 34)
+    part = bands.isel(x=slice(17, None)).hos.measure(np.ravel).values.reshape(2, 2, 2, 32, 17)
+    np.testing.assert_allclose(part, whole[..., 17:], rtol=1e-5)
+    masked = kappa.hos.mask(across > 0.5).hos.starlet(2)
+    np.testing.assert_array_equal(masked.relative_noise_1, bands.relative_noise_1)
+
+
+@pytest.mark.parametrize(
+    ("grid", "then"),
+    [
+        ("flat", lambda maps: maps.hos.cross_maps().hos.cross_maps("convolution")),
+        ("ring", lambda maps: maps.hos.patches(size_deg=30, pixels=8)),
+    ],
+)
+def test_cross_maps_and_patches_take_the_depth_of_what_a_mask_leaves(grid, then):
+    maps, across = blank(grid, 20)
+    uneven, even = (
+        then(maps.hos.add_noise(0.26, n_gal, 1).hos.mask(across >= 0.5)).hos.starlet(1)
+        for n_gal in (two_depths(across)[0], 18)
+    )
+    np.testing.assert_allclose(uneven.hos.measure(np.nanstd), even.hos.measure(np.nanstd), 1e-3)
+
+
+def test_a_finer_map_of_depth_is_averaged_even_if_it_has_one_level():
+    maps, _ = blank("nested")
+    fine = xhos.healpix_maps(np.tile([8.0, 8, 8, 0], 3072), "nested")
+    found, expected = (maps.hos.assign_noise(0.26, n).hos.noise_covariance() for n in (fine, 6))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    with pytest.raises(xhos.InputError, match="as one array"):
+        maps.hos.assign_noise(0.26, [fine, fine])

@@ -11,6 +11,7 @@ from xhos.cosmology.distributions import MAX_REDSHIFT, checked_nz
 from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record
+from xhos.maps.geometry import has_pixels
 from xhos.maps.noise import required_noise
 
 #: The redshifts that bound the nearest shell.
@@ -19,13 +20,13 @@ NEAREST = (0.0, 0.1)
 
 def survival(bands: xr.DataArray, nz: Any, z: Any = NEAREST) -> xr.DataArray:
     """Per band, the share of a shell's signal-to-noise ratio that the kept channels still hold."""
-    noise, span = required_noise(bands, "survival"), checks.increasing("z", z, 1).ravel()
     if (
-        "band" not in bands.dims
+        not (has_pixels(bands) and "band" in bands.dims)
         or frames.frame(bands) == "whitened"
         or record.has_cross_maps(bands)
     ):
         raise InputError("survival reads bands of redshift bins after bnt and cut, before whiten.")
+    noise, span = required_noise(bands, "survival"), checks.increasing("z", z, 1).ravel()
     checks.number("z", span[0], 0, MAX_REDSHIFT)
     nz, cosmology = checked_nz(nz), model(FIDUCIAL)
     nz = labels.align("nz", nz, "channel", noise.sources)

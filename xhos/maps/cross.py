@@ -9,12 +9,17 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels, masks, record
+from xhos.maps import blocks, depth, labels, masks, record
 from xhos.maps.geometry import only_flat, plain_maps, planes
 from xhos.maps.noise import Noise, recorded_noise
 
 #: Each kind, and how its channels' labels start.
 KINDS = {"product": "prod", "convolution": "conv"}
+_CROSSED = tuple(f"{start}(" for start in KINDS.values())
+
+
+def _label(kind: str, first: str, second: str) -> str:
+    return f"{KINDS[kind]}({first},{second})"
 
 
 def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str) -> Noise:
@@ -28,12 +33,21 @@ def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str
     rows = (left[:, a] * right[:, b] + left[:, b] * right[:, a]) / np.where(a == b, 2**0.5, 1)
     old = np.pad(noise.factor, [(0, 0), (0, len(a))])
     new = np.pad(rows * gains[:, None], [(0, 0), (len(noise.sources), 0)])
-    names = [
-        f"{KINDS[kind]}({noise.sources[k]},{noise.sources[m]})" for k, m in zip(a, b, strict=True)
-    ]
+    names = [_label(kind, noise.sources[k], noise.sources[m]) for k, m in zip(a, b, strict=True)]
     colours = [how and replace(how, kind=kind) for how in (noise.colours[k] for k in i)]
     sources = [*noise.sources, *names]
     return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.colours, *colours])
+
+
+def _cross_depth(maps: xr.DataArray, kind: str) -> dict[str, np.ndarray]:
+    """A product's noise follows each pixel's depth, and a convolution's that of the whole map."""
+    ratios, rms = depth.ratios(maps), depth.rms(maps)
+    linear = sorted(source for source in ratios if not source.startswith(_CROSSED))
+    for a, b in itertools.combinations_with_replacement(linear, 2):
+        both = ratios[a] * ratios[b]
+        level = both if kind == "product" else (both > 0) * np.float32(rms[a] * rms[b])
+        ratios[_label(kind, a, b)] = level
+    return ratios
 
 
 def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.ndarray:
@@ -48,14 +62,14 @@ def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.n
 def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
     """Append the product or the convolution of each pair of the original channels."""
     grid = plain_maps(maps, "cross_maps")
-    prefix, names = KINDS[checks.choice("kind", kind, list(KINDS))], labels.channels(maps)
+    kind, names = checks.choice("kind", kind, list(KINDS)), labels.channels(maps)
     derived = record.derived_channels(record.steps(maps))
     originals = [n for n, name in enumerate(names) if name not in derived]
     if len(originals) < 2:
         raise InputError("cross_maps needs two or more redshift bins along channel.")
     i, j = map(list, zip(*itertools.combinations(originals, 2), strict=True))
     made = {
-        f"{prefix}({names[a]},{names[b]})": [names[a], names[b]] for a, b in zip(i, j, strict=True)
+        _label(kind, names[a], names[b]): [names[a], names[b]] for a, b in zip(i, j, strict=True)
     }
     if made.keys() & set(names):
         raise InputError(f"These maps already have their {kind} channels. Add each kind once.")
@@ -71,5 +85,6 @@ def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
     out = labels.assign(out, {"channel": labels.text([*names, *made])})
     if (noise := recorded_noise(maps)) is not None:
         out = _with_cross_noise(noise, i, j, gains, kind).attach(out)
+        out = depth.attach(out, _cross_depth(maps, kind))
     out = masks.combine(out, maps, [*zip(range(len(names))), *zip(i, j, strict=True)])
     return record.noted(out, "cross_maps", kind=kind, channels=made)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, labels, record
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry import MAX_CHANNELS, geometry
 from xhos.maps.noise import required_noise
 
 #: A direction is dropped from a band if a cut leaves less than this of its length.
@@ -31,6 +31,8 @@ def directions(array: xr.DataArray) -> xr.DataArray:
     noise, gone = required_noise(array, "directions"), frames.dropped(array)
     if record.has_cross_maps(array) or len(gone) < 2:
         raise InputError("directions reads two or more redshift bins, and no cross maps.")
+    if len(noise.sources) > MAX_CHANNELS // 2:
+        raise InputError(f"directions reads up to {MAX_CHANNELS // 2} bins. Merge or select some.")
     if gone.any() and frames.frame(array) == "whitened":
         raise InputError("directions whitens cut bands itself. Leave out whiten.")
     order = sorted(range(len(noise.sources)), key=lambda i: labels.natural(noise.sources[i]))
@@ -47,9 +49,8 @@ def directions(array: xr.DataArray) -> xr.DataArray:
     matrices = (within * ~repeats[..., None]) @ white
     matrices[np.abs(matrices) < 1e-12 * np.abs(matrices).max()] = 0
 
-    mixed = frames.mix_planes(array, matrices, list(found))
     projected = replace(noise, factor=rows, colours=[noise.colours[0]] * len(rows))
-    mixed = frames.in_frame(frames.with_noise(mixed, array, projected), "whitened")
+    mixed = frames.whitened(array, matrices, projected, list(found))
     if (empty := ~matrices.any(axis=2).T).any():
         mixed = labels.assign(mixed, {"dropped": labels.along(mixed, ["channel", "band"], empty)})
     return record.noted(mixed, "directions")

@@ -1,5 +1,7 @@
 """Linear changes of channel frame and resolution, which carry the noise record with them."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +11,10 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
-from xhos.maps import blocks, labels, masks, record, redshifts
+from xhos.maps import blocks, depth, labels, masks, record, redshifts
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, only_flat, plain_maps, planes
-from xhos.maps.noise import Noise, depth_of, recorded_noise, required_noise, with_depth
+from xhos.maps.noise import Noise, recorded_noise, required_noise
 
 
 def frame(array: xr.DataArray) -> str:
@@ -53,6 +55,29 @@ def with_noise(mixed: xr.DataArray, before: xr.DataArray, noise: Noise) -> xr.Da
         sigma = noise.sigma[:, None] * [gains[colour] for colour in noise.colours]
         mixed = labels.assign(mixed, {"sigma": labels.along(mixed, ["channel", "band"], sigma)})
     return noise.attach(mixed)
+
+
+def band_factors(bands: xr.DataArray) -> tuple[Sequence[str], np.ndarray]:
+    """The sources, and each band's factor over them. Whitening after a cut sets bands apart."""
+    if "band_factor" not in bands.coords:
+        noise = required_noise(bands, "ν")
+        return noise.sources, np.repeat(noise.factor[None], bands.sizes.get("band", 1), axis=0)
+    texts = labels.read(bands, "band_factor", ["band", "channel"])
+    rows = [json.loads(text) for text in texts.flat]
+    return [*rows[0]], np.reshape([[*row.values()] for row in rows], (*texts.shape, -1))
+
+
+def whitened(
+    array: xr.DataArray, matrices: np.ndarray, white: Noise, names: Any = None
+) -> xr.DataArray:
+    """``mix_planes`` into the whitened frame, where uncut bands have the noise ``white``."""
+    mixed = in_frame(with_noise(mix_planes(array, matrices, names), array, white), "whitened")
+    if not dropped(array).any():
+        return mixed
+    sources, factors = band_factors(array)
+    rows = (matrices @ factors).reshape(-1, len(sources)).tolist()
+    texts = labels.text([json.dumps(dict(zip(sources, row, strict=True))) for row in rows])
+    return labels.assign(mixed, {"band_factor": labels.along(mixed, ["band", "channel"], texts)})
 
 
 def _mix(array: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
@@ -101,7 +126,10 @@ def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
 def _inverse_root(covariance: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance)
     if variances[0] < 1e-12 * variances[-1]:
-        raise InputError("The channels' noise covariance is singular. Drop the repeated channel.")
+        raise InputError(
+            "The channels' noise covariance is singular. Drop any repeated channel, and call "
+            "neither whiten nor directions after directions."
+        )
     matrix = axes / np.sqrt(variances) @ axes.T
     matrix[np.abs(matrix) < 1e-12 * np.abs(matrix).max()] = 0
     return matrix
@@ -121,8 +149,7 @@ def whiten(maps: xr.DataArray) -> xr.DataArray:
     geometry(maps)
     noise = required_noise(maps, "whiten")
     white = noise.mixed(_inverse_root(noise.covariance))
-    mixed = mix_planes(maps, whitening(noise, dropped(maps)))
-    return record.noted(in_frame(with_noise(mixed, maps, white), "whitened"), "whiten")
+    return record.noted(whitened(maps, whitening(noise, dropped(maps)), white), "whiten")
 
 
 def scale(maps: xr.DataArray, factor: Any) -> xr.DataArray:
@@ -156,9 +183,11 @@ def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
         averaged = replace(
             noise, factor=noise.factor / factor, pixel_arcmin=noise.pixel_arcmin * factor
         )
-        sources, ratios = depth_of(maps, noise)
-        ratios = np.sqrt(np.square(ratios).reshape(-1, ny, factor, nx, factor).mean(axis=(2, 4)))
-        rebinned = with_depth(averaged.attach(rebinned), sources, ratios)
+        ratios = {
+            source: np.sqrt(np.mean(own.reshape(ny, factor, nx, factor) ** 2, axis=(1, 3)))
+            for source, own in depth.ratios(maps).items()
+        }
+        rebinned = depth.attach(averaged.attach(rebinned), ratios)
     if (observed := masks.weights(maps)) is not None:
         rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).min((2, 4)))
     return record.noted(rebinned, "rebin", factor=factor)

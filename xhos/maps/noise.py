@@ -5,6 +5,7 @@ the pixel noise covariance C = L·Lᵀ, keyed by source bin, and the pixel scale
 stays true when channels are selected, and rows mix as the channels do.
 """
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -17,14 +18,10 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.core.pixels import as_pixels
-from xhos.maps import blocks, labels, masks, record, windows
+from xhos.maps import blocks, depth, labels, masks, record
 from xhos.maps.colours import Colour
-from xhos.maps.geometry import MAX_CHANNELS, Grid, geometry, has_pixels, plain_maps, planes
+from xhos.maps.geometry import geometry, plain_maps, planes
 from xhos.maps.healpix import Healpix
-
-#: With a source bin's label, names the coordinate that holds each pixel's σ over the recorded one.
-RELATIVE = "relative_noise_"
 
 
 @dataclass(frozen=True)
@@ -111,35 +108,6 @@ def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(covariance, {"channel": names, "input": names}, name="noise_covariance")
 
 
-def with_depth(maps: xr.DataArray, sources: Sequence[str], ratios: np.ndarray) -> xr.DataArray:
-    """``maps`` with each source's σ per pixel, as ``ratios`` to the recorded one."""
-    coords = (labels.along(maps, planes(maps)[1:], own) for own in ratios)
-    return labels.assign(maps, {RELATIVE + s: c for s, c in zip(sources, coords, strict=True)})
-
-
-def depth_of(maps: xr.DataArray, noise: Noise) -> tuple[list[str], np.ndarray]:
-    """The sources whose σ varies between pixels, and the ratios that ``with_depth`` took."""
-    sources, axes = [s for s in noise.sources if RELATIVE + s in maps.coords], planes(maps)[1:]
-    return sources, np.array([labels.read(maps, RELATIVE + s, axes) for s in sources])
-
-
-def _uneven(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
-    """``n_gal`` over ``planes`` if it is a map, with zero where there are no galaxies."""
-    if not (has_pixels(n_gal) or getattr(n_gal, "size", 1) > MAX_CHANNELS):
-        return None
-    counts = blocks.loaded(n_gal) if isinstance(n_gal, xr.DataArray) else np.asarray(n_gal)
-    values = np.nan_to_num(as_pixels(np.asarray(counts)), nan=0, posinf=-1)
-    if values.min() < 0 or not (most := values.max()):
-        raise InputError(
-            "A map of n_gal holds galaxies per arcmin², and zero where there are none."
-        )
-    shares = counts.copy(data=values / most) if isinstance(counts, xr.DataArray) else values / most
-    try:
-        return windows.given(shares, maps, grid) * float(most)
-    except InputError as error:
-        raise InputError(f"As a map, n_gal must fit like a mask. {error}") from None
-
-
 def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArray, Any]:
     """The maps with their record, and each pixel's σ over the recorded one if that varies."""
     grid = plain_maps(maps, "Noise")
@@ -153,23 +121,21 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
             "These maps already hold recorded noise. Call add_noise or assign_noise once, "
             "on the maps as they were opened."
         )
-    if stale := [name for name in maps.coords if str(name).startswith(RELATIVE)]:
-        maps = maps.drop_vars(stale)
-    names, depth, noted = labels.channels(maps), None, {}
-    if (density := _uneven(n_gal, maps, grid)) is not None:
+    names, ratios, noted = labels.channels(maps), None, {}
+    if (density := depth.density(n_gal, maps, grid)) is not None:
         seen = density > 0
         maps = masks.restricted(maps, seen)
         variance = seen / np.where(seen, density, 1)
         n_gal = seen.sum(axis=(1, 2)) / variance.sum(axis=(1, 2), dtype=float)
-        depth = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
+        ratios = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
         n_gal = np.broadcast_to(n_gal, len(names))
-        noted["depth"] = record.digest(np.rint(100 * grid.canonical(depth)))
-        maps = with_depth(maps, names, np.broadcast_to(depth, (len(names), *grid.shape)))
+        noted["depth"] = record.digest(np.rint(100 * grid.canonical(ratios)))
+    maps = depth.attach(maps, {} if ratios is None else dict(zip(names, itertools.cycle(ratios))))
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
     maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)
     levels = dict(zip(names, sigma.tolist(), strict=True))
-    return record.noted(maps, "noise", sigma=levels, **noted), depth
+    return record.noted(maps, "noise", sigma=levels, **noted), ratios
 
 
 def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
@@ -182,7 +148,7 @@ def add_noise(
 ) -> xr.DataArray:
     """Draw shape noise and record it."""
     seed = checks.integer("seed", seed)
-    maps, depth = _assigned(maps, sigma_e, n_gal)
+    maps, ratios = _assigned(maps, sigma_e, n_gal)
     noise = required_noise(maps, "add_noise")
     grid, reads = geometry(maps), planes(maps)
     leading = [dim for dim in maps.dims if dim not in reads]
@@ -198,10 +164,10 @@ def add_noise(
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))
     nested = isinstance(grid, Healpix) and grid.nested
-    if depth is None and not nested:
+    if ratios is None and not nested:
         return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=noise.sigma)
     shape: dict[str, Any] = {
-        "depth": np.ones(1, np.float32) if depth is None else depth,
+        "depth": np.ones(1, np.float32) if ratios is None else ratios,
         "nested": nested,
     }
     return blocks.apply("shaped_noise", maps, reads, keys=per_channel, sigma=noise.sigma, **shape)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels, layouts, masks, record
+from xhos.maps import blocks, depth, labels, layouts, masks, record
 from xhos.maps.colours import Colour
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import plain_maps, planes
@@ -115,7 +115,8 @@ def patches(
         limit = min(filter(None, [lmax, before.lmax]), default=None)
         colour = replace(before, nside=grid.nside, lmax=limit, size_deg=size, pixels=pixels)
         gain = colour.pixel_gain(flat) / (before.pixel_gain(grid) if before.lmax else 1)
-        colours = [colour] * len(noise.factor)
-        out = Noise(noise.factor * gain, noise.sources, flat.pixel_arcmin, colours).attach(out)
+        colours, rms = [colour] * len(noise.factor), depth.rms(maps)
+        factor = gain * noise.factor * [rms.get(source, 1) for source in noise.sources]
+        out = Noise(factor, noise.sources, flat.pixel_arcmin, colours).attach(out)
     settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(sky, grid)}
     return record.noted(out, "patches", **settings)

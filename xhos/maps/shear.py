@@ -13,7 +13,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW, require_whole
-from xhos.maps import blocks, labels, masks, record
+from xhos.maps import blocks, depth, labels, masks, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid, geometry, plain_maps
@@ -144,7 +144,7 @@ def kaiser_squires(
     mode = checks.choice("mode", str(mode).upper(), MODES)
     smooth = checks.number("smooth_arcmin", smooth_arcmin, 0, 600)
     if (observed := masks.weights(shear)) is not None:
-        shear = masks.restricted(shear, observed)
+        shear = depth.attach(masks.restricted(shear, observed), depth.observed(shear))
 
     if not isinstance(grid, Flat):
         lmax = checks.multipole("lmax", 3 * grid.nside - 1 if lmax is None else lmax, grid.nside)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, labels, record
+from xhos.maps import band_noise, blocks, labels, record
 from xhos.maps.filters import Bank, Edged, Starlet, described
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid, geometry, plain_maps, planes
@@ -37,7 +37,7 @@ def _split(maps: xr.DataArray, bank: Bank) -> xr.DataArray:
     if noise is not None:
         gains = [colour.band_gains(bank) if colour else white for colour in noise.colours]
         coords["sigma"] = labels.along(out, ["channel", "band"], noise.sigma[:, None] * gains)
-    return labels.assign(out, coords)
+    return band_noise.with_depth(labels.assign(out, coords), maps, bank)
 
 
 def starlet(
@@ -115,7 +115,4 @@ def bank_of(bands: xr.DataArray) -> Bank:
             return Starlet(geometry(bands), step["bands"])
         if step["step"] == "filter_bank":
             return Edged(geometry(bands), tuple(step["ell"]))
-    raise InputError(
-        "These are no bands, or arithmetic between unlike arrays has dropped their record. "
-        "Call .hos.starlet() or .hos.filter_bank() just before this step."
-    )
+    raise InputError("These are no bands. Call .hos.starlet() or .hos.filter_bank() first.")

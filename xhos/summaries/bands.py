@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, depth, frames, labels, masks, record
+from xhos.maps import band_noise, blocks, frames, labels, masks, record
 from xhos.maps.geometry import geometry, planes
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
@@ -49,7 +49,7 @@ class Bands:
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
         recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
-        return cls(depth.evened(array), use, recorded, False, bool(coarse))
+        return cls(band_noise.evened(array), use, recorded, False, bool(coarse))
 
     @property
     def numbers(self) -> np.ndarray:
@@ -106,7 +106,7 @@ class Bands:
             ("channel", "band", *planes(array)[1:]),
             writes,
             dtype=dtype,
-            drop=("noise", "nz", "sigma", "order", "nside", "dropped"),
+            drop=("noise", "nz", "sigma", "order", "nside", "dropped", "band_factor"),
             use=self.use,
             sigma=self.sigma,
             **settings,

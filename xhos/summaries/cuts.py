@@ -98,6 +98,11 @@ def _kept(features: xr.DataArray, given: dict[str, Any], what: str) -> np.ndarra
     asked = ", ".join(f"{name}={value!r}" for name, value in given.items())
     if not matches.any():
         raise InputError(f"The cut matches nothing: no {what} has {asked}. Loosen or remove it.")
+    if matches.all() and list(given) == ["lmax"]:
+        raise InputError(
+            f"The cut leaves nothing: every {what} reaches above {asked}. "
+            f"Raise it to {np.ceil(features['ell_high'].values.min()):g} or more."
+        )
     if matches.all():
         raise InputError(f"The cut leaves nothing: every {what} has {asked}. Narrow it.")
     return np.flatnonzero(~matches)

@@ -103,9 +103,14 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     flat = xr.DataArray(data, summary.drop_vars(lost).coords, (*leading, "feature"), summary.name)
     described = {name: ("feature", values) for name, values in columns.items()}
     flat = flat.assign_coords({"feature": _names(columns), **described})
-    if "dropped" in summary.coords:
-        return flat.isel(feature=np.flatnonzero(~labels.read(summary, "dropped", dims)))
-    return flat
+    if "dropped" not in summary.coords:
+        return flat
+    if (gone := labels.read(summary, "dropped", dims)).all():
+        raise InputError(
+            "The cut leaves nothing: every channel or pair here reads a dropped plane. "
+            "Cut fewer planes, or use l1 on those that are left."
+        )
+    return flat.isel(feature=np.flatnonzero(~gone))
 
 
 def joined(summaries: Sequence[xr.DataArray]) -> xr.DataArray:

@@ -1,0 +1,114 @@
+"""The σ of every pixel of every band under uneven depth, from that of the source bins' pixels.
+
+A band's variance in a pixel is that of the pixels around it, weighted by the square of the kernel
+that made the band from them.
+"""
+
+import itertools
+from functools import lru_cache
+
+import numpy as np
+import xarray as xr
+from scipy import fft
+
+from xhos import core
+from xhos.core import rings
+from xhos.core.harmonics import Transform, cross_power
+from xhos.maps import blocks, depth, frames, record
+from xhos.maps.filters import Bank
+from xhos.maps.flat import Flat
+from xhos.maps.geometry import geometry, planes
+from xhos.maps.healpix import Healpix
+from xhos.maps.record import Keyed
+from xhos.maps.shear import reconstruction
+
+#: The weight of a pixel's own variance, which decides where it has no observed neighbours.
+_OWN = 0.01
+
+#: The smoothing and the ℓmax of a Kaiser–Squires step that came after the noise, if one did.
+Inversion = tuple[float, int | None] | None
+
+
+def _inversion(maps: xr.DataArray) -> Inversion:
+    since = itertools.dropwhile(lambda step: step["step"] != "noise", record.steps(maps))
+    found = (step for step in since if step["step"] == "kaiser_squires")
+    return next(((step["smooth_arcmin"], step["lmax"]) for step in found), None)
+
+
+def _squared_kernels(bank: Bank, inversion: Inversion, impulse: np.ndarray) -> np.ndarray:
+    """Each band's squared response to an ``impulse`` in the noise, with a sum of one."""
+    maps = impulse[None, None]
+    if inversion:
+        kernel, settings = reconstruction(bank.grid, "E", *inversion)
+        shears = np.eye(2, dtype=impulse.dtype)[:, None, :, None, None] * impulse
+        maps = core.run(kernel, shears, **settings)[:, 0]
+    kernel, settings = bank.kernel()
+    squared = np.square(core.run(kernel, maps, **settings)).sum(axis=(0, 1))
+    return squared / squared.sum(axis=(1, 2), keepdims=True)
+
+
+def _flat_means(maps: np.ndarray, bank: Bank, inversion: Inversion) -> np.ndarray:
+    (ny, nx), impulse = bank.grid.shape, np.zeros_like(maps[0])
+    impulse[ny // 2, nx // 2] = 1
+    size = (ny, nx) if inversion else (2 * ny, 2 * nx)  # an inversion wraps around the edges
+    modes, means = fft.rfft2(maps, size), []
+    for kernel in _squared_kernels(bank, inversion, impulse):
+        moved = fft.irfft2(modes * fft.rfft2(kernel, size), size)
+        means.append(np.roll(moved, (-(ny // 2), -(nx // 2)), (1, 2))[:, :ny, :nx].copy())
+    return np.stack(means, axis=1)
+
+
+def _sphere_means(maps: np.ndarray, bank: Bank, inversion: Inversion, grid: Healpix) -> np.ndarray:
+    transform, impulse = Transform(grid.nside, lmax := 3 * grid.nside - 1), np.zeros_like(maps[0])
+    impulse[0, impulse.size // 2] = 1
+    kernels = _squared_kernels(bank, inversion, rings.from_rings(impulse, grid.nested))
+    point = transform.analysis(impulse[0])
+    spreads = (transform.analysis(rings.in_rings(own[0], grid.nested)) for own in kernels)
+    beams = [cross_power(own, point, lmax) / cross_power(point, point, lmax) for own in spreads]
+    out = np.empty((len(maps), len(beams), *grid.shape), maps.dtype)
+    for plane, means in zip(rings.in_rings(maps[:, 0], grid.nested), out, strict=True):
+        alm = transform.analysis(plane)
+        for beam, (mean,) in zip(beams, means, strict=True):
+            # What a beam still passes at ℓmax is its weight on the pixel itself.
+            transform.synthesis(alm, mean, beam - beam[-1])
+            mean += beam[-1] * plane
+    return rings.from_rings(out, grid.nested)
+
+
+@lru_cache(maxsize=2)
+def _band_ratios(ratios: Keyed, bank: Bank, inversion: Inversion) -> np.ndarray:
+    """(source, band, …) root mean squares of (source, …) ``ratios``, where those are not zero."""
+    pixels, grid = ratios.values**2, bank.grid
+    both = np.concatenate([pixels, pixels > 0])
+    means = (
+        _flat_means(both, bank, inversion)
+        if isinstance(grid, Flat)
+        else _sphere_means(both, bank, inversion, grid)
+    )
+    total, weight = np.split(means.clip(0) + _OWN * both[:, None], 2)
+    local = np.divide(total, weight, out=np.ones_like(total), where=pixels[:, None] > 0)
+    return np.sqrt(local.clip(pixels.min(where=pixels > 0, initial=1), pixels.max(initial=1)))
+
+
+def with_depth(bands: xr.DataArray, maps: xr.DataArray, bank: Bank) -> xr.DataArray:
+    """The ``bands`` that ``bank`` made of ``maps``, with their own σ per pixel."""
+    inversion = _inversion(maps)
+    # An inversion has spread the noise of pixels that were masked after it.
+    if not (ratios := depth.ratios(maps) if inversion else depth.observed(maps)):
+        return bands
+    spread = _band_ratios(Keyed(np.array([*ratios.values()])), bank, inversion)
+    return depth.attach(bands, dict(zip(ratios, spread, strict=True)))
+
+
+def evened(bands: xr.DataArray) -> xr.DataArray:
+    """``bands`` scaled in each pixel so that their noise is the recorded σ everywhere."""
+    if not (ratios := depth.ratios(bands)):
+        return bands
+    sources, factors = frames.band_factors(bands)
+    squares = factors.T**2
+    shares = (squares / squares.sum(axis=0).clip(1e-300)).astype(np.float32)
+    variances = np.ones((*shares.shape[1:], *geometry(bands).shape), np.float32)
+    for source, share in zip(sources, shares, strict=True):
+        variances += share[..., None, None] * (ratios.get(source, 1) ** 2 - 1)
+    reads = ("channel", "band", *planes(bands)[1:])
+    return blocks.apply("weigh", bands, reads, gains=variances**-0.5)
