@@ -121,11 +121,8 @@ def test_survival_is_what_a_planted_shell_keeps(rng):
 
 
 def test_a_cut_that_leaves_no_pair_or_no_band_is_refused():
-    bands = (
-        xhos.flat_maps(np.zeros((2, 32, 32)), 7.5)
-        .hos.add_noise(0.26, 5, 1)
-        .hos.filter_bank(ell=[800, 400])
-    )
+    maps = xhos.flat_maps(np.zeros((2, 32, 32)), 7.5).hos.add_noise(0.26, 5, 1)
+    bands = maps.hos.filter_bank(ell=[800, 400])
     with pytest.raises(xhos.InputError, match="reads a dropped plane"):
         bands.hos.cut(channel="1").hos.joint_l1().hos.vector()
     with pytest.raises(xhos.InputError, match="Raise it to 800"):
