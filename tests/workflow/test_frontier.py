@@ -53,6 +53,13 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     assert len(systematics.frontier(found, 3).legends[0].texts) == 2
     np.testing.assert_array_equal(*(results.draws("whole_bands", aim=aim) for aim in (50, 60)))
 
+    def without_baseline(strategies, **most):
+        return best([s | {"verdict": "pass"} for s in strategies if s["cuts_itself"]], **most)
+
+    monkeypatch.setattr(frontier, "_best", without_baseline)
+    again = xhos.run("safe-information", tmp_path / "out", SMALL, progress=False)
+    assert "No cut of whole_bands both passes" in again.report.read_text()
+
     start = f"sources:\n  simulations: {SMALL['simulations']}\nprepare:\n"
     start += "  - add_noise: {sigma_e: 0.26, n_gal: 100, seed: 1}\n"
     (tmp_path / "mine.yaml").write_text(start + found["lines"])

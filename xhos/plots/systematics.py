@@ -92,7 +92,7 @@ def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
 def frontier(found: Mapping[str, Any], parameters: int) -> Figure:
     """Each arm's figure of merit against its shift, with the tension in σ along the top."""
     figure, axes = style.grid(1, 1, (8, 4.4))
-    strategies, best, base = (found[name] for name in ("strategies", "recommended", "baseline"))
+    strategies, best = found["strategies"], found["recommended"]
     ax, arms = axes[0, 0], [*dict.fromkeys(strategy["arm"] for strategy in strategies)]
     for index, name in enumerate(arms):
         own = sorted((s for s in strategies if s["arm"] == name), key=lambda s: s["features"])
@@ -101,7 +101,7 @@ def frontier(found: Mapping[str, Any], parameters: int) -> Figure:
         marker, colour = "os"[index // len(style.COLOURS) % 2], style.colour(index)
         line = marker + ("-" if marker == "o" else ":")
         look = {"color": colour, "ms": 5, "elinewidth": 0.6, "label": style.plain(name)}
-        if base and name == base["arm"]:  # which other strategies often come back to
+        if name == found["baseline_arm"]:  # which other strategies often come back to
             line, look = "*-", look | {"ms": 17, "zorder": 1}
         ax.errorbar(x, y, *errors, line, **look)
         failed = [s["verdict"] not in ("pass", "biased") for s in own]

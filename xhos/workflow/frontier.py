@@ -124,6 +124,7 @@ def frontiers(points: Sequence[Point], tables: Sequence[Any], store: Store) -> l
                 "area_deg2": table["area_deg2"],
                 "threshold": lead.threshold,
                 "strategies": strategies,
+                "baseline_arm": lead.baseline,
                 "baseline": base,
                 "recommended": _over(best, base),
                 "at_the_same_bias": _over(level, base) if base else None,
