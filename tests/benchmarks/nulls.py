@@ -45,7 +45,8 @@ def observe(shears, galaxies):
         table = sheared.assign(e1=sheared.e1 + own.real, e2=sheared.e2 + own.imag)
         maps.append(xhos.read_catalogue(table, "east-north", seed=seed, **where))
     bare = [own[["shear", "rotated"]].drop_vars(["noise", "steps"]) for own in maps]
-    return maps[0], xr.concat(bare, "sample", coords="minimal").isel(rotation=0, drop=True)
+    stacked = xr.concat(bare, "sample", coords="minimal", compat="override")
+    return maps[0], stacked.isel(rotation=0, drop=True)
 
 
 def main():
