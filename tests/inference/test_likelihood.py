@@ -90,6 +90,26 @@ def test_mcmc_gives_the_exact_posterior_with_the_nuisance_marginalised(rng):
     assert not draws.seen.any()
 
 
+def test_widths_follow_a_scatter_that_grows_with_the_amplitude(rng):
+    """As cosmic variance does: 40 modes measure a power to √(2/40) of itself, wherever it lies."""
+
+    def powers(a):
+        return vectors(a[:, None] * rng.chisquare(40, (len(a), 10)) / 40, a=a)
+
+    likelihood = powers(rng.uniform(0.5, 1.6, 4000)).hos.likelihood(powers(np.ones(3000)), "a")
+    a = np.array([0.7, 1, 1.3])
+    draws = likelihood.sample(vectors(np.outer(a, np.ones(10))), 6000)
+    np.testing.assert_allclose(draws.std("draw").squeeze(), a * (2 / 400) ** 0.5, rtol=0.1)
+
+
+def test_predictions_without_noise_leave_the_mocks_scatter_alone(rng):
+    a = rng.uniform(-3, 3, 1000)
+    mean = a[:, None] * SLOPES[0] + 1e-3 * np.exp(a)[:, None] * rng.standard_normal((1000, 12))
+    likelihood = vectors(mean, a=a).hos.likelihood(vectors(rng.normal(0, 1, (3000, 12)), a=0), "a")
+    draws = likelihood.sample(vectors(np.outer([-1.5, 1.5], SLOPES[0])), 6000)
+    np.testing.assert_allclose(draws.std("draw"), 1 / np.linalg.norm(SLOPES[0]), rtol=0.06)
+
+
 def test_chains_that_disagree_run_longer_or_say_so(rng, monkeypatch):
     simulations, mocks = (linear(rng, t) for t in (rng.normal(0, 1, (500, 3)), np.zeros((200, 3))))
     likelihood = simulations.hos.likelihood(mocks, ["a", "b"])

@@ -15,6 +15,7 @@ from xhos.inference import covariance, mcmc
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.emulator import Emulator, fit_emulator
 from xhos.inference.features import Features, finite_rows
+from xhos.inference.growth import Growth, principal_axes
 from xhos.inference.observations import MAX_DRAWS, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.settings import Training
@@ -37,6 +38,8 @@ class Likelihood(Trained):
     emulator: Emulator
     sampled: Prior  # over the parameters, and then all that is marginalised
     white: np.ndarray
+    axes: np.ndarray  # along which the whitened mean moves; the first measures the amplitude
+    growth: Growth
     mocks: int
     family: str
     origin: str
@@ -62,29 +65,31 @@ class Likelihood(Trained):
             return -chi2 * (n - size + fitted - 1) / added / 2
         return -library.log1p(chi2) * (fitted + 2 + (n - 2 + added) / added) / 2
 
-    def _observed(self, x: Any) -> tuple[xr.DataArray, mcmc.Model, np.ndarray, np.ndarray]:
-        """Which observations are outliers, and their χ² in the span of the emulator's terms."""
+    def _observed(self, x: Any) -> tuple[xr.DataArray, mcmc.Model, mcmc.Observed]:
+        """Which observations are outliers, and each with the scatter at its own best fit."""
         x = self.features.match(vector(checks.instance("x", x, xr.DataArray, "a summary")))
         response = self.emulator.coefficients @ self.white
         data, response[0] = finite_rows(x) @ self.white - response[0], 0
-        span = np.linalg.qr(response.T)[0]
-        floor = np.sum((data - data @ span @ span.T) ** 2, axis=1)
-        model = mcmc.Model(self.sampled, self.emulator, response @ span, self._log_likelihood)
-        least = floor + np.sum((data @ span - model.mean(model.best_fit(data @ span)[0])) ** 2, 1)
+        values = data @ self.axes
+        floor = np.sum((data - values @ self.axes.T) ** 2, axis=1)
+        model = mcmc.Model(self.sampled, self.emulator, response @ self.axes, self._log_likelihood)
+        best = model.mean(model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))[0])
+        scatter = self.growth.scatter(best[:, 0])
+        least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
         rows = x.isel(feature=0, drop=True)
         far = least > 3 * stats.chi2.isf(1e-6, self.white.shape[1])
         warn_of(outside := rows.copy(data=far.reshape(rows.shape)))
-        return outside, model, data @ span, floor
+        return outside, model, mcmc.Observed(values, scatter, floor)
 
     def sample(self, x: xr.DataArray, draws: int = 2000, seed: int = 0) -> xr.DataArray:
         """Draw (…, draw, parameter) for one observation or many, as ``Posterior.sample`` does.
 
         ``rhat`` is each observation's largest Gelman–Rubin ratio; under 1.02 its chains agree.
         """
-        outside, model, data, floor = self._observed(x)
+        outside, model, data = self._observed(x)
         most = MAX_DRAWS // outside.size // len(model.prior.names)
         draws = checks.integer("draws", draws, 1, most)
-        theta, rhat = mcmc.sample(model, data, floor, draws, checks.integer("seed", seed))
+        theta, rhat = mcmc.sample(model, data, draws, checks.integer("seed", seed))
         if (typical := np.median(rhat)) >= mcmc.MAX_RHAT:
             message = f"The chains disagree (R̂ = {typical:.3f}). Ask for more draws."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -156,10 +161,16 @@ def likelihood(
     rows = np.concatenate(design.split(settings, checks.integer("seed", seed))[:2])
     theta = truth(x, sampled.names, [dim for dim in x.dims if dim != "feature"])
     emulator = fit_emulator(x, replace(design, theta=theta, prior=sampled), rows)
-    expected = emulator.monomials(truth(mocks, sampled.names, leading)) @ emulator.coefficients
-    scatter = values - expected
+    at_mocks = emulator.monomials(truth(mocks, sampled.names, leading))
+    scatter = values - at_mocks @ emulator.coefficients
     scatter[:, ~covariance.often_varies(values)] = 0
     white = covariance.whitener(scatter)
+    verdicts = _checked(emulator, scatter, white)
+
+    basis, response = emulator.monomials(theta[rows]), emulator.coefficients @ white
+    axes = principal_axes(basis, response)
+    residuals = finite_rows(x)[rows] @ (white @ axes) - basis @ (response @ axes)
+    amplitude = np.r_[0, response[1:] @ axes[:, 0]]
     return Likelihood(
         prior=design.prior,
         seen=np.unique(design.theta[rows], axis=0),
@@ -167,8 +178,10 @@ def likelihood(
         emulator=emulator,
         sampled=sampled,
         white=white,
+        axes=axes,
+        growth=Growth.of(basis @ amplitude, residuals, np.mean(at_mocks @ amplitude)),
         mocks=len(values),
         family=family,
         origin="the design" if design.is_prior else "given",
-        checks=_checked(emulator, scatter, white),
+        checks=verdicts,
     )

@@ -26,8 +26,23 @@ _GRID = np.linspace(-6, 6, 2401)
 
 
 @dataclass(frozen=True)
+class Observed:
+    """(observation, axis) values with their scatter, and the χ² that lies along no axis."""
+
+    values: np.ndarray
+    scatter: np.ndarray
+    floor: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Observed":
+        return Observed(self.values[rows], self.scatter[rows], self.floor[rows])
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True)
 class Model:
-    """χ² = ``floor`` + |``data`` − monomials @ ``response``|², which ``log_likelihood`` takes."""
+    """The mean along each axis is monomials @ ``response``, and ``log_likelihood`` takes a χ²."""
 
     prior: Prior
     emulator: Emulator
@@ -40,21 +55,23 @@ class Model:
     def mean(self, latent: np.ndarray) -> np.ndarray:
         return self.emulator.monomials(self.theta(latent)) @ self.response
 
-    def best_fit(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def best_fit(self, data: Observed) -> tuple[np.ndarray, np.ndarray]:
         """Each observation's best latent point, by Gauss–Newton, and the curvature there."""
         size = len(self.prior.names)
         latent, steps = np.zeros((len(data), size)), 1e-4 * np.eye(size + 1, size, -1)
         for _ in range(30):
             means = self.mean(latent[:, None] + steps)
-            slopes = (means[:, 1:] - means[:, :1]) / 1e-4
+            slopes = (means[:, 1:] - means[:, :1]) / data.scatter[:, None] / 1e-4
             curvature = slopes @ slopes.swapaxes(1, 2) + np.eye(size)
-            pull = slopes @ (data - means[:, 0])[..., None] - latent[..., None]
+            pull = (
+                slopes @ ((data.values - means[:, 0]) / data.scatter)[..., None] - latent[..., None]
+            )
             step = np.linalg.solve(curvature, pull)[..., 0]
             latent += 0.5 * step / np.abs(step).max(axis=1, keepdims=True).clip(1)
         return latent, curvature
 
 
-def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callable[[Any], Any]:
+def _log_posterior(model: Model, data: Observed) -> Callable[[Any], Any]:
     """Of (observation, chain, parameter) latent points."""
     from xhos.inference.backend import tf
 
@@ -62,9 +79,12 @@ def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callabl
     table = model.prior.from_latent(np.tile(_GRID[:, None], size))
     table = ((table - emulator.centre) / emulator.width).T
     picks = [np.eye(size + 1)[:, factor] for factor in emulator.terms.T if factor.min() < size]
-    table, root, response, data, floor, *picks = (
-        tf.constant(values, tf.float32)
-        for values in (table.ravel(), model.prior.root.T, model.response, data, floor, *picks)
+    table, root, response, *picks = (
+        tf.constant(own, tf.float32)
+        for own in (table.ravel(), model.prior.root.T, model.response, *picks)
+    )
+    values, scatter, floor = (
+        tf.constant(own[:, None], tf.float32) for own in (data.values, data.scatter, data.floor)
     )
 
     def log_posterior(latent: Any) -> Any:
@@ -76,26 +96,20 @@ def _log_posterior(model: Model, data: np.ndarray, floor: np.ndarray) -> Callabl
         monomials = offsets @ picks[0]
         for pick in picks[1:]:
             monomials *= offsets @ pick
-        chi2 = floor[:, None] + tf.reduce_sum((data[:, None] - monomials @ response) ** 2, -1)
+        chi2 = floor + tf.reduce_sum(((values - monomials @ response) / scatter) ** 2, -1)
         return model.log_likelihood(chi2, tf.math) - tf.reduce_sum(latent**2, -1) / 2
 
     return log_posterior
 
 
 def _run(
-    model: Model,
-    data: np.ndarray,
-    floor: np.ndarray,
-    chains: int,
-    warm_up: int,
-    steps: int,
-    seed: Any,
+    model: Model, data: Observed, chains: int, warm_up: int, steps: int, seed: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     from xhos.inference.backend import tf, tfp
 
     best, curvature = model.best_fit(data)
     scales = np.linalg.cholesky(np.linalg.inv(curvature)).swapaxes(1, 2).astype(np.float32)
-    best, target = best[:, None].astype(np.float32), _log_posterior(model, data, floor)
+    best, target = best[:, None].astype(np.float32), _log_posterior(model, data)
     rng = np.random.default_rng(seed)
     start = rng.standard_normal((len(data), chains, best.shape[-1]), np.float32)
     kernel = tfp.mcmc.DualAveragingStepSizeAdaptation(
@@ -132,9 +146,7 @@ def _run(
     return model.theta(latent), np.nan_to_num(rhat, nan=np.inf).max(axis=-1)
 
 
-def sample(
-    model: Model, data: np.ndarray, floor: np.ndarray, draws: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def sample(model: Model, data: Observed, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """(observation, draw, parameter) draws inside the prior, and each observation's largest R̂."""
     chains = min(max(CHAINS // len(data), 4), 32)
     steps, together = max(-(-draws // chains), MIN_STEPS), CHAINS // chains
@@ -143,7 +155,7 @@ def sample(
         left, turns = np.flatnonzero(rhats >= MAX_RHAT), (longer * WARM_UP, longer * steps)
         for start in range(0, len(left), batch := together // longer):
             rows = left[start : start + batch]
-            theta, rhats[rows] = _run(model, data[rows], floor[rows], chains, *turns, [seed, start])
+            theta, rhats[rows] = _run(model, data[rows], chains, *turns, [seed, start])
             for row, points, inside in zip(rows, theta, model.prior.contains(theta), strict=True):
                 # With few draws inside a prior's polygons, the chains have not found the posterior.
                 rhats[row] = rhats[row] if inside.sum() >= min(draws, 500) else np.inf

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from xhos.diagnostics import merit
-from xhos.diagnostics.draws import select
 from xhos.inference.mcmc import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
@@ -69,12 +68,14 @@ def _calibrated(route: str, found: xr.Dataset) -> Row:
 
 
 def _agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
-    """Medians over observations: the tension in σ, and the largest gap in a mean, in its s.d."""
+    """Medians over observations: the tension in σ, and the largest gap in a mean, in its s.d.
+
+    The gaps include derived parameters, since S₈ can differ where Ωm and σ8 do not.
+    """
     neural = neural.sel(sample=sampled["sample"].values) if "sample" in neural.dims else neural
-    ours, theirs = select(neural), select(sampled)
-    width = np.maximum(ours.std("draw"), theirs.std("draw"))
-    gaps = abs(ours.mean("draw") - theirs.mean("draw")) / width
-    tension = merit.tension(ours, theirs)
+    width = np.maximum(neural.std("draw"), sampled.std("draw"))
+    gaps = abs(neural.mean("draw") - sampled.mean("draw")) / width
+    tension = merit.tension(neural, sampled)
     return {"tension": tension.median().item(), "gap": gaps.max("parameter").median().item()}
 
 
