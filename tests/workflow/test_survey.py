@@ -17,6 +17,7 @@ from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
 from xhos.workflow.plan import plan
 from xhos.workflow.recipe import load
+from xhos.workflow.scorecard import _agreement
 
 NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"
 GRID = {"pixels": 40, "pixel_arcmin": 20}
@@ -76,6 +77,18 @@ def test_the_report_opens_with_the_scorecard_and_names_stay_text(results):
     assert page.split("<h2>")[1].startswith("Scorecard: &lt;script&gt;")
     assert "<script>" not in page
     assert COLUMN not in page
+
+
+def test_the_gap_between_the_routes_includes_s8(rng):
+    """Along a narrow degeneracy, a shift that is small for σ8 is large for S₈."""
+    om = rng.uniform(0.2, 0.4, 4000)
+    s8 = rng.normal(0.8, 0.01, 4000) / np.sqrt(om / 0.3)
+    routes = (
+        xr.DataArray(np.c_[om, own], {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
+        for own in (s8, s8 * 1.0125)
+    )
+    found = _agreement(*(own.hos.derive("S8") for own in routes))
+    assert found["gap"] == pytest.approx(1, abs=0.05)
 
 
 def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_figures):
