@@ -102,6 +102,17 @@ def test_widths_follow_a_scatter_that_grows_with_the_amplitude(rng):
     np.testing.assert_allclose(draws.std("draw").squeeze(), a * (2 / 400) ** 0.5, rtol=0.1)
 
 
+def test_the_emulators_own_noise_does_not_constrain_a_parameter(rng):
+    """No feature moves with b, but a fit of 200 features to 150 simulations finds slopes in it."""
+    a, b = rng.uniform(-1, 1, (2, 150))
+    simulations = vectors(a[:, None] + rng.standard_normal((150, 200)), a=a, b=b)
+    mocks = vectors(rng.standard_normal((4000, 200)), a=0, b=0)
+    prior = xhos.Prior(a=(-0.9, 0.9), b=(-0.9, 0.9))
+    draws = simulations.hos.likelihood(mocks, ["a", "b"], prior).sample(mocks[:16], 2000)
+    widths = draws.std("draw").mean("sample")
+    np.testing.assert_allclose(widths, [200**-0.5, 1.8 / 12**0.5], rtol=0.07)
+
+
 def test_predictions_without_noise_leave_the_mocks_scatter_alone(rng):
     a = rng.uniform(-3, 3, 1000)
     mean = a[:, None] * SLOPES[0] + 1e-3 * np.exp(a)[:, None] * rng.standard_normal((1000, 12))

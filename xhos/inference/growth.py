@@ -18,12 +18,6 @@ SIGNIFICANCE = 3
 MAX_MISMATCH = 2
 
 
-def principal_axes(basis: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """The (feature, axis) directions in which ``basis @ response`` varies, the widest first."""
-    spread = np.linalg.qr(basis - basis.mean(axis=0), "r")
-    return np.linalg.svd(spread @ response, full_matrices=False)[2].T
-
-
 @dataclass(frozen=True)
 class Growth:
     """The log variance along each axis is linear in the amplitude, and zero at ``fiducial``."""

@@ -12,10 +12,11 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.models import FIDUCIAL
 from xhos.inference import covariance, mcmc
+from xhos.inference.axes import Axes
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.emulator import Emulator, fit_emulator
 from xhos.inference.features import Features, finite_rows
-from xhos.inference.growth import Growth, principal_axes
+from xhos.inference.growth import Growth
 from xhos.inference.observations import MAX_DRAWS, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.settings import Training
@@ -38,7 +39,7 @@ class Likelihood(Trained):
     emulator: Emulator
     sampled: Prior  # over the parameters, and then all that is marginalised
     white: np.ndarray
-    axes: np.ndarray  # along which the whitened mean moves; the first measures the amplitude
+    axes: Axes
     growth: Growth
     mocks: int
     family: str
@@ -68,11 +69,8 @@ class Likelihood(Trained):
     def _observed(self, x: Any) -> tuple[xr.DataArray, mcmc.Model, mcmc.Observed]:
         """Which observations are outliers, and each with the scatter at its own best fit."""
         x = self.features.match(vector(checks.instance("x", x, xr.DataArray, "a summary")))
-        response = self.emulator.coefficients @ self.white
-        data, response[0] = finite_rows(x) @ self.white - response[0], 0
-        values = data @ self.axes
-        floor = np.sum((data - values @ self.axes.T) ** 2, axis=1)
-        model = mcmc.Model(self.sampled, self.emulator, response @ self.axes, self._log_likelihood)
+        values, floor = self.axes.split(finite_rows(x) @ self.white)
+        model = mcmc.Model(self.sampled, self.emulator, self.axes.response, self._log_likelihood)
         best = model.mean(model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))[0])
         scatter = self.growth.scatter(best[:, 0])
         least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
@@ -167,10 +165,9 @@ def likelihood(
     white = covariance.whitener(scatter)
     verdicts = _checked(emulator, scatter, white)
 
-    basis, response = emulator.monomials(theta[rows]), emulator.coefficients @ white
-    axes = principal_axes(basis, response)
-    residuals = finite_rows(x)[rows] @ (white @ axes) - basis @ (response @ axes)
-    amplitude = np.r_[0, response[1:] @ axes[:, 0]]
+    monomials, whitened = emulator.monomials(theta[rows]), finite_rows(x)[rows] @ white
+    axes = Axes.of(monomials, emulator.coefficients @ white, whitened)
+    means, fiducial = monomials @ axes.response, np.mean(at_mocks @ axes.response[:, 0])
     return Likelihood(
         prior=design.prior,
         seen=np.unique(design.theta[rows], axis=0),
@@ -179,7 +176,7 @@ def likelihood(
         sampled=sampled,
         white=white,
         axes=axes,
-        growth=Growth.of(basis @ amplitude, residuals, np.mean(at_mocks @ amplitude)),
+        growth=Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial),
         mocks=len(values),
         family=family,
         origin="the design" if design.is_prior else "given",
