@@ -8,6 +8,7 @@ import xarray as xr
 
 import xhos
 from xhos.inference import mcmc
+from xhos.inference.axes import signal_shares
 
 SLOPES = np.random.default_rng(1).normal(0, 1, (3, 12))
 
@@ -100,6 +101,14 @@ def test_widths_follow_a_scatter_that_grows_with_the_amplitude(rng):
     a = np.array([0.7, 1, 1.3])
     draws = likelihood.sample(vectors(np.outer(a, np.ones(10))), 6000)
     np.testing.assert_allclose(draws.std("draw").squeeze(), a * (2 / 400) ** 0.5, rtol=0.1)
+
+
+def test_the_share_of_signal_is_what_the_true_matrix_has_along_each_axis(rng):
+    truth = np.zeros((200, 800))
+    truth[[0, 1, 2], [0, 1, 2]] = 300, 120, 70
+    left, singular, right = np.linalg.svd(truth + rng.normal(0, 2, truth.shape), False)
+    shares = np.diag(left.T @ truth @ right.T) / singular
+    np.testing.assert_allclose(signal_shares(singular, truth.shape, 2), shares, atol=0.05)
 
 
 def test_the_emulators_own_noise_does_not_constrain_a_parameter(rng):
