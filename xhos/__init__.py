@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from xhos import accessor as accessor
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
+from xhos.maps.components import shear_maps
 from xhos.maps.flat import flat_maps
 from xhos.maps.healpix import healpix_maps
-from xhos.maps.shear import shear_maps
 from xhos.sources.catalogues import ExclusionWarning, read_catalogue
 from xhos.sources.mapfiles import open_maps, open_mask
 from xhos.sources.nz import read_nz

@@ -12,7 +12,7 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, labels, record, windows
+from xhos.maps import blocks, labels, record, tapers, windows
 from xhos.maps.geometry import Grid, plain_maps, planes
 
 
@@ -67,7 +67,7 @@ def mask(
             )
         )
     if apodise_deg and not values.all():
-        values = windows.apodised(values, grid, apodise_deg)
+        values = tapers.apodised(values, grid, apodise_deg)
     return _masked(maps, values)
 
 

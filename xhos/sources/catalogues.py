@@ -13,11 +13,11 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels
+from xhos.maps.components import COMPONENTS, signs
 from xhos.maps.flat import MAX_SIDE, Flat, flat_maps
 from xhos.maps.geometry import MAX_CHANNELS
 from xhos.maps.healpix import Healpix, healpix_maps
 from xhos.maps.noise import assign_noise
-from xhos.maps.shear import COMPONENTS, signs
 from xhos.sources.projections import Projection, Sphere, Tangent, angles, unit_vectors
 from xhos.sources.rows import EXPECTED, Galaxies, Rows
 
