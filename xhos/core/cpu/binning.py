@@ -1,7 +1,8 @@
 """Finding a value's bin in constant time, for any edges.
 
-The top 18 bits of a float32 name a narrow cell of the number line, and a table gives each cell's
-slot. The few cells that hold an edge send their values to an exact search in float64.
+The top bits of a float32 name a narrow cell of the number line, and a table gives each cell's slot.
+The few cells that hold an edge send their values to an exact search in float64. Every channel and
+band has its own table, so where there are many, their cells are wider.
 
 With n edges, slot 0 is below the first, slots 1 … n − 1 are the bins, slot n is from the last
 edge on, and slot n + 1 takes masked pixels.
@@ -11,37 +12,41 @@ from functools import lru_cache
 
 import numpy as np
 
-from xhos.core.cpu.jit import U, float_bits, kernel
+from xhos.core.cpu.jit import U, float_bits, kernel, trailing_zeros
 from xhos.core.pixels import UNSEEN_BELOW
 
-SHIFT = 14
-CELLS = 1 << (32 - SHIFT)
+#: A table has 2**bits cells. The most bits that keep all tables within TABLE_BYTES are used.
+MOST_BITS, FEWEST_BITS = 18, 10
+TABLE_BYTES = 2**24
 #: Added to the entry of a cell that spans several slots; the rest of the entry is the first.
 SEARCH = 0x8000
 
 
-def _cell_ranks(values: np.ndarray) -> np.ndarray:
+def _cell_ranks(values: np.ndarray, bits: int) -> np.ndarray:
     """Each value's cell, counted from the most negative."""
     with np.errstate(over="ignore"):
-        cells = (values.astype(np.float32).view(np.uint32) >> SHIFT).astype(np.int64)
-    return np.where(cells >= CELLS // 2, CELLS - 1 - cells, CELLS // 2 + cells)
+        cells = (values.astype(np.float32).view(np.uint32) >> (32 - bits)).astype(np.int64)
+    half = 2 ** (bits - 1)
+    return np.where(cells >= half, 2 * half - 1 - cells, half + cells)
 
 
-def _table(edges: np.ndarray) -> np.ndarray:
-    ranks, masked = _cell_ranks(edges), len(edges) + 1
-    unseen, lowest, highest = _cell_ranks(np.array([UNSEEN_BELOW, -np.inf, np.inf]))
-    slots = np.repeat(np.arange(masked, dtype=np.uint16), np.diff([0, *ranks, CELLS]))
+def _table(edges: np.ndarray, bits: int) -> np.ndarray:
+    ranks, masked, half = _cell_ranks(edges, bits), len(edges) + 1, 2 ** (bits - 1)
+    unseen, lowest, highest = _cell_ranks(np.array([UNSEEN_BELOW, -np.inf, np.inf]), bits)
+    slots = np.repeat(np.arange(masked, dtype=np.uint16), np.diff([0, *ranks, 2 * half]))
     slots[:unseen] = slots[highest + 1 :] = masked
     slots[lowest] = 0
-    split = np.array([*ranks, CELLS // 2 - 1, CELLS // 2])  # −0 and +0 are equal, in two cells
+    split = np.array([*ranks, half - 1, half])  # −0 and +0 are equal, in two cells
     slots[split] = SEARCH + np.searchsorted(ranks, split - 1)
-    return np.concatenate([slots[CELLS // 2 :], slots[CELLS // 2 - 1 :: -1]])
+    return np.concatenate([slots[half:], slots[half - 1 :: -1]])
 
 
 @lru_cache(maxsize=6)
 def _lookup(packed: bytes, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     edges = np.frombuffer(packed).reshape(-1, shape[-1])
-    tables = np.stack([_table(row) for row in edges])
+    affordable_cells = TABLE_BYTES // (2 * len(edges))
+    bits = max(min(affordable_cells.bit_length() - 1, MOST_BITS), FEWEST_BITS)
+    tables = np.stack([_table(row, bits) for row in edges])
     ends = np.pad(edges, [(0, 0), (0, 1)], constant_values=np.nan)
     return tables.reshape(*shape[:-1], -1), ends.reshape(*shape[:-1], -1)
 
@@ -54,7 +59,8 @@ def lookup(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel(inline="always")
 def slot(value: float, table: np.ndarray, edges: np.ndarray) -> np.uint64:
     """The slot of ``value``. Infinity lands in an outer slot, where it shows in the sum."""
-    found = U(table[U(float_bits(np.float32(value))) >> U(SHIFT)])
+    shift = U(32) - trailing_zeros(U(len(table)))
+    found = U(table[U(float_bits(np.float32(value))) >> shift])
     if found >= U(SEARCH):
         found -= U(SEARCH)
         while value >= edges[found]:

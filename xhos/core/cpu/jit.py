@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 #: Offsets are unsigned so that numba drops its negative-index branch and loops vectorise.
@@ -38,3 +40,13 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 float_bits = _bitcast(numba.float32, numba.uint32)
 bits_float = _bitcast(numba.uint32, numba.float32)
+
+
+@intrinsic
+def trailing_zeros(_typing: object, _value: object) -> tuple[Signature, Callable[..., ir.Value]]:
+    """The zeros below an unsigned number's lowest set bit: the logarithm of a power of two."""
+
+    def build(_context: object, builder: ir.IRBuilder, _signature: object, args: list) -> ir.Value:
+        return builder.cttz(args[0], ir.Constant(ir.IntType(1), False))
+
+    return numba.uint64(numba.uint64), build
