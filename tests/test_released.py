@@ -1,0 +1,105 @@
+"""What users stored with a released version opens whole, and gives the same results."""
+
+import shutil
+
+import numpy as np
+import pytest
+import released
+import xarray as xr
+from compare import assert_close
+from released import FORMAT_1, POSTERIORS, simulations
+
+import xhos
+
+ARRAYS = ["flat", "nulled", "shear", "sphere", "patches"]
+
+
+def assert_repeats_its_draws(name, observed):
+    posterior = xhos.load_posterior(FORMAT_1 / f"{name}.npz")
+    with np.load(FORMAT_1 / f"{name}-draws.npz") as stored:
+        draws = posterior.sample(observed, draws=10, seed=3)
+        np.testing.assert_allclose(draws, stored["draws"], atol=1e-4)
+        density = posterior.log_prob(stored["draws"], observed)
+        np.testing.assert_allclose(density, stored["log_prob"], atol=1e-2)
+
+
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_a_posterior_accepts_an_observation_made_by_the_same_steps(name):
+    chain, sphere, _ = POSTERIORS[name]
+    assert_repeats_its_draws(name, chain(simulations(2, seed=1, sphere=sphere)))
+
+
+def test_a_posterior_accepts_a_stored_vector_and_still_refuses_other_steps():
+    assert_repeats_its_draws("vmim-maf", xr.load_dataarray(FORMAT_1 / "vector.nc"))
+    halved = released.l1_and_cl(simulations(2, seed=1).hos.scale(0.5))
+    with pytest.raises(xhos.InputError, match="another way"):
+        xhos.load_posterior(FORMAT_1 / "vmim-maf.npz").sample(halved)
+
+
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_a_posterior_saved_again_loses_nothing(name, tmp_path):
+    xhos.load_posterior(FORMAT_1 / f"{name}.npz").save(tmp_path / "again.npz")
+    with np.load(FORMAT_1 / f"{name}.npz") as stored, np.load(tmp_path / "again.npz") as again:
+        for entry in stored:
+            np.testing.assert_array_equal(again[entry], stored[entry])
+
+
+@pytest.mark.parametrize("opener", [xhos.open_maps, xr.load_dataarray])
+@pytest.mark.parametrize("name", ARRAYS)
+def test_maps_keep_their_coordinates_and_give_the_same_summary(name, opener):
+    stored = xr.load_dataarray(FORMAT_1 / f"maps-{name}.nc")
+    maps = opener(FORMAT_1 / f"maps-{name}.nc")
+    np.testing.assert_array_equal(maps, stored)
+    for coordinate in stored.coords:
+        np.testing.assert_array_equal(maps[coordinate], stored[coordinate])
+    summary = xr.load_dataarray(FORMAT_1 / f"l1-{name}.nc")
+    assert_close(released.l1_of_stored(maps), summary, 1e-4)
+
+
+def test_the_same_seed_still_draws_the_same_noise():
+    for name, maps in released.stored_maps().items():
+        assert_close(maps, xr.load_dataarray(FORMAT_1 / f"maps-{name}.nc"))
+
+
+def test_maps_in_zarr_open_with_their_records():
+    maps = xhos.open_maps(FORMAT_1 / "maps-flat.zarr")
+    assert_close(released.l1_of_stored(maps), xr.load_dataarray(FORMAT_1 / "l1-flat.nc"), 1e-4)
+    assert_close(maps.hos.nz(), released.stored_maps()["flat"].hos.nz())
+
+
+def test_stored_bands_and_edges_give_the_stored_summary():
+    bands, edges, summary = (
+        xr.load_dataarray(FORMAT_1 / f"{name}.nc") for name in ("bands", "edges", "l1-frozen")
+    )
+    assert_close(bands.hos.l1(edges), summary)
+    fresh = released.stored_maps()["flat"].hos.starlet(2).hos.l1(edges)
+    xr.testing.assert_allclose(
+        *(x.hos.cut(band=1).reset_coords(drop=True) for x in (fresh, summary)), rtol=1e-4
+    )
+
+
+def test_a_results_folder_opens_whole_and_its_posterior_repeats_its_draws():
+    results = xhos.open_results(FORMAT_1 / "results")
+    assert "calibration: inconclusive" in repr(results)
+    assert results.report.exists()
+    draws = results.draws("l1", "sky")
+    reported = results.dataset["fom"].sel(arm="l1", source="sky")
+    assert draws.hos.fom().item() == pytest.approx(reported.item(), rel=1e-4)
+    assert results.draws("l1", "test").hos.calibration().verdict == "inconclusive"
+    assert results.summary("l1", "simulations").sizes["sample"] == 60
+
+    (edges,) = map(xr.load_dataarray, (FORMAT_1 / "results/stages").glob("edges-*"))
+    sky = xhos.flat_maps(released.noisy(simulations(1, seed=1))[0].values, 5)
+    fresh = sky.hos.assign_noise(0.26, 10).hos.starlet(2).hos.l1(edges)
+    for observed in (results.summary("l1", "sky"), fresh):
+        repeated = results.posterior("l1").sample(observed, draws=100).hos.derive("S8")
+        np.testing.assert_allclose(repeated, draws, atol=1e-4)
+
+
+def test_a_blinded_folder_unblinds_with_its_key(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "blinded", tmp_path / "blinded")
+    true = xr.load_dataarray(FORMAT_1 / "unblinded-draws.nc")
+    shifted = xhos.open_results(folder).draws("l1", "sky")
+    assert np.abs(shifted.values - true.values).min() > 1e-6
+    opened = xhos.unblind(folder, FORMAT_1 / "throw-away-key.json", reason="a test")
+    np.testing.assert_allclose(xr.load_dataarray(opened / "draws-1.nc"), true)
