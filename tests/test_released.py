@@ -12,6 +12,8 @@ from released import FORMAT_1, POSTERIORS, simulations
 import xhos
 
 ARRAYS = ["flat", "nulled", "shear", "sphere", "patches"]
+#: The posteriors whose summaries were wrong in 0.2.0, and are no longer made that way.
+CORRECTED = ["finer-bands"]
 
 
 def assert_repeats_its_draws(name, observed):
@@ -23,10 +25,16 @@ def assert_repeats_its_draws(name, observed):
         np.testing.assert_allclose(density, stored["log_prob"], atol=1e-2)
 
 
-@pytest.mark.parametrize("name", POSTERIORS)
+@pytest.mark.parametrize("name", [name for name in POSTERIORS if name not in CORRECTED])
 def test_a_posterior_accepts_an_observation_made_by_the_same_steps(name):
     chain, sphere, _ = POSTERIORS[name]
     assert_repeats_its_draws(name, chain(simulations(2, seed=1, sphere=sphere)))
+
+
+def test_a_posterior_trained_on_a_wrong_sigma_says_so():
+    posterior = xhos.load_posterior(FORMAT_1 / "finer-bands.npz")
+    with pytest.raises(xhos.InputError, match=r"xhos 0\.2.*train again"):
+        posterior.sample(released.finer_bands(simulations(2, seed=1)))
 
 
 def test_a_posterior_accepts_a_stored_vector_and_still_refuses_other_steps():

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from xhos.files import PathLike
-from xhos.maps import blocks, noise, record, redshifts
+from xhos.maps import alterations, blocks, local_noise, record, redshifts
 from xhos.maps.geometry import WITHIN
 from xhos.steps import Names, Steps
 from xhos.summaries import edges as bin_edges
@@ -42,7 +42,7 @@ class Accessor(Steps[xr.DataArray]):
 
     def noise_covariance(self) -> xr.DataArray:
         """The covariance between channels of the recorded noise in one pixel."""
-        return noise.noise_covariance(self._obj)
+        return local_noise.noise_covariance(alterations.checked(self._obj))
 
     def steps(self) -> list[record.Step]:
         """The steps that made this array, with their settings."""
@@ -61,7 +61,8 @@ class Accessor(Steps[xr.DataArray]):
         Call it once, on the bands of training maps, and pass the result as ``edges`` everywhere.
         It computes lazy bands. ``bins`` defaults to the statistic's usual number.
         """
-        return bin_edges.freeze_edges(self._obj, statistic, bins, percentiles, sigma, coarse)
+        bands = alterations.checked(self._obj)
+        return bin_edges.freeze_edges(bands, statistic, bins, percentiles, sigma, coarse)
 
     def fit(
         self,

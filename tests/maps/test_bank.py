@@ -99,3 +99,14 @@ def test_a_cut_slides_over_its_edges(kappa):
 def test_bad_edges_are_named(kappa, arguments, message):
     with pytest.raises(xhos.InputError, match=message):
         xhos.flat_maps(kappa, 7.5).hos.filter_bank(**arguments)
+
+
+@pytest.mark.parametrize("side", [64, 256])
+def test_sigma_does_not_depend_on_the_size_of_a_flat_map(side):
+    """A Gaussian of s pixels leaves 1/(2√π·s) of white noise, and two add in quadrature."""
+    blank = xhos.flat_maps(np.zeros((side, side), "f4"), 1)
+    white = blank.hos.assign_noise(1, 1)
+    smoothed = blank.hos.shear().hos.assign_noise(1, 1).hos.kaiser_squires(smooth_arcmin=3)
+    for maps, width in ((white, 4), (smoothed, 5)):
+        coarse = maps.hos.filter_bank(arcmin=[4 * np.pi / 2**0.5]).sigma[-1]
+        assert coarse == pytest.approx(1 / (2 * np.sqrt(np.pi) * width), rel=0.02)

@@ -129,6 +129,78 @@ def test_cross_maps_and_patches_take_the_depth_of_what_a_mask_leaves(grid, then)
     np.testing.assert_allclose(uneven.hos.measure(np.nanstd), even.hos.measure(np.nanstd), 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("inverted", "then"),
+    [
+        (False, lambda patches: patches.hos.starlet(2)),
+        (False, lambda patches: patches.hos.bnt(matrix=NULLING)[..., 2:].hos.starlet(2)[:, 1:]),
+        (False, lambda patches: patches.hos.cross_maps().hos.starlet(1)),
+        (True, lambda patches: patches.hos.starlet(2)),
+    ],
+)
+def test_each_pixel_of_each_patch_has_its_own_noise_level(inverted, then):
+    maps, across = blank("nested", 150)
+    maps = maps.hos.shear() if inverted else maps
+    centres = [[40, 0], [180, 10], [270, -20]]  # deep, on an edge of the depth, and shallow
+
+    def scatter(n_gal):
+        noisy = maps.hos.add_noise(0.26, n_gal, 1)
+        kappa = noisy.hos.kaiser_squires() if inverted else noisy
+        nu = then(kappa.hos.patches(40, 10, centres=centres)).hos.measure(np.ravel)
+        return nu.groupby("patch").std().values
+
+    ratio = scatter(two_depths(across)) / scatter(5)
+    np.testing.assert_allclose(ratio.mean(axis=-1), 1, atol=0.06)
+    assert ratio.std() < 0.08
+
+
+def test_the_depth_of_patches_follows_selection_chunks_and_files(place, tmp_path):
+    maps, across = blank("ring", 2)
+    patches = maps.hos.add_noise(0.26, two_depths(across), 1).hos.patches(40, 10)
+    whole = patches.hos.starlet(2).hos.l1().sum("snr")
+    patches.to_netcdf(tmp_path / "patches.nc")
+    for same in (place(patches), xhos.open_maps(tmp_path / "patches.nc")):
+        part = same[[7, 2]].hos.starlet(2).sel(band=2).hos.l1().sum("snr")
+        np.testing.assert_allclose(part, whole[[7, 2]].sel(band=2), rtol=1e-5)
+    assert "sphere_depth" not in whole.coords
+
+
+def test_a_crop_after_an_inversion_is_refused_only_under_uneven_depth():
+    maps, across = blank("flat", 30)
+    uneven, even = (
+        maps.hos.shear().hos.add_noise(0.26, n_gal, 1).hos.kaiser_squires()
+        for n_gal in (two_depths(across), 5 + 0 * across)
+    )
+    with pytest.raises(xhos.InputError, match="cropped after kaiser_squires"):
+        uneven.isel(x=slice(16)).hos.starlet(2).hos.l1()
+    for sound in (even.isel(x=slice(16)), uneven.hos.rebin(2)):
+        scatter = sound.hos.starlet(1).hos.moments().isel(term=0).mean()
+        assert scatter == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("grid", "then"),
+    [
+        ("flat", lambda maps, deep: maps.hos.mask(deep)),
+        ("flat", lambda maps, deep: maps.hos.mask(deep).hos.bnt(matrix=NULLING)),
+        ("flat", lambda maps, deep: maps.isel(x=slice(17, None))),
+        ("flat", lambda maps, deep: maps.hos.kaiser_squires().hos.mask(deep)),
+        ("flat", lambda maps, deep: maps.hos.mask(deep).hos.bnt(matrix=NULLING).hos.whiten()),
+        ("ring", lambda maps, deep: maps.hos.mask(deep).hos.directions()),
+        ("ring", lambda maps, deep: maps.hos.kaiser_squires().hos.patches(40, 10)[2::11]),
+    ],
+)
+def test_noise_covariance_is_that_of_the_pixels_that_are_left(grid, then):
+    maps, across = blank(grid, 60)
+    noise = then(maps.hos.shear().hos.add_noise(0.26, two_depths(across), 1), across >= 0.5)
+    pixels = noise.transpose("channel", ...).values.reshape(noise.sizes["channel"], -1)
+    measured = np.cov(pixels[:, np.isfinite(pixels).all(axis=0)])
+    scale = np.sqrt(np.outer(np.diag(measured), np.diag(measured)))
+    np.testing.assert_allclose(noise.hos.noise_covariance() / scale, measured / scale, atol=0.1)
+    if "frame" in noise.coords and noise.frame == "whitened":
+        np.testing.assert_allclose(np.diag(measured), 1, atol=0.05)
+
+
 def test_a_finer_map_of_depth_is_averaged_even_if_it_has_one_level():
     maps, _ = blank("nested")
     fine = xhos.healpix_maps(np.tile([8.0, 8, 8, 0], 3072), "nested")

@@ -17,8 +17,8 @@ def noisy():
 
 def test_edges_do_not_depend_on_the_map_and_lose_nothing(noisy):
     bands = noisy.hos.starlet()
-    quiet, loud = bands.hos.l1(), (bands * 1000).hos.l1()
-    assert quiet.snr_low.equals(loud.snr_low)
+    quiet, loud = bands.hos.l1(), (bands * 1000).hos.l1(sigma=bands.sigma)
+    np.testing.assert_array_equal(quiet.snr_low, loud.snr_low)
     total = abs(bands * 1000 / bands.sigma).sum(["y", "x"])[..., :4]
     np.testing.assert_allclose(loud.sum("snr"), total, rtol=1e-5)
 

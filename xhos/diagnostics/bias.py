@@ -8,16 +8,20 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.merit import tension
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features, finite_rows, require_independent
 from xhos.inference.observations import OutlierWarning
 from xhos.inference.posterior import Posterior
-from xhos.maps import labels, masks
+from xhos.maps import labels, masks, noise_keys
 from xhos.summaries.vectors import vector
 
 MIN_MOCKS = 4
 _RESAMPLES = 40
 _DRAWS, _RESAMPLED_DRAWS = 20_000, 2000
 _UNPAIRED = "The clean and the contaminated mocks are not paired:"
+_OTHER_SEEDS = (
+    f"{_UNPAIRED} their labels agree, but their fields or their noise do not. Give both the same "
+    "seeds. For unrelated sets, bias takes paired=False."
+)
 
 
 def require_twins(clean: xr.DataArray, contaminated: xr.DataArray) -> None:
@@ -46,14 +50,18 @@ def twins(
     if paired:
         require_twins(x, y)
         y = y.sel(sample=x["sample"].values)
+        ours, theirs = (noise_keys.per_row(part, ["sample"]) for part in (x, y))
+        if np.any(
+            (ours != theirs) & (ours != noise_keys.NOT_DRAWN) & (theirs != noise_keys.NOT_DRAWN)
+        ):
+            raise InputError(_OTHER_SEEDS)
+    require_independent(x, "clean mocks")
+    require_independent(y, "contaminated mocks")
     ours, theirs = (finite_rows(part).astype(float) for part in (x, y))
     varies = ours.std(axis=0) > 0
     # Unrelated mocks differ by √2 times their scatter.
     if paired and np.median((theirs - ours).std(axis=0)[varies] / ours.std(axis=0)[varies]) > 1:
-        raise InputError(
-            f"{_UNPAIRED} their labels agree, but their fields or their noise do not. Give both "
-            "the same seeds. For unrelated sets, bias takes paired=False."
-        )
+        raise InputError(_OTHER_SEEDS)
     return x, ours, theirs
 
 

@@ -10,7 +10,7 @@ from xhos.diagnostics import scores
 from xhos.diagnostics.draws import parameter_names, recorded_prior, select
 from xhos.inference.design import cosmology_groups, has_truth, row_weights, truth
 from xhos.inference.weights import effective_size
-from xhos.maps import labels
+from xhos.maps import labels, noise_keys
 
 LEVELS = np.linspace(0, 1, 41)
 UNIFORM_SD = 12**-0.5
@@ -62,7 +62,9 @@ def _mocks(draws: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     if not weights.any():
         raise InputError("None of these mocks lies inside the prior. Use posterior.unseen(x).")
     kept = weights > 0
-    groups = np.unique(cosmology_groups(rows, theta, leading)[kept], return_inverse=True)[1]
+    groups = cosmology_groups(rows, theta, leading)
+    noise_keys.require_independent_rows(rows, leading, "mocks", groups)
+    groups = np.unique(groups[kept], return_inverse=True)[1]
     return values[kept], theta[kept], groups, weights[kept]
 
 

@@ -12,9 +12,9 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.covariance import whitener
 from xhos.inference.design import has_truth, truth
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features, finite_rows, require_independent
 from xhos.inference.quadratic import polynomial
-from xhos.maps import labels
+from xhos.maps import labels, noise_keys
 from xhos.summaries.vectors import SUMMARY_DIMS, vector
 
 #: Independent parts of the varied simulations, each of which gives its own slopes.
@@ -81,6 +81,7 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
     leading = {dim: size for dim, size in varied.sizes.items() if dim not in _OWN_DIMS}
     position = xr.Variable("sample", np.arange(leading["sample"])).set_dims(leading).values.ravel()
     folds = pd.factorize(varied["sample"].values)[0][position] % FOLDS
+    noise_keys.require_independent_rows(varied, list(leading), "varied simulations", folds)
     found = []
     for fold in range(FOLDS):
         samples = np.unique(position[(folds == fold) & (weights > 0)])
@@ -119,6 +120,7 @@ def fisher(
     by = [checks.choice("by", dim, dims) for dim in by]
     x = vector(fiducial)
     require_alike(x, varied)
+    require_independent(x, "fiducial mocks")
     mocks, folds = finite_rows(x), slopes(varied, names, point)
 
     shape = [fiducial.sizes[dim] for dim in by]

@@ -11,6 +11,7 @@ from xhos.diagnostics.fisher import parameters_of, require_around
 from xhos.inference.covariance import often_varies, whitener
 from xhos.inference.features import finite_rows
 from xhos.inference.quadratic import slopes_and_scatter
+from xhos.maps import noise_keys
 from xhos.summaries.vectors import vector
 
 #: Of a large design, the cosmologies nearest the mocks' are fitted: this many for each feature.
@@ -41,6 +42,7 @@ class Forecast:
         if len(theta) != varied.sizes["sample"] or not theta.std(axis=0).all():
             raise InputError("varied must be one design along sample, varying every parameter.")
         require_around(theta, point, names)
+        noise_keys.require_independent_rows(varied, ["sample"], "varied simulations")
         root = np.linalg.cholesky(np.atleast_2d(np.cov(theta.T)))
         offsets = np.linalg.solve(root, (theta - point).T).T
         nearest = np.argsort(np.linalg.norm(offsets, axis=1))

@@ -15,7 +15,7 @@ from xhos.diagnostics.merit import covariance
 from xhos.inference.design import has_truth, truth
 from xhos.inference.observations import OutlierWarning
 from xhos.inference.posterior import Posterior
-from xhos.maps import blocks, labels, masks
+from xhos.maps import alterations, blocks, labels, masks
 from xhos.maps.geometry import WITHIN, only_flat, plain_maps
 
 #: A shift counts as a leak above this many posterior widths, if chance does not explain it.
@@ -74,12 +74,14 @@ def leaks(
             f"leaks needs {MIN_MOCKS} or more simulated maps along sample, with their parameters. "
             "Take a few hundred of posterior.unseen(maps)."
         )
-    maps = blocks.loaded(maps.transpose("sample", ..., *grid.dims))
+    maps = blocks.loaded(alterations.checked(maps).transpose("sample", ..., *grid.dims))
 
     def draws(values: np.ndarray) -> np.ndarray:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", OutlierWarning)
-            return posterior.sample(chain(maps.copy(data=values)), _DRAWS).values
+            return posterior.sample(
+                chain(alterations.sealed(maps.copy(data=values))), _DRAWS
+            ).values
 
     values, theta = maps.values, truth(maps, names, ["sample"])
     usual = draws(values)

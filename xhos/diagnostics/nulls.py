@@ -12,7 +12,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.inference import covariance
 from xhos.inference.design import Design
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 
@@ -91,7 +91,7 @@ def null_test(
     p = [
         (1 + np.sum(own >= value)) / (1 + len(own)) for own, value in zip(among, chi2, strict=True)
     ]
-    rows = y.isel(feature=0, drop=True)
+    rows = row_labels(y)
     found = rows.copy(data=np.reshape(p, rows.shape)).rename("p")
     coords = {"chi2": (rows.dims, chi2.reshape(rows.shape)), "dof": white.shape[1]}
     return found.assign_coords(coords | {"simulations": len(among[0])})

@@ -11,7 +11,7 @@ from xhos.checks import InputError
 from xhos.inference import splits
 from xhos.inference.ensemble import Ensemble
 from xhos.inference.posterior import Posterior
-from xhos.maps import blocks, labels, record
+from xhos.maps import blocks, holes, labels, noise_keys, record
 from xhos.summaries.vectors import bare_features
 
 
@@ -34,11 +34,16 @@ def compress(x: xr.DataArray, posterior: Posterior) -> xr.DataArray:
             "compress needs a Posterior that was fitted with a compressor. "
             "Read a saved one with xhos.load_posterior(path)."
         )
-    x, ensemble = posterior.matched(x), posterior.ensemble
+    x, ensemble = noise_keys.merged(posterior.matched(x), ["feature"]), posterior.ensemble
     size = len(ensemble.members) * ensemble.architecture.summaries
     reads = [dim for dim in ("feature", "y", "x") if dim in x.dims]
     kernel = _Kernel(posterior.scaling, ensemble)
     out = blocks.apply(kernel, x, reads, {"feature": size}, dtype=np.float32)
+
+    flags = xr.Variable((), False)
+    if holes.NAME in x.coords:
+        flags = x.coords.variables[holes.NAME].set_dims(x.sizes).any(reads)
+    out = labels.assign(out, {holes.NAME: flags.set_dims(out.sizes)})
 
     earlier = [step for steps in posterior.features.records for step in steps]
     steps = [step for step in earlier if step["step"] in ("noise", "compress")]

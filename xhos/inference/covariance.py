@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 from xhos.checks import InputError
-from xhos.inference.features import finite_rows
+from xhos.inference.features import finite_rows, require_independent
 from xhos.maps import labels
 from xhos.summaries.vectors import vector
 
@@ -57,9 +57,17 @@ def whitener(mocks: np.ndarray) -> np.ndarray:
     count, usual = len(mocks), often_varies(mocks)
     spread = mocks[:, usual].std(axis=0, dtype=float, ddof=1)
     scaled = (mocks[:, usual] - mocks[:, usual].mean(axis=0, dtype=float)) / spread
-    variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))
+    if count <= scaled.shape[1]:  # unless most features repeat others, there are too few mocks
+        rank = np.sum(np.linalg.eigvalsh(scaled @ scaled.T / (count - 1)) > 1e-9)
+        if count < rank + SPARE:
+            require_enough(count, usual.sum())
+        _, roots, rows = np.linalg.svd(scaled, full_matrices=False)
+        variances, axes = roots**2 / (count - 1), rows.T
+    else:
+        variances, axes = np.linalg.eigh(scaled.T @ scaled / (count - 1))
     real = variances > 1e-9
-    require_enough(count, usual.sum() if count < real.sum() + SPARE else 0)
+    if count < real.sum() + SPARE:
+        require_enough(count, usual.sum())
     matrix = np.zeros((mocks.shape[1], real.sum()))
     matrix[usual] = axes[:, real] * np.sqrt(hartlap(count, real.sum()) / variances[real])
     matrix[usual] /= spread[:, None]
@@ -77,6 +85,7 @@ def left_out_chi2(mocks: np.ndarray, white: np.ndarray) -> np.ndarray:
 def mock_rows(mocks: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
     """A summary of mocks as a vector, and its (mock, feature) values."""
     x = vector(mocks)
+    require_independent(x, "mocks")
     if x.size < SPARE * x.sizes["feature"]:
         require_enough(x.size // x.sizes["feature"], x.sizes["feature"])
     return x, finite_rows(x).astype(float)
@@ -147,4 +156,5 @@ def normality(values: np.ndarray) -> xr.Dataset:
 def gaussianity(mocks: xr.DataArray) -> xr.Dataset:
     """Each feature's skewness, excess kurtosis and p-value for being Gaussian over the mocks."""
     x = vector(mocks)
+    require_independent(x, "mocks")
     return normality(finite_rows(x).astype(float)).assign_coords(_on_features(x))

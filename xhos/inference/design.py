@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.inference.features import require_independent
 from xhos.inference.priors import Prior, as_prior
 from xhos.inference.settings import Training
 from xhos.inference.weights import effective_size, prior_weights, uncovered_share
@@ -92,6 +93,7 @@ class Design:
                 )
         groups = cosmology_groups(x, theta, leading)
         _require_cosmologies(groups, "The simulations hold")
+        require_independent(x, "simulations", groups)
 
         if is_prior := prior is None:
             columns = dict(zip(names, theta.T, strict=True))

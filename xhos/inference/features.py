@@ -9,7 +9,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import labels, record
+from xhos.maps import holes, labels, noise_keys, record
 
 _MASK_REMEDY = " NaN pixels count as masked: give both the same .hos.mask(mask)."
 _REMEDY = "Prepare it with the same steps and settings as the training maps."
@@ -72,9 +72,22 @@ class Features:
         return x
 
 
+def row_labels(x: xr.DataArray) -> xr.DataArray:
+    """One value for each row of a vector, or of a network's planes, which carries its labels."""
+    x = noise_keys.merged(x.drop_vars(holes.NAME, errors="ignore"), ["feature"])
+    return x.isel(feature=0, y=0, x=0, drop=True, missing_dims="ignore")
+
+
+def require_independent(x: xr.DataArray, what: str, groups: np.ndarray | None = None) -> None:
+    """Raise if rows of a vector hold the same noise, unless they are in one of the ``groups``."""
+    rows = [dim for dim in x.dims if dim != "feature"]
+    noise_keys.require_independent_rows(x, rows, what, groups)
+
+
 def finite_rows(x: xr.DataArray) -> np.ndarray:
     """A vector's values as floating-point (row, feature), all of them finite."""
-    values = x.variable.transpose(..., "feature").values.reshape(-1, x.sizes["feature"])
+    noise_keys.require_independent_features(x)
+    values = holes.values_of(x.transpose(..., "feature")).reshape(-1, x.sizes["feature"])
     if values.dtype.kind not in "biuf" or not len(values):
         raise InputError("The vector must hold one or more rows of real numbers.")
     values = values.astype(np.result_type(values.dtype, np.float32), copy=False)

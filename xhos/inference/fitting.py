@@ -20,6 +20,7 @@ from xhos.inference.features import Features
 from xhos.inference.inputs import Inputs, Prepare, Task, as_samples, from_maps, from_vectors
 from xhos.inference.posterior import Posterior
 from xhos.inference.settings import COMPRESSORS, FLOWS, Architecture, Training
+from xhos.maps import alterations
 from xhos.maps.geometry import geometry
 from xhos.summaries.vectors import vector
 
@@ -63,6 +64,7 @@ def fit(
         if compressor not in ("vmim", "mse"):
             raise InputError('Maps need a compressor that is a network: "vmim" or "mse".')
         settings.pace(int(np.prod(geometry(x).shape)))
+        x = alterations.checked(x)
         x = as_samples(x if planes.leading(x) else x.expand_dims("sample"))
         task = Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
         inputs = from_maps(x, prepare, task)

@@ -15,7 +15,7 @@ from xhos.inference import covariance, mcmc
 from xhos.inference.axes import Axes
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.emulator import Emulator, fit_emulator
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.growth import Growth
 from xhos.inference.observations import MAX_DRAWS, Trained, warn_of
 from xhos.inference.priors import Prior
@@ -74,7 +74,7 @@ class Likelihood(Trained):
         best = model.mean(model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))[0])
         scatter = self.growth.scatter(best[:, 0])
         least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
-        rows = x.isel(feature=0, drop=True)
+        rows = row_labels(x)
         far = least > 3 * stats.chi2.isf(1e-6, self.white.shape[1])
         warn_of(outside := rows.copy(data=far.reshape(rows.shape)))
         return outside, model, mcmc.Observed(values, scatter, floor)

@@ -8,9 +8,9 @@ import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.maps import frames, labels, masks
+from xhos.maps import alterations, frames, holes, labels, masks
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry, has_pixels, only_flat
+from xhos.maps.geometry import OF_MAPS, geometry, has_pixels, only_flat
 
 _WITHIN = ("channel", "band", *Flat.dims)
 
@@ -52,16 +52,18 @@ def stacked(maps: xr.DataArray) -> xr.Variable:
 def planes(maps: xr.DataArray) -> xr.DataArray:
     """The same, labelled like a vector: each feature has a name and the record of its steps."""
     grid, outer = geometry(maps), set(leading(maps))
+    maps = holes.refused(alterations.checked(maps))
     names = [f"channel {name}" for name in labels.channels(maps)]
     if "coarse" in maps.coords:
         bands = labels.read(_details(maps), "band", ["band"])
         names = [f"{name} band {band}" for name in names for band in bands]
         names = [names[i] for i in np.flatnonzero(~frames.dropped(_details(maps)))]
-    steps = labels.read(masks.noted_footprint(maps, grid), "steps").item()
+    maps = masks.noted_footprint(maps, grid)
+    steps = labels.read(maps, "steps").item()
     kept = [
         name
         for name, coord in maps.coords.items()
-        if outer.issuperset(coord.dims) and name not in (*_WITHIN, "noise", "nz", "frame", "steps")
+        if outer.issuperset(coord.dims) and name not in (*_WITHIN, *OF_MAPS, "frame", "steps")
     ]
     added = {"feature": labels.text(names), "steps": ("feature", labels.text([steps] * len(names)))}
     return labels.rebuilt(stacked(maps), maps, kept, added)

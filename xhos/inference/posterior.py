@@ -17,7 +17,7 @@ from xhos.core.keys import keys
 from xhos.files import PathLike, atomic
 from xhos.inference import planes
 from xhos.inference.ensemble import Ensemble
-from xhos.inference.features import Features, finite_rows
+from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.scaling import Envelope, Scaling
@@ -102,7 +102,7 @@ class Posterior(Trained):
     def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
         """Which observations are outliers, with their labels, and their (row, summary) values."""
         x = self.matched(x)
-        rows = x.isel(feature=0, y=0, x=0, drop=True, missing_dims="ignore")
+        rows = row_labels(x)
         if not rows.size:
             raise InputError("There are no observations. Select one or more.")
         parts = [

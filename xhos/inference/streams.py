@@ -10,7 +10,7 @@ import xarray as xr
 
 from xhos.core.keys import keys
 from xhos.inference.examples import Batch, weighted_order
-from xhos.maps import blocks, labels
+from xhos.maps import alterations, blocks, labels
 
 #: Lazy maps pass through a window of this many bytes, which moves on every so many steps.
 WINDOW_BYTES = 2**30
@@ -99,7 +99,8 @@ class Stream:
                 # Noise is keyed by the sample's label, so new labels get new noise from any seed.
                 fresh = keys("training", seed, uses, window, i, np.arange(size)).view(np.int64)
                 maps = xr.DataArray(pixels, template.isel(sample=order[i]).coords, self.maps.dims)
-                yield self.theta[order[i]], self.inputs(labels.assign(maps, {"sample": fresh}))
+                maps = alterations.sealed(labels.assign(maps, {"sample": fresh}))
+                yield self.theta[order[i]], self.inputs(maps)
 
     def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
         return self._batches(size, seed, start, _USES)

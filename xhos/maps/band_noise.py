@@ -4,7 +4,8 @@ A band's variance in a pixel is that of the pixels around it, weighted by the sq
 that made the band from them.
 """
 
-import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,10 +15,10 @@ from scipy import fft
 from xhos import core
 from xhos.core import rings
 from xhos.core.harmonics import Transform, cross_power
-from xhos.maps import blocks, depth, frames, record
+from xhos.maps import depth, record
 from xhos.maps.filters import Bank
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry, planes
+from xhos.maps.geometry import Grid
 from xhos.maps.healpix import Healpix
 from xhos.maps.record import Keyed
 from xhos.maps.shear import reconstruction
@@ -29,25 +30,38 @@ _OWN = 0.01
 Inversion = tuple[float, int | None] | None
 
 
-def _inversion(maps: xr.DataArray) -> Inversion:
-    since = itertools.dropwhile(lambda step: step["step"] != "noise", record.steps(maps))
-    found = (step for step in since if step["step"] == "kaiser_squires")
-    return next(((step["smooth_arcmin"], step["lmax"]) for step in found), None)
+def inversion_of(maps: xr.DataArray) -> Inversion:
+    """The settings of the Kaiser–Squires step that has spread the maps' noise, if one has."""
+    step = record.last(record.since(record.steps(maps), "noise"), "kaiser_squires")
+    return None if step is None else (step["smooth_arcmin"], step["lmax"])
 
 
-def _squared_kernels(bank: Bank, inversion: Inversion, impulse: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class _Unfiltered:
+    """Stands for a bank whose one band is the map itself."""
+
+    grid: Grid
+
+
+def _squared_kernels(
+    bank: Bank | _Unfiltered, inversion: Inversion, impulse: np.ndarray
+) -> np.ndarray:
     """Each band's squared response to an ``impulse`` in the noise, with a sum of one."""
     maps = impulse[None, None]
     if inversion:
         kernel, settings = reconstruction(bank.grid, "E", *inversion)
         shears = np.eye(2, dtype=impulse.dtype)[:, None, :, None, None] * impulse
         maps = core.run(kernel, shears, **settings)[:, 0]
-    kernel, settings = bank.kernel()
-    squared = np.square(core.run(kernel, maps, **settings)).sum(axis=(0, 1))
+    if isinstance(bank, _Unfiltered):
+        bands = maps[:, :, None]
+    else:
+        kernel, settings = bank.kernel()
+        bands = core.run(kernel, maps, **settings)
+    squared = np.square(bands).sum(axis=(0, 1))
     return squared / squared.sum(axis=(1, 2), keepdims=True)
 
 
-def _flat_means(maps: np.ndarray, bank: Bank, inversion: Inversion) -> np.ndarray:
+def _flat_means(maps: np.ndarray, bank: Bank | _Unfiltered, inversion: Inversion) -> np.ndarray:
     (ny, nx), impulse = bank.grid.shape, np.zeros_like(maps[0])
     impulse[ny // 2, nx // 2] = 1
     size = (ny, nx) if inversion else (2 * ny, 2 * nx)  # an inversion wraps around the edges
@@ -58,7 +72,9 @@ def _flat_means(maps: np.ndarray, bank: Bank, inversion: Inversion) -> np.ndarra
     return np.stack(means, axis=1)
 
 
-def _sphere_means(maps: np.ndarray, bank: Bank, inversion: Inversion, grid: Healpix) -> np.ndarray:
+def _sphere_means(
+    maps: np.ndarray, bank: Bank | _Unfiltered, inversion: Inversion, grid: Healpix
+) -> np.ndarray:
     transform, impulse = Transform(grid.nside, lmax := 3 * grid.nside - 1), np.zeros_like(maps[0])
     impulse[0, impulse.size // 2] = 1
     kernels = _squared_kernels(bank, inversion, rings.from_rings(impulse, grid.nested))
@@ -76,7 +92,7 @@ def _sphere_means(maps: np.ndarray, bank: Bank, inversion: Inversion, grid: Heal
 
 
 @lru_cache(maxsize=2)
-def _band_ratios(ratios: Keyed, bank: Bank, inversion: Inversion) -> np.ndarray:
+def band_ratios(ratios: Keyed, bank: Bank | _Unfiltered, inversion: Inversion) -> np.ndarray:
     """(source, band, …) root mean squares of (source, …) ``ratios``, where those are not zero."""
     pixels, grid = ratios.values**2, bank.grid
     both = np.concatenate([pixels, pixels > 0])
@@ -90,25 +106,19 @@ def _band_ratios(ratios: Keyed, bank: Bank, inversion: Inversion) -> np.ndarray:
     return np.sqrt(local.clip(pixels.min(where=pixels > 0, initial=1), pixels.max(initial=1)))
 
 
+def after_inversion(
+    ratios: Mapping[str, np.ndarray], grid: Grid, inversion: Inversion
+) -> dict[str, np.ndarray]:
+    """Each source's ``ratios`` in a convergence, from those in the shear that it was made of."""
+    spread = band_ratios(Keyed(np.array([*ratios.values()])), _Unfiltered(grid), inversion)
+    return dict(zip(ratios, spread[:, 0], strict=True))
+
+
 def with_depth(bands: xr.DataArray, maps: xr.DataArray, bank: Bank) -> xr.DataArray:
     """The ``bands`` that ``bank`` made of ``maps``, with their own σ per pixel."""
-    inversion = _inversion(maps)
+    inversion = inversion_of(maps)
     # An inversion has spread the noise of pixels that were masked after it.
     if not (ratios := depth.ratios(maps) if inversion else depth.observed(maps)):
         return bands
-    spread = _band_ratios(Keyed(np.array([*ratios.values()])), bank, inversion)
+    spread = band_ratios(Keyed(np.array([*ratios.values()])), bank, inversion)
     return depth.attach(bands, dict(zip(ratios, spread, strict=True)))
-
-
-def evened(bands: xr.DataArray) -> xr.DataArray:
-    """``bands`` scaled in each pixel so that their noise is the recorded σ everywhere."""
-    if not (ratios := depth.ratios(bands)):
-        return bands
-    sources, factors = frames.band_factors(bands)
-    squares = factors.T**2
-    shares = (squares / squares.sum(axis=0).clip(1e-300)).astype(np.float32)
-    variances = np.ones((*shares.shape[1:], *geometry(bands).shape), np.float32)
-    for source, share in zip(sources, shares, strict=True):
-        variances += share[..., None, None] * (ratios.get(source, 1) ** 2 - 1)
-    reads = ("channel", "band", *planes(bands)[1:])
-    return blocks.apply("weigh", bands, reads, gains=variances**-0.5)

@@ -9,7 +9,7 @@ import numpy as np
 from xhos import core
 from xhos.core.keys import keys
 from xhos.maps import layouts
-from xhos.maps.filters import Bank
+from xhos.maps.filters import Bank, Edged
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid
 from xhos.maps.healpix import Healpix
@@ -17,6 +17,8 @@ from xhos.maps.record import Keyed
 
 #: Gains are measured on about this many pixels of two channels.
 _PIXELS = 2**21
+#: A side so long that its borders hardly matter.
+_BORDERLESS = 1024
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,12 @@ class Colour:
 
     def band_gains(self, bank: Bank) -> np.ndarray:
         """The noise in each band, over that recorded for a pixel."""
-        return _band_gains(self, replace(bank, grid=_in_rings(bank.grid)))
+        grid = _in_rings(bank.grid)
+        is_local = not self.nside and self.kind != "convolution"
+        if isinstance(bank, Edged) and isinstance(grid, Flat) and is_local:
+            # Its filters can be as wide as a small map, whose mirrored borders would then count.
+            grid = Flat(*(max(side, _BORDERLESS) for side in grid.shape), grid.pixel_arcmin)
+        return _band_gains(self, replace(bank, grid=grid))
 
 
 def _in_rings(grid: Grid) -> Grid:

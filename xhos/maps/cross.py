@@ -1,6 +1,7 @@
 """Cross maps: one more channel for each pair of bins, made from the patch alone."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,15 +40,19 @@ def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str
     return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.colours, *colours])
 
 
-def _cross_depth(maps: xr.DataArray, kind: str) -> dict[str, np.ndarray]:
-    """A product's noise follows each pixel's depth, and a convolution's that of the whole map."""
-    ratios, rms = depth.ratios(maps), depth.rms(maps)
-    linear = sorted(source for source in ratios if not source.startswith(_CROSSED))
+def crossed_ratios(
+    ratios: Mapping[str, np.ndarray], rms: Mapping[str, np.ndarray | float], kind: str
+) -> dict[str, np.ndarray]:
+    """The depth of the cross maps' sources, from that of the bins and its root mean square.
+
+    A product's noise follows each pixel's depth, and a convolution's that of the whole map.
+    """
+    crossed, linear = {}, sorted(source for source in ratios if not source.startswith(_CROSSED))
     for a, b in itertools.combinations_with_replacement(linear, 2):
         both = ratios[a] * ratios[b]
         level = both if kind == "product" else (both > 0) * np.float32(rms[a] * rms[b])
-        ratios[_label(kind, a, b)] = level
-    return ratios
+        crossed[_label(kind, a, b)] = level
+    return crossed
 
 
 def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.ndarray:
@@ -85,6 +90,7 @@ def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
     out = labels.assign(out, {"channel": labels.text([*names, *made])})
     if (noise := recorded_noise(maps)) is not None:
         out = _with_cross_noise(noise, i, j, gains, kind).attach(out)
-        out = depth.attach(out, _cross_depth(maps, kind))
+        ratios = depth.ratios(maps)
+        out = depth.attach(out, ratios | crossed_ratios(ratios, depth.rms(maps), kind))
     out = masks.combine(out, maps, [*zip(range(len(names))), *zip(i, j, strict=True)])
-    return record.noted(out, "cross_maps", kind=kind, channels=made)
+    return record.noted(out, "cross_maps", kind=kind, channels=made, **masks.described_input(maps))

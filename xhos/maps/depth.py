@@ -3,7 +3,7 @@
 These coordinates have no ``channel``, so they stay true when channels are selected or mixed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ from xhos.maps import blocks, labels, masks, windows
 from xhos.maps.geometry import MAX_CHANNELS, Grid, has_pixels, planes
 
 _PREFIX = "relative_noise_"
+#: The coordinate in which patches carry the depth of their sphere.
+OF_SPHERE = "sphere_depth"
+#: A σ that differs from the recorded one by less than this share counts as the same.
+EVEN = 0.01
 
 
 def _is_map(value: Any) -> bool:
@@ -58,6 +62,12 @@ def attach(array: xr.DataArray, given: Mapping[str, np.ndarray]) -> xr.DataArray
     return labels.rebuilt(array.variable, array, kept, coords)
 
 
+def forgotten(array: xr.DataArray) -> xr.DataArray:
+    """``array`` without any record of its depth."""
+    kept = [name for name in array.coords if not str(name).startswith((_PREFIX, OF_SPHERE))]
+    return labels.rebuilt(array.variable, array, kept, {})
+
+
 def observed(maps: xr.DataArray) -> dict[str, np.ndarray]:
     """The ``ratios``, with zero where every channel is masked."""
     if not (found := ratios(maps)) or (seen := masks.declared(maps)) is None:
@@ -65,9 +75,29 @@ def observed(maps: xr.DataArray) -> dict[str, np.ndarray]:
     return {source: own * seen.any(axis=0) for source, own in found.items()}
 
 
+def rms_of(ratio: np.ndarray) -> np.ndarray:
+    """The (…, 1, 1) root mean square of each plane, over its pixels that are not zero."""
+    count = np.count_nonzero(ratio, axis=(-2, -1), keepdims=True)
+    return np.sqrt(np.sum(ratio**2, axis=(-2, -1), dtype=float, keepdims=True) / count.clip(1))
+
+
 def rms(maps: xr.DataArray) -> dict[str, float]:
     """The root mean square of each source's ratio over its observed pixels."""
-    return {
-        source: np.sqrt(np.sum(own**2, dtype=float) / max(np.count_nonzero(own), 1))
-        for source, own in observed(maps).items()
-    }
+    return {source: rms_of(ratio).item() for source, ratio in observed(maps).items()}
+
+
+def levels(
+    ratios: Mapping[str, np.ndarray], sources: Sequence[str], seen: np.ndarray | None
+) -> np.ndarray:
+    """Each (channel, source)'s r.m.s. ratio over the pixels that the channel has ``seen``."""
+    footprints = [True] if seen is None else seen
+    by_channel = [
+        [rms_of(ratios[source] * footprint).item() if source in ratios else 1 for source in sources]
+        for footprint in footprints
+    ]
+    return np.array(by_channel)
+
+
+def is_even(ratios: Mapping[str, np.ndarray]) -> bool:
+    """Whether every observed pixel has the recorded σ, to within ``EVEN``."""
+    return all((np.abs(ratio[ratio > 0] - 1) <= EVEN).all() for ratio in ratios.values())

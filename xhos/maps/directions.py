@@ -12,7 +12,7 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.maps import frames, labels, record
 from xhos.maps.geometry import MAX_CHANNELS, geometry
-from xhos.maps.noise import required_noise
+from xhos.maps.noise import over_footprint, required_noise
 
 #: A direction is dropped from a band if a cut leaves less than this of its length.
 _LEAST = 0.1
@@ -28,6 +28,7 @@ def _direction_set(bins: list[str]) -> dict[str, np.ndarray]:
 def directions(array: xr.DataArray) -> xr.DataArray:
     """Replace the channels of maps or bands by their projections, each with unit noise."""
     geometry(array)
+    array, noted = over_footprint(array)
     noise, gone = required_noise(array, "directions"), frames.dropped(array)
     if record.has_cross_maps(array) or len(gone) < 2:
         raise InputError("directions reads two or more redshift bins, and no cross maps.")
@@ -53,4 +54,4 @@ def directions(array: xr.DataArray) -> xr.DataArray:
     mixed = frames.whitened(array, matrices, projected, list(found))
     if (empty := ~matrices.any(axis=2).T).any():
         mixed = labels.assign(mixed, {"dropped": labels.along(mixed, ["channel", "band"], empty)})
-    return record.noted(mixed, "directions")
+    return record.noted(mixed, "directions", **noted)

@@ -1,5 +1,6 @@
 """The two families of filters: what each band passes, its gain for white noise, and its kernel."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -112,13 +113,15 @@ class Edged:
     def gains(self) -> np.ndarray:
         if not isinstance(grid := self.grid, Flat):
             return _sphere_gains(_powers(self._low_passes(np.arange(grid.nyquist))), grid.shape[1])
-        # The filters are products over the axes, and so are their inner products.
-        products = np.ones((len(self.edges) + 2,) * 2)
-        for k in (np.arange(size) * np.pi / size for size in grid.shape):  # a mirrored map's modes
-            levels = gaussians.cascade(self._sigmas(grid))
-            steps = [np.prod([own.response(k) for own in passes], axis=0) for passes in levels]
-            smooth = np.cumprod([np.ones_like(k), *steps, 0 * k], axis=0)
-            products *= smooth @ smooth.T / len(k)
+        # The filters are products over the axes, and so are their inner products. These modes give
+        # them exactly on a plane without borders, since there are more than any filter has taps.
+        sigmas = self._sigmas(grid)
+        count = 64 + 16 * math.ceil(sigmas[-1])
+        k = (np.arange(count) + 0.5) * np.pi / count
+        levels = gaussians.cascade(sigmas)
+        steps = [np.prod([one.response(k) for one in passes], axis=0) for passes in levels]
+        smooth = np.cumprod([np.ones_like(k), *steps, 0 * k], axis=0)
+        products = (smooth @ smooth.T / count) ** 2
         return np.sqrt(np.diag(np.diff(np.diff(products), axis=0)))
 
 

@@ -14,7 +14,7 @@ from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps import blocks, depth, labels, masks, record, redshifts
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, only_flat, plain_maps, planes
-from xhos.maps.noise import Noise, recorded_noise, required_noise
+from xhos.maps.noise import Noise, over_footprint, recorded_noise, required_noise
 
 
 def frame(array: xr.DataArray) -> str:
@@ -147,9 +147,10 @@ def whitening(noise: Noise, gone: np.ndarray) -> np.ndarray:
 def whiten(maps: xr.DataArray) -> xr.DataArray:
     """Mix the channels of maps, or of each band, so that their noise is independent, of size 1."""
     geometry(maps)
+    maps, noted = over_footprint(maps)
     noise = required_noise(maps, "whiten")
     white = noise.mixed(_inverse_root(noise.covariance))
-    return record.noted(whitened(maps, whitening(noise, dropped(maps)), white), "whiten")
+    return record.noted(whitened(maps, whitening(noise, dropped(maps)), white), "whiten", **noted)
 
 
 def scale(maps: xr.DataArray, factor: Any) -> xr.DataArray:

@@ -16,6 +16,8 @@ from xhos.maps.healpix import Healpix, healpix_grid
 MAX_CHANNELS = 64
 #: The dimensions within one map. Any other counts maps.
 WITHIN = ("channel", *Flat.dims, *Healpix.dims)
+#: The coordinates that describe maps, and not their summaries.
+OF_MAPS = ("noise", "sphere_depth", "nz", "order", "nside")
 
 Grid = Flat | Healpix
 

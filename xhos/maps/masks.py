@@ -12,8 +12,8 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, labels, record, tapers, windows
-from xhos.maps.geometry import Grid, plain_maps, planes
+from xhos.maps import blocks, labels, noise_keys, record, tapers, windows
+from xhos.maps.geometry import Grid, geometry, plain_maps, planes
 
 
 def weights(maps: xr.DataArray) -> np.ndarray | None:
@@ -89,7 +89,8 @@ def demean(maps: xr.DataArray) -> xr.DataArray:
     plain_maps(maps, "demean")
     # Later steps subtract a convergence's mean themselves, but not a shear's.
     step = "demean_shear" if "component" in maps.dims else "demean"
-    return record.noted(blocks.apply("demean", maps, planes(maps)), step)
+    noted = described_input(maps) if step == "demean_shear" else {}
+    return record.noted(blocks.apply("demean", maps, planes(maps)), step, **noted)
 
 
 def stray_pixels(grid_size: int) -> int:
@@ -100,8 +101,8 @@ def stray_pixels(grid_size: int) -> int:
 def footprint(maps: xr.DataArray) -> np.ndarray | None:
     """The pixels of each channel that every sample observes, or None if that is all of them.
 
-    A few stray holes do not count. For lazy maps, only the ``mask`` coordinate can tell. Patches
-    each have their own holes, which the record of the sphere's mask stands for.
+    A few stray holes do not count. Lazy maps are not read: theirs is the ``mask`` coordinate, and
+    ``holes`` checks it later. Patches have their own holes, which the sphere's mask stands for.
     """
     observed, axes = declared(maps), planes(maps)
     cut_out = any(step["step"] == "patches" for step in record.steps(maps))
@@ -114,9 +115,10 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
             shape = [maps.sizes.get(dim, 1) for dim in axes]
             seen = (values > UNSEEN_BELOW).reshape(-1, *shape)
             observed = np.ones(shape, bool) if observed is None else observed
-            lacking = observed.sum(axis=(1, 2)) - to_host(np.count_nonzero(seen, axis=(2, 3)))
-            for row in np.flatnonzero((lacking > stray_pixels(shape[1] * shape[2])).any(axis=1)):
-                observed = observed & to_host(seen[int(row)])
+            missing = to_host(~seen) & observed
+            for row in np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1)):
+                if missing[row].sum(axis=(1, 2)).max() > stray_pixels(shape[1] * shape[2]):
+                    observed = observed & ~missing[row]
     return None if observed is None or observed.all() else observed
 
 
@@ -140,11 +142,27 @@ def digest(values: np.ndarray | None, grid: Grid) -> str | None:
     )
 
 
+def described_input(maps: xr.DataArray) -> record.Step:
+    """The pixels that a step reads, for its record: their number, and a digest of each mask.
+
+    A step that spreads each pixel over others gives another result if a mask or a crop comes before
+    it than if it comes after, although the final footprint is the same.
+    """
+    grid, observed = geometry(maps), footprint(maps)
+    masks = [] if observed is None else observed
+    if observed is not None and (observed == observed[0]).all():
+        masks = observed[:1]
+    return {
+        "input_pixels": [maps.sizes[dim] for dim in grid.dims],
+        "input_masks": sorted({str(digest(plane, grid)) for plane in masks}),
+    }
+
+
 def noted_footprint(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
     """``maps`` with their channels, their grid and a digest of their mask in the record."""
     observed = footprint(maps)
     return record.noted(
-        maps,
+        noise_keys.for_summary(maps, grid),
         "footprint",
         channels=maps.sizes.get("channel", 1),
         pixels=[maps.sizes[dim] for dim in grid.dims],

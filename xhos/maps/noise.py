@@ -18,10 +18,14 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.maps import blocks, depth, labels, masks, record
+from xhos.maps import blocks, depth, labels, masks, noise_keys, record
 from xhos.maps.colours import Colour
 from xhos.maps.geometry import geometry, plain_maps, planes
 from xhos.maps.healpix import Healpix
+
+#: The attribute of a record of noise that xhos drew. For flat maps it holds the first and the last
+#: position and the number of pixels along each axis, so that the draw can be repeated after a crop.
+DRAWN_ON = "drawn_on"
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,10 @@ class Noise:
             )
             for row, how in zip(rows, self.colours, strict=True)
         ]
-        return labels.assign(maps, {"noise": labels.along(maps, ["channel"], labels.text(texts))})
+        coord = labels.along(maps, ["channel"], labels.text(texts))
+        if "noise" in maps.coords:
+            coord.attrs = maps.coords.variables["noise"].attrs
+        return labels.assign(maps, {"noise": coord})
 
 
 def recorded_noise(maps: xr.DataArray) -> Noise | None:
@@ -92,6 +99,13 @@ def recorded_noise(maps: xr.DataArray) -> Noise | None:
 def required_noise(maps: xr.DataArray, step: str) -> Noise:
     """The recorded noise, for a step that cannot go without."""
     noise = recorded_noise(maps)
+    if noise is None and record.last(record.steps(maps), "noise"):
+        raise InputError(
+            f"{step} needs the noise level, but the maps have been changed since it was recorded, "
+            "as by arithmetic, a mean or smoothing. Multiply with .hos.scale(factor), average "
+            "pixels with .hos.rebin(factor), and add any signal before the noise. If the noise is "
+            "still white, state its new level with .hos.assign_noise(sigma_e=, n_gal=)."
+        )
     if noise is None:
         raise InputError(
             f"{step} needs the noise level, and none is recorded. First call "
@@ -101,11 +115,30 @@ def required_noise(maps: xr.DataArray, step: str) -> Noise:
     return noise
 
 
-def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
-    """The (channel, input) covariance of the noise in one pixel."""
-    names = labels.text(labels.channels(maps))
-    covariance = required_noise(maps, "noise_covariance").covariance
-    return xr.DataArray(covariance, {"channel": names, "input": names}, name="noise_covariance")
+def over_footprint(maps: xr.DataArray) -> tuple[xr.DataArray, record.Step]:
+    """``maps`` with the r.m.s. σ of their present footprint on record, for a step that whitens.
+
+    A mask or a crop may have left a deeper part than the record was made for. Each pixel's own σ
+    stays as it is. The second result is what that step should note if the levels have moved.
+    """
+    ratios, seen = depth.ratios(maps), masks.declared(maps)
+    if not ratios or "band_factor" in maps.coords:
+        return maps, {}
+    noise = required_noise(maps, "Whitening")
+    finest = {source: ratio[0] if ratio.ndim > 2 else ratio for source, ratio in ratios.items()}
+    anywhere = None if seen is None else seen.any(axis=0, keepdims=True)
+    (levels,) = depth.levels(finest, noise.sources, anywhere)
+    if np.abs(levels - 1).max() <= 5 * depth.EVEN:
+        return maps, {}
+    by_source = dict(zip(noise.sources, levels.astype(np.float32), strict=True))
+    moved = replace(noise, factor=noise.factor * levels)
+    maps = depth.attach(maps, {name: r / by_source.get(name, 1) for name, r in ratios.items()})
+    if "sigma" in maps.coords:
+        sigma = (
+            labels.read(maps, "sigma", ["channel", "band"]) * (moved.sigma / noise.sigma)[:, None]
+        )
+        maps = labels.assign(maps, {"sigma": labels.along(maps, ["channel", "band"], sigma)})
+    return moved.attach(maps), {"levels": "of the footprint"}
 
 
 def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArray, Any]:
@@ -130,17 +163,22 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
         ratios = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
         n_gal = np.broadcast_to(n_gal, len(names))
         noted["depth"] = record.digest(np.rint(100 * grid.canonical(ratios)))
-    maps = depth.attach(maps, {} if ratios is None else dict(zip(names, itertools.cycle(ratios))))
+    maps = depth.forgotten(maps)
+    if ratios is not None:
+        maps = depth.attach(maps, dict(zip(names, itertools.cycle(ratios))))
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
     maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)
     levels = dict(zip(names, sigma.tolist(), strict=True))
+    if record.last(record.steps(maps), "noise") == {"step": "noise", "sigma": levels, **noted}:
+        return maps, ratios  # the same level stated again, after a change that left the noise alone
     return record.noted(maps, "noise", sigma=levels, **noted), ratios
 
 
 def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
     """Record shape noise without drawing it."""
-    return _assigned(maps, sigma_e, n_gal)[0]
+    maps = _assigned(maps, sigma_e, n_gal)[0]
+    return maps if noise_keys.NAME in maps.coords else noise_keys.attach(maps, None)
 
 
 def add_noise(
@@ -148,6 +186,11 @@ def add_noise(
 ) -> xr.DataArray:
     """Draw shape noise and record it."""
     seed = checks.integer("seed", seed)
+    if record.last(record.steps(maps), "noise"):
+        raise InputError(
+            "These maps already hold noise. Call add_noise once, on noiseless maps. If arithmetic "
+            "has changed its level, state the new one with .hos.assign_noise(sigma_e=, n_gal=)."
+        )
     maps, ratios = _assigned(maps, sigma_e, n_gal)
     noise = required_noise(maps, "add_noise")
     grid, reads = geometry(maps), planes(maps)
@@ -157,10 +200,15 @@ def add_noise(
         checks.choice("shared", dim, leading)
 
     # Tiles cut from one large map start at different pixels, and so draw different noise.
-    axes = () if isinstance(grid, Healpix) else (maps.coords.variables[dim] for dim in grid.dims)
-    corner = [round(float(axis.values[0]) / noise.pixel_arcmin) for axis in axes]
+    ends = {}
+    if not isinstance(grid, Healpix):
+        axes = {dim: maps.coords.variables[dim].values for dim in grid.dims}
+        ends = {dim: [float(axis[0]), float(axis[-1]), len(axis)] for dim, axis in axes.items()}
+    maps.coords.variables["noise"].attrs[DRAWN_ON] = json.dumps(ends)
+    corner = [round(first / noise.pixel_arcmin) for first, _, _ in ends.values()]
     own = [dim for dim in leading if dim not in shared and labels.SHARED not in maps[dim].attrs]
     per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
+    maps = noise_keys.attach(maps, per_map)
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))
     nested = isinstance(grid, Healpix) and grid.nested

@@ -8,7 +8,17 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, depth, labels, layouts, masks, record
+from xhos.maps import (
+    band_noise,
+    blocks,
+    depth,
+    labels,
+    layouts,
+    masks,
+    noise_keys,
+    patch_depth,
+    record,
+)
 from xhos.maps.colours import Colour
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import plain_maps, planes
@@ -63,8 +73,21 @@ def _as_samples(patches: xr.DataArray, centres: np.ndarray) -> xr.DataArray:
         if "sample" in coord.dims and name != "sample"
     }
     added |= {"sample": names} | {n: ("sample", np.tile(v, spheres)) for n, v in places.items()}
+    if noise_keys.NAME in coords:
+        key = added.get(noise_keys.NAME, coords[noise_keys.NAME])
+        others = {dim: size for dim, size in key.sizes.items() if dim != "sample"}
+        key = key.set_dims(others | {"sample": len(names)})
+        lon, lat = (np.tile(angles, spheres).view(np.int64) for angles in centres.T)
+        added[noise_keys.NAME] = noise_keys.of_parts(key, lon, lat)
     merged = xr.Variable([dim for dim in values.dims if dim != "patch"], data, fastpath=True)
     return labels.rebuilt(merged, patches, [name for name in coords if name not in added], added)
+
+
+def _relative_depth(maps: xr.DataArray, rms: dict[str, float]) -> dict[str, np.ndarray]:
+    """Each source's σ in the cells that its noise comes from, over its ``rms``."""
+    # An inversion has spread the noise of cells that were masked after it.
+    ratios = depth.ratios(maps) if band_noise.inversion_of(maps) else depth.observed(maps)
+    return {source: ratio / rms[source] for source, ratio in ratios.items()}
 
 
 def patches(
@@ -110,13 +133,17 @@ def patches(
     out = labels.assign(
         _as_samples(out, centres), {d: xr.Variable(*v) for d, v in flat.coords().items()}
     )
+    settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(sky, grid)}
     if (noise := recorded_noise(maps)) is not None:
         before = noise.colours[0] or Colour()
         limit = min(filter(None, [lmax, before.lmax]), default=None)
         colour = replace(before, nside=grid.nside, lmax=limit, size_deg=size, pixels=pixels)
         gain = colour.pixel_gain(flat) / (before.pixel_gain(grid) if before.lmax else 1)
-        colours, rms = [colour] * len(noise.factor), depth.rms(maps)
+        rms = depth.rms(maps)
         factor = gain * noise.factor * [rms.get(source, 1) for source in noise.sources]
-        out = Noise(factor, noise.sources, flat.pixel_arcmin, colours).attach(out)
-    settings = {"nside": grid.nside, "lmax": lmax, "sky": masks.digest(sky, grid)}
+        out = Noise(factor, noise.sources, flat.pixel_arcmin, [colour] * len(factor)).attach(out)
+        if not depth.is_even(ratios := _relative_depth(maps, rms)):
+            text = labels.text(patch_depth.packed(ratios, grid, size, pixels))
+            out = labels.assign(out, {depth.OF_SPHERE: text})
+            settings["band_noise"] = "of each pixel"
     return record.noted(out, "patches", **settings)

@@ -11,6 +11,12 @@ from xhos.maps import labels
 
 Step = dict[str, Any]
 
+#: The settings that mark a result which xhos 0.2 got wrong, and what to do about that.
+_CORRECTED = {
+    "band_noise": "whose σ for these bands was wrong: summarise and train again",
+    "levels": "which whitened by the noise outside the footprint too: summarise and train again",
+}
+
 
 def steps(array: xr.DataArray) -> list[Step]:
     """The steps so far, oldest first."""
@@ -25,6 +31,17 @@ def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
     """``array`` with one more step in its record."""
     text = written([*steps(array), {"step": step, **settings}])
     return labels.assign(array, {"steps": labels.text(text)})
+
+
+def last(record: list[Step], *names: str) -> Step | None:
+    """The latest step with one of these names, if there is one."""
+    return next((step for step in reversed(record) if step["step"] in names), None)
+
+
+def since(record: list[Step], name: str) -> list[Step]:
+    """The steps after the latest one of this name; none if there is no such step."""
+    positions = [position for position, step in enumerate(record) if step["step"] == name]
+    return record[positions[-1] + 1 :] if positions else []
 
 
 def derived_channels(record: list[Step]) -> dict[str, list[str]]:
@@ -68,11 +85,49 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _essential(record: list[Step]) -> list[Step]:
-    """``record`` with the footprint first, and demeaning only where it matters, in any place."""
+    """``record`` with the footprint first, and without what has no bearing on the result.
+
+    Demeaning matters only if the coarse map is read, and then in any place. How the bands' σ was
+    found matters only if a statistic reads it.
+    """
     steps = [step for step in record if step["step"] != "demean"]
     steps.sort(key=lambda step: step["step"] != "footprint")
-    demeaned = len(steps) < len(record) and any(step.get("coarse") for step in steps)
-    return steps + [{"step": "demean"}] * demeaned
+    if len(steps) < len(record) and any(step.get("coarse") for step in steps):
+        steps.append({"step": "demean"})
+    if not any("sigma" in step and step["sigma"] is None for step in steps):
+        steps = [{key: step[key] for key in step if key != "band_noise"} for step in steps]
+    return steps
+
+
+def _same_masks(first: list[str], second: list[str]) -> bool:
+    """Whether a step read the same masks. Channels that were dropped later had theirs too."""
+    if not first or not second:
+        return first == second
+    return set(first) <= set(second) or set(second) <= set(first)
+
+
+def _input_difference(want: Step, have: Step) -> str | None:
+    """How the pixels that a step read differ. Records from xhos 0.2 do not say what they were."""
+    if "input_pixels" not in want or "input_pixels" not in have:
+        return None
+    if want["input_pixels"] != have["input_pixels"]:
+        sizes = (" × ".join(map(str, step["input_pixels"])) for step in (have, want))
+        return "its {} read {} pixels instead of {}, so crop both at the same step".format(
+            want["step"], *sizes
+        )
+    if not _same_masks(want["input_masks"], have["input_masks"]):
+        return (
+            f"its {want['step']} read another mask, so mask both at the same step; a real survey "
+            "is masked from the first"
+        )
+    return None
+
+
+def _setting_difference(key: str, want: Step, have: Step) -> str:
+    words = f"its {want['step']} has {key}={have.get(key)} instead of {want.get(key)}"
+    if key in _CORRECTED and (key not in want or key not in have):
+        return f"{words}. One of the two is from xhos 0.2, {_CORRECTED[key]}"
+    return words
 
 
 def difference(expected: list[Step], found: list[Step]) -> str | None:
@@ -83,6 +138,8 @@ def difference(expected: list[Step], found: list[Step]) -> str | None:
         return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"
     for want, have in zip(expected, found, strict=True):
         for key in want | have:
-            if not _same(want.get(key), have.get(key)):
-                return f"its {want['step']} has {key}={have.get(key)} instead of {want.get(key)}"
+            if not key.startswith("input_") and not _same(want.get(key), have.get(key)):
+                return _setting_difference(key, want, have)
+        if mismatch := _input_difference(want, have):
+            return mismatch
     return None

@@ -13,7 +13,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import require_whole
-from xhos.maps import blocks, depth, labels, masks, record
+from xhos.maps import blocks, depth, labels, masks, noise_keys, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.components import COMPONENTS
 from xhos.maps.flat import Flat
@@ -111,11 +111,11 @@ def kaiser_squires(
     elif lmax is not None:
         raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
     kernel, settings = reconstruction(grid, mode, smooth, lmax, _handedness(shear))
-    out = _converted(shear, kernel, "mode", [mode], **settings)
+    out = _converted(noise_keys.merged(shear, ["component"]), kernel, "mode", [mode], **settings)
 
     if (noise := recorded_noise(shear)) is not None and (lmax or smooth):
         colour = Colour(lmax=lmax, smooth_arcmin=smooth)
         factor = noise.factor * colour.pixel_gain(grid)
         out = replace(noise, factor=factor, colours=[colour] * len(factor)).attach(out)
-    noted = {"mode": mode, "smooth_arcmin": smooth, "lmax": lmax}
+    noted = {"mode": mode, "smooth_arcmin": smooth, "lmax": lmax} | masks.described_input(shear)
     return record.noted(out.isel(mode=0, drop=True).rename("kappa"), "kaiser_squires", **noted)

@@ -6,14 +6,21 @@ from typing import Any, TypeVar
 import xarray as xr
 
 from xhos.checks import InputError
+from xhos.maps import alterations, holes
 
 T = TypeVar("T", xr.DataArray, xr.Dataset)
+
+
+def _applied(array: xr.DataArray, step: Callable[..., xr.DataArray], *args: object) -> xr.DataArray:
+    """``step`` of an array whose records have been checked, sealed for the next step."""
+    result = step(alterations.checked(array), *args)
+    return alterations.sealed(result, alterations.is_without_holes(array))
 
 
 def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
     """Apply ``step``. In a Dataset, masks and variables without pixels or bins pass through."""
     if isinstance(obj, xr.DataArray):
-        return step(obj, *args)
+        return _applied(obj, step, *args)
     marks = {"x", "cell", "snr", "snr_i", "ell", "term", "feature"}
     names = [
         name
@@ -25,4 +32,7 @@ def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
             "The Dataset holds no maps. Wrap each variable with flat_maps or healpix_maps."
         )
     others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}
-    return xr.Dataset({name: step(obj[name], *args) for name in names} | others, attrs=obj.attrs)
+    results = {name: _applied(obj[name], step, *args) for name in names}
+    return alterations.with_all_witnesses(
+        xr.Dataset(holes.pooled(results) | others, attrs=obj.attrs)
+    )

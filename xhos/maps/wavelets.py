@@ -7,7 +7,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import band_noise, blocks, labels, record
+from xhos.maps import band_noise, blocks, labels, masks, record
 from xhos.maps.filters import Bank, Edged, Starlet, described
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid, geometry, plain_maps, planes
@@ -60,7 +60,7 @@ def starlet(
         raise InputError("border is for flat maps, and iterations for the sphere. Leave one out.")
     noted = {"border": border} if isinstance(grid, Flat) else {"iterations": iterations}
     out = _split(maps, Starlet(grid, bands, border, iterations))
-    return record.noted(out, "starlet", bands=bands, **noted)
+    return record.noted(out, "starlet", bands=bands, **noted, **masks.described_input(maps))
 
 
 def _edges(grid: Grid, ell: Any, arcmin: Any, bands: Any) -> np.ndarray:
@@ -105,14 +105,17 @@ def filter_bank(
             f"The edge at ℓ = {bank.edges[-1]:.3g} is beyond the largest scale of a {grid} map, "
             f"ℓ = {lowest:.3g}. Raise it, or ask for fewer bands."
         )
-    return record.noted(_split(maps, bank), "filter_bank", ell=bank.edges)
+    noted = masks.described_input(maps)
+    if isinstance(grid, Flat):
+        noted["band_noise"] = "away from borders"
+    return record.noted(_split(maps, bank), "filter_bank", ell=bank.edges, **noted)
 
 
 def bank_of(bands: xr.DataArray) -> Bank:
     """The filters that made ``bands``."""
-    for step in record.steps(bands) if "coarse" in bands.coords else ():
-        if step["step"] == "starlet":
-            return Starlet(geometry(bands), step["bands"])
-        if step["step"] == "filter_bank":
-            return Edged(geometry(bands), tuple(step["ell"]))
-    raise InputError("These are no bands. Call .hos.starlet() or .hos.filter_bank() first.")
+    step = record.last(record.steps(bands), "starlet", "filter_bank")
+    if step is None or "coarse" not in bands.coords:
+        raise InputError("These are no bands. Call .hos.starlet() or .hos.filter_bank() first.")
+    if step["step"] == "starlet":
+        return Starlet(geometry(bands), step["bands"])
+    return Edged(geometry(bands), tuple(step["ell"]))

@@ -8,8 +8,8 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import band_noise, blocks, frames, labels, masks, record
-from xhos.maps.geometry import geometry, planes
+from xhos.maps import blocks, frames, holes, labels, local_noise, masks, noise_keys, record
+from xhos.maps.geometry import OF_MAPS, geometry, planes
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
 
@@ -42,6 +42,7 @@ class Bands:
                 "observes; pass coarse=True to summarise it anyway."
             )
         if sigma is not None:
+            noise_keys.require_independent_channels(array)
             given = cls(array, use, np.empty(0)).spread("sigma", sigma)
             return cls(array, use, checks.positive("sigma", given), True, bool(coarse))
         try:
@@ -49,7 +50,7 @@ class Bands:
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
         recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
-        return cls(band_noise.evened(array), use, recorded, False, bool(coarse))
+        return cls(local_noise.evened(array), use, recorded, False, bool(coarse))
 
     @property
     def numbers(self) -> np.ndarray:
@@ -106,11 +107,13 @@ class Bands:
             ("channel", "band", *planes(array)[1:]),
             writes,
             dtype=dtype,
-            drop=("noise", "nz", "sigma", "order", "nside", "dropped", "band_factor"),
+            drop=(*OF_MAPS, "sigma", "dropped", "band_factor"),
             use=self.use,
             sigma=self.sigma,
             **settings,
         )
+        flags = holes.unrecorded(array, by_channel="channel" in writes)
+        result = labels.assign(result, {holes.NAME: flags})
         on_band = {n: c.values for n, c in array.coords.variables.items() if c.dims == ("band",)}
         return labels.assign(result, {str(n): ("band", v[self.use]) for n, v in on_band.items()})
 

@@ -13,9 +13,9 @@ import xarray as xr
 from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
-from xhos.maps import blocks, labels, masks, record
+from xhos.maps import blocks, holes, labels, masks, noise_keys, record
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import plain_maps, planes
+from xhos.maps.geometry import OF_MAPS, plain_maps, planes
 from xhos.maps.healpix import Healpix
 from xhos.maps.record import Keyed
 from xhos.summaries import coupling
@@ -187,6 +187,7 @@ def cl(
 ) -> xr.DataArray:
     """Band powers of every pair of channels, or of each with itself."""
     estimate = estimator(maps, edges, decouple, iterations, keep_mean)
+    noise_keys.require_independent_channels(maps)
     channels = labels.channels(maps)
     grid, window, edges = estimate.grid, estimate.window, np.array(estimate.edges)
     if isinstance(grid, Healpix):
@@ -199,8 +200,9 @@ def cl(
         masks.noted_footprint(maps, grid),
         planes(maps),
         {"pair": len(i), "ell": len(modes)},
-        drop=("channel", "noise", "nz", "order", "nside"),
+        drop=("channel", *OF_MAPS),
     )
+    summary = labels.assign(summary, {holes.NAME: holes.unrecorded(maps)})
     summary = summary.assign_coords(pair_coords(channels, i, j)).assign_coords(
         ell=means,
         ell_low=("ell", edges[:-1]),

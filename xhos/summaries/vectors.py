@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.maps import frames, labels
+from xhos.maps import frames, holes, labels
 
 #: The dimensions that a vector flattens, in order.
 SUMMARY_DIMS = ("channel", "pair", "band", "term", "snr", "snr_i", "snr_j", "ell")
@@ -103,6 +103,11 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     flat = xr.DataArray(data, summary.drop_vars(lost).coords, (*leading, "feature"), summary.name)
     described = {name: ("feature", values) for name, values in columns.items()}
     flat = flat.assign_coords({"feature": _names(columns), **described})
+    if holes.NAME in summary.coords:
+        # Joining lazy vectors would compute it, to compare, if it did not lie along their features.
+        flags = summary.coords.variables[holes.NAME]
+        flags = flags.any([dim for dim in flags.dims if dim in dims])
+        flat = labels.assign(flat, {holes.NAME: flags.set_dims(flat.sizes)})
     if "dropped" not in summary.coords:
         return flat
     if (gone := labels.read(summary, "dropped", dims)).all():

@@ -17,6 +17,7 @@ from xhos.core.cuda.maps import (
     shaped_noise,
     starlet,
     weigh,
+    weigh_each,
 )
 from xhos.core.cuda.sphere import (
     patches,
@@ -67,4 +68,5 @@ __all__ = [
     "sphere_spectra",
     "starlet",
     "weigh",
+    "weigh_each",
 ]

@@ -1,0 +1,205 @@
+"""After anything that xarray can do to noisy maps, ν is right or refused."""
+
+import pickle
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import xhos
+
+NULLING = [[1, 0], [-1, 1]]
+SEEN = np.indices((32, 32)).sum(axis=0) > 12
+DEPTH = np.where(np.arange(32) < 16, 20.0, 4) * np.ones((32, 1))
+
+
+def signal(amplitude=0.02):
+    white = np.random.default_rng(0).normal(0, amplitude, (4, 2, 32, 32))
+    return xhos.flat_maps(ndimage.gaussian_filter(white, (0, 0, 1, 1)).astype("f4"), 5)
+
+
+def drawn(maps, n_gal=10):
+    return maps.hos.add_noise(0.26, n_gal, seed=1)
+
+
+def recorded(maps):
+    return maps.copy(data=drawn(maps).data).hos.assign_noise(0.26, 10)
+
+
+NOISY = {
+    "drawn": drawn,
+    "recorded": recorded,
+    "nulled, under uneven depth": lambda maps: drawn(maps, DEPTH).hos.bnt(matrix=NULLING),
+    "reconstructed": lambda maps: drawn(maps.hos.shear()).hos.kaiser_squires(),
+}
+
+
+def l1(array):
+    return (array if "band" in array.dims else array.hos.starlet(2)).hos.l1()
+
+
+def in_place(maps):
+    maps *= 2
+    return maps
+
+
+def smoothed_copy(maps):
+    return maps.copy(data=ndimage.gaussian_filter(maps.values, 1, axes=(-2, -1)))
+
+
+CHANGES = {
+    "doubled": lambda maps: maps * 2,
+    "calibrated": lambda maps: maps / 1.05,
+    "one bin calibrated": lambda maps: maps * xr.DataArray([1, 1.1], dims="channel"),
+    "doubled and cropped": lambda maps: (maps * 2).isel(x=slice(8, 24)),
+    "sum of two": lambda maps: maps[0] + maps[1],
+    "mean of two": lambda maps: (maps[0] + maps[1].values) / 2,
+    "mean": lambda maps: maps.mean("sample"),
+    "sum": lambda maps: maps.sum("sample"),
+    "rolling mean": lambda maps: maps.rolling(x=3, y=3, center=True, min_periods=1).mean(),
+    "doubled, then computed": lambda maps: (maps * 2).compute(),
+}
+HARMLESS = {
+    "constant": lambda maps: maps + 0.3,
+    "less its mean": lambda maps: maps - maps.mean(["y", "x"]),
+    "float64": lambda maps: maps.astype(float),
+    "where": lambda maps: maps.where(maps.x >= 0),
+    "fillna": lambda maps: maps.fillna(0).compute(),
+    "reordered": lambda maps: (maps[::-1] * 1).transpose("x", ...)[:, ::-1],
+    "labelled anew": lambda maps: maps.assign_coords(sample=[*"abcd"]) * 1,
+    "joined": lambda maps: xr.concat([maps[:1], maps[1:]], "sample") * 1,
+    "pickled": lambda maps: pickle.loads(pickle.dumps(maps)),
+}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("noisy", NOISY)
+def test_arithmetic_that_changes_the_noise_is_refused(noisy, lazy):
+    maps = NOISY[noisy](signal().chunk(sample=2) if lazy else signal())
+    for change in CHANGES.values():
+        with pytest.raises(xhos.InputError, match=r"scale.*assign_noise"):
+            l1(change(maps))
+    with pytest.raises(xhos.InputError, match="changed since"):
+        l1(maps.hos.starlet(2) * 2)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("noisy", NOISY)
+def test_what_leaves_the_noise_alone_changes_nothing(noisy, lazy):
+    maps = NOISY[noisy](signal().chunk(sample=2) if lazy else signal())
+    expected = l1(maps).sum("snr").values
+    for name, change in HARMLESS.items():
+        np.testing.assert_allclose(l1(change(maps)).sum("snr"), expected, rtol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("change", [in_place, smoothed_copy])
+@pytest.mark.parametrize("noisy", [*NOISY.values(), lambda maps: drawn(maps.chunk()).compute()])
+def test_changes_under_the_seal_are_refused(noisy, change):
+    with pytest.raises(xhos.InputError, match="changed since"):
+        l1(change(noisy(signal())))
+
+
+@given(st.floats(0.05, 20), st.sampled_from([0, 0.02, 2]), st.integers(0, 3), st.integers(0, 12))
+def test_a_factor_is_noticed_under_any_signal_selection_and_crop(factor, amplitude, sample, start):
+    part = drawn(signal(amplitude))[sample, :, ::-1, start : start + 20]
+    if abs(factor - 1) > 0.03:
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(part * factor)
+    np.testing.assert_allclose(l1(part * 1).sum("snr"), l1(part).sum("snr"))
+
+
+@pytest.mark.parametrize("order", ["ring", "nested"])
+def test_the_sphere_is_checked_within_a_small_footprint(order):
+    blank = xhos.healpix_maps(np.zeros((2, 2, 12 * 16**2), "f4"), order)
+    for maps in (drawn(blank), drawn(blank.chunk()).compute()):
+        maps = maps.hos.mask(area_deg2=2000)
+        np.testing.assert_allclose(l1(maps.fillna(0)), l1(maps))
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(maps * 1.5)
+
+
+def test_a_sum_of_two_observations_or_of_two_seeds_is_refused():
+    first, second = (xhos.flat_maps(values, 5) for values in drawn(signal()).values[:2])
+    for total in (
+        first.hos.assign_noise(0.26, 10) + second.hos.assign_noise(0.26, 10),
+        drawn(first) + first.hos.add_noise(0.26, 10, seed=2),
+    ):
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(total)
+
+
+def test_bands_sum_to_a_map_with_its_record_unless_its_depth_was_uneven():
+    for noisy in (drawn(signal()), recorded(signal())):
+        again = noisy.hos.starlet(2).sum("band")
+        np.testing.assert_allclose(l1(again).sum("snr"), l1(noisy).sum("snr"), rtol=1e-4)
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(noisy.hos.starlet(2).isel(band=[1, 2]).sum("band"))
+    with pytest.raises(xhos.InputError, match="changed since"):
+        l1(drawn(signal(), DEPTH).hos.starlet(2).sum("band"))
+
+
+def test_a_signal_may_be_added_after_the_noise():
+    late = drawn(0 * signal()) + signal(0.1)
+    np.testing.assert_allclose(l1(late).sum("snr"), l1(drawn(signal(0.1))).sum("snr"), rtol=1e-4)
+
+
+def test_maps_that_are_rolled_or_joined_keep_their_record():
+    maps = drawn(signal())
+    np.testing.assert_array_equal(l1(maps.roll(x=5)).sigma, l1(maps).sigma)
+    fields = [xhos.flat_maps(values, 5).hos.assign_noise(0.26, 10) for values in maps.values]
+    np.testing.assert_array_equal(l1(xr.concat(fields, "sample")[2]), l1(maps)[2])
+
+
+def test_each_variable_of_a_dataset_is_checked_against_itself():
+    maps = drawn(signal()).values
+    pair = xr.Dataset({name: xhos.flat_maps(maps[i], 5) for i, name in enumerate("ab")})
+    pair = pair.hos.assign_noise(0.26, 10)
+    np.testing.assert_array_equal((pair * 1).hos.starlet(2).hos.l1()["b"], l1(pair["b"]))
+    with pytest.raises(xhos.InputError, match="changed since"):
+        (pair * 2).hos.starlet(2).hos.l1()
+
+
+@pytest.mark.parametrize("opener", [xr.load_dataarray, xhos.open_maps])
+def test_a_stale_record_is_not_believed_from_a_file(opener, tmp_path):
+    maps = drawn(signal())
+    files = {"same": maps, "one": maps.isel(sample=0, drop=True), "doubled": maps * 2}
+    files |= {"mean": maps.mean("sample"), "observed": recorded(signal())}
+    for name, array in files.items():
+        array.to_netcdf(tmp_path / f"{name}.nc")
+    opened = {name: opener(tmp_path / f"{name}.nc") for name in files}
+    for name in ("same", "one", "observed"):
+        np.testing.assert_array_equal(l1(opened[name]), l1(files[name]))
+    for stale in (opened["doubled"], opened["mean"], opened["same"] * 2, opened["observed"] * 2):
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(stale)
+
+
+def test_the_remedies_give_noise_a_scatter_of_one():
+    noise = drawn(0 * signal())
+    for maps in (noise.hos.scale(2), noise.mean("sample").hos.assign_noise(0.26, 40)):
+        scatter = maps.hos.starlet(2).hos.moments().isel(term=0, band=0).mean()
+        assert scatter == pytest.approx(1, abs=0.04)
+    with pytest.raises(xhos.InputError, match="already hold"):
+        noise.mean("channel").hos.add_noise(0.26, 10, seed=2)
+
+
+def test_what_needs_no_noise_level_still_works_on_changed_maps():
+    maps = drawn(signal())
+    np.testing.assert_allclose((2 * maps).hos.cl(), 4 * maps.hos.cl(), rtol=1e-5)
+    bands = maps.hos.starlet(2)
+    np.testing.assert_allclose((2 * bands).hos.l1(sigma=2 * bands.sigma), bands.hos.l1())
+
+
+def test_fillna_cannot_bring_masked_pixels_back_into_bands(place):
+    bands = drawn(place(signal())).hos.mask(SEEN).hos.starlet(2)
+    for summary in (lambda b: b.hos.pdf(), lambda b: b.hos.bnt(matrix=NULLING).hos.peaks()):
+        np.testing.assert_array_equal(summary(bands.fillna(0)), summary(bands))
+
+
+def test_filling_undeclared_holes_in_bands_is_refused():
+    bands = drawn(signal().where(SEEN)).hos.starlet(2)
+    with pytest.raises(xhos.InputError, match="filled in"):
+        bands.fillna(0).hos.pdf()

@@ -1,0 +1,102 @@
+"""Missing pixels that no mask declares.
+
+A summary records its footprint, so that it is only compared with others of the same. The holes of
+lazy maps are not known until they are read, and cannot go in that record. So a summary also has the
+coordinate ``holes``, computed along with it, which is true for each map that the record misses.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Hashable
+from functools import partial, reduce
+
+import numpy as np
+import xarray as xr
+
+from xhos import core
+from xhos.checks import InputError
+from xhos.core.pixels import UNSEEN_BELOW
+from xhos.maps import alterations, blocks, labels, masks, record
+from xhos.maps.geometry import geometry, planes
+
+NAME = "holes"
+
+
+def _have_holes(block: np.ndarray, observed: np.ndarray | None, allowed: int) -> np.ndarray:
+    """Whether each plane of (sample, channel, band, y, x) maps lacks too many pixels."""
+    missing = core.to_host(~(block[:, :, 0] > UNSEEN_BELOW))  # all bands have their map's holes
+    if observed is not None:
+        missing &= observed
+    if not missing.any():
+        return np.zeros(block.shape[:2], bool)
+    return missing.sum(axis=(2, 3)) > allowed
+
+
+def _test(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The test to make on each block of ``maps``, or None if their record needs none.
+
+    Patches each have their own holes, which the record of the sphere's mask stands for.
+    """
+    if not blocks.is_lazy(maps) or alterations.is_without_holes(maps):
+        return None
+    if record.last(record.steps(maps), "patches"):
+        return None
+    allowed = masks.stray_pixels(math.prod(geometry(maps).shape))
+    return partial(_have_holes, observed=masks.declared(maps), allowed=allowed)
+
+
+def _reads(maps: xr.DataArray) -> tuple[str, ...]:
+    return "channel", "band", *planes(maps)[1:]
+
+
+def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
+    """The coordinate ``holes`` for a summary of these maps or bands."""
+    if (test := _test(maps)) is None:
+        rows = [dim for dim in maps.dims if dim not in _reads(maps)]
+        if by_channel and "channel" in maps.dims:
+            rows.append("channel")
+        return xr.Variable(rows, np.zeros([maps.sizes[dim] for dim in rows], bool), fastpath=True)
+    flags = blocks.apply(test, maps, _reads(maps), {"channel": None}, dtype=bool).variable
+    return flags if by_channel or "channel" not in flags.dims else flags.any("channel")
+
+
+def pooled(summaries: dict[Hashable, xr.DataArray]) -> dict[Hashable, xr.DataArray]:
+    """Summaries with the holes of them all, so that a Dataset can hold them without computing."""
+    flags = [x.coords.variables[NAME] for x in summaries.values() if NAME in x.coords]
+    if len(flags) < 2 or any(flag.dims != flags[0].dims for flag in flags):
+        return summaries
+    either = reduce(operator.or_, flags)
+    return {name: labels.assign(x, {NAME: either}) for name, x in summaries.items()}
+
+
+def require_none(holes: np.ndarray) -> None:
+    """Raise if any of these maps has undeclared holes."""
+    if holes.any():
+        raise InputError(
+            "Some maps lack pixels that their mask calls observed, so they cannot be compared with "
+            "maps that have those pixels. NaN pixels count as masked: give simulations and "
+            "observations one .hos.mask(mask) that covers every hole, or analyse each field with "
+            "its own."
+        )
+
+
+def values_of(x: xr.DataArray) -> np.ndarray:
+    """A summary's values in main memory, if its record describes the footprint of every map."""
+    if NAME not in x.coords:
+        return x.variable.values
+    both = xr.Dataset({"values": x.variable, NAME: x.coords.variables[NAME]}).compute()
+    require_none(both[NAME].values)
+    return both["values"].values
+
+
+def refused(maps: xr.DataArray) -> xr.DataArray:
+    """``maps``, which raise when they are computed if they turn out to have undeclared holes."""
+    test = _test(maps)
+    if test is None:
+        return maps
+    return blocks.apply(partial(_passed, test=test), maps, _reads(maps)).transpose(*maps.dims)
+
+
+def _passed(block: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    require_none(test(block))
+    return core.to_host(block)
