@@ -13,7 +13,7 @@ import xhos
 
 ARRAYS = ["flat", "nulled", "shear", "sphere", "patches"]
 #: The posteriors whose summaries were wrong in 0.2.0, and are no longer made that way.
-CORRECTED = ["finer-bands"]
+CORRECTED = ["finer-bands", "tapered", "masked-sphere"]
 
 
 def assert_repeats_its_draws(name, observed):
@@ -27,14 +27,26 @@ def assert_repeats_its_draws(name, observed):
 
 @pytest.mark.parametrize("name", [name for name in POSTERIORS if name not in CORRECTED])
 def test_a_posterior_accepts_an_observation_made_by_the_same_steps(name):
-    chain, sphere, _ = POSTERIORS[name]
-    assert_repeats_its_draws(name, chain(simulations(2, seed=1, sphere=sphere)))
+    chain, nside, _ = POSTERIORS[name]
+    assert_repeats_its_draws(name, chain(simulations(2, seed=1, nside=nside)))
 
 
 def test_a_posterior_trained_on_a_wrong_sigma_says_so():
     posterior = xhos.load_posterior(FORMAT_1 / "finer-bands.npz")
     with pytest.raises(xhos.InputError, match=r"xhos 0\.2.*train again"):
         posterior.sample(released.finer_bands(simulations(2, seed=1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy", "as_before"),
+    [("tapered", "periodic=True", {"periodic": True}), ("masked-sphere", "lmax", {"lmax": 8})],
+)
+def test_a_posterior_trained_on_leaking_spectra_names_the_way_to_them(name, remedy, as_before):
+    chain, nside, _ = POSTERIORS[name]
+    sky = simulations(2, seed=1, nside=nside)
+    assert_repeats_its_draws(name, chain(sky, **as_before))
+    with pytest.raises(xhos.InputError, match=remedy):
+        xhos.load_posterior(FORMAT_1 / f"{name}.npz").sample(chain(sky))
 
 
 def test_a_posterior_accepts_a_stored_vector_and_still_refuses_other_steps():

@@ -152,12 +152,16 @@ class Accessor(Steps[xr.DataArray]):
 
         return galaxies(self._obj, sigma_e, n_gal, seed, unevenness)
 
-    def to_sacc(self, maps: xr.DataArray, mocks: xr.DataArray | None = None) -> "Sacc":
-        """One sample's spectra as a sacc data set, with the n(z) and the windows of its ``maps``.
+    def to_sacc(
+        self, maps: xr.DataArray, mocks: xr.DataArray | None = None, pixel_window: bool = True
+    ) -> "Sacc":
+        """One sample's spectra as a sacc data set of shear spectra, for a theory code to fit.
 
-        The same spectra of many ``mocks`` give it a covariance.
+        The ``maps`` give the n(z), the band powers' windows and the shape noise, which is
+        subtracted. Their ``pixel_window`` is divided out; set it false for maps that sample the
+        sky at points. The same spectra of many ``mocks`` give a covariance.
         """
-        return export.to_sacc(self._obj, maps, mocks)
+        return export.to_sacc(self._obj, maps, mocks, pixel_window)
 
     def bias(
         self, contaminated: xr.DataArray, posterior: "Posterior", paired: bool = True

@@ -67,13 +67,15 @@ class Steps(Generic[T]):
         mask: ArrayLike | None = None,
         area_deg2: float | None = None,
         apodise_deg: float | None = None,
+        periodic: bool = False,
     ) -> T:
         """Set pixels to NaN where ``mask``, one map or one per channel, is zero.
 
         On the sphere it may have any nside, and ``area_deg2`` keeps a cap around the north pole.
         Weights below one, or a taper over ``apodise_deg`` from the edge, are used by ``cl`` alone.
+        A flat map's border is an edge too, unless the map is ``periodic``.
         """
-        return self._apply(masks.mask, mask, area_deg2, apodise_deg)
+        return self._apply(masks.mask, mask, area_deg2, apodise_deg, periodic)
 
     def patches(
         self,
@@ -249,13 +251,23 @@ class Steps(Generic[T]):
         decouple: bool = True,
         iterations: int = 0,
         keep_mean: bool = False,
+        lmax: int | None = None,
+        periodic: bool = False,
     ) -> T:
         """Every auto and ``cross`` power spectrum, in bins of ℓ with the given ``edges``.
 
-        A mask's coupling of modes is undone, unless ``decouple`` is false. On the sphere,
-        ``iterations`` are healpy's, and ``keep_mean`` leaves the maps' means in, as NaMaster does.
+        A shear gives EE, EB and BB along ``mode``. A mask's coupling of modes is undone, unless
+        ``decouple`` is false.
+
+        On the sphere, ``iterations`` are healpy's, and ``keep_mean`` leaves the maps' means in, as
+        NaMaster does. The power above the edges is estimated too, up to where the mask stops
+        bringing it into them; a lower ``lmax`` is faster, and lets what lies above it leak in.
+
+        A flat map is refused if the step between its opposite borders makes up much of a band
+        power. ``periodic`` counts that step as part of the map.
         """
-        return self._apply(spectra.cl, edges, cross, decouple, iterations, keep_mean)
+        arguments = edges, cross, decouple, iterations, keep_mean, lmax, periodic
+        return self._apply(spectra.cl, *arguments)
 
     def compress(self, posterior: "Posterior") -> T:
         """Apply the trained compressor of ``posterior`` to maps or a summary, giving a vector.

@@ -22,15 +22,15 @@ SPHERE_MASK = np.random.RandomState(1).uniform(size=12 * NSIDE**2) > 0.2
 NULLING = [[1, 0], [-1, 1]]
 
 
-def simulations(count, seed, sphere=False):
+def simulations(count, seed, nside=None):
     """Two bins, whose amplitude follows s8 and whose correlation follows Om."""
     random = np.random.RandomState(seed)
     om, s8 = random.uniform([0.2, 0.6], [0.4, 1.0], (count, 2)).T
-    shape = (12 * NSIDE**2,) if sphere else (SIDE, SIDE)
+    shape = (12 * nside**2,) if nside else (SIDE, SIDE)
     first, second = random.standard_normal((2, *shape, count))
     fields = 0.02 * s8 * np.array([first, 2 * om * first + 0.5 * second])
     fields = np.moveaxis(fields, -1, 0).astype(np.float32)
-    maps = xhos.healpix_maps(fields, "ring") if sphere else xhos.flat_maps(fields, 5)
+    maps = xhos.healpix_maps(fields, "ring") if nside else xhos.flat_maps(fields, 5)
     return maps.assign_coords(Om=("sample", om), s8=("sample", s8))
 
 
@@ -74,33 +74,34 @@ def tapered(maps, **options):
 
 
 def masked_sphere(maps, **options):
-    return maps.hos.add_noise(0.26, 0.01, seed=1).hos.mask(SPHERE_MASK).hos.cl([2, 8], **options)
+    masked = maps.hos.add_noise(0.26, 0.01, seed=1).hos.mask(SPHERE_MASK.repeat(4))
+    return masked.hos.cl([2, 8], **options)
 
 
 POLYGON = {"Om": [0.2, 0.4, 0.4, 0.3, 0.2], "s8": [0.6, 0.6, 0.9, 1.0, 1.0]}
 PRIOR = {"Om": (0.2, 0.4), "s8": {"mean": 0.8, "sd": 0.2, "low": 0.6, "high": 1.0}}
 
-#: For each posterior: its chain of steps, whether that reads spheres, and the arguments of fit.
+#: For each posterior: its chain of steps, the nside of any spheres, and the arguments of fit.
 POSTERIORS = {
-    "vmim-maf": (l1_and_cl, False, {}),
-    "mse-realnvp": (reconstructed, False, {"compressor": "mse", "flow": "realnvp", "prior": PRIOR}),
-    "linear-spline": (on_the_sphere, True, {"compressor": "linear", "flow": "spline"}),
+    "vmim-maf": (l1_and_cl, None, {}),
+    "mse-realnvp": (reconstructed, None, {"compressor": "mse", "flow": "realnvp", "prior": PRIOR}),
+    "linear-spline": (on_the_sphere, NSIDE, {"compressor": "linear", "flow": "spline"}),
     "ensemble": (
         crossed,
-        False,
+        None,
         {"compressor": None, "ensemble": 2, "prior": PRIOR | {"polygons": [POLYGON]}},
     ),
-    "compressed": (compressed, False, {"compressor": None}),
-    "cnn": (noisy, False, {}),
-    "finer-bands": (finer_bands, False, {}),
-    "tapered": (tapered, False, {}),
-    "masked-sphere": (masked_sphere, True, {}),
+    "compressed": (compressed, None, {"compressor": None}),
+    "cnn": (noisy, None, {}),
+    "finer-bands": (finer_bands, None, {}),
+    "tapered": (tapered, None, {}),
+    "masked-sphere": (masked_sphere, 2 * NSIDE, {}),
 }
 
 
 def stored_maps():
     """Maps of each kind that a user may have saved."""
-    flat, sphere = simulations(2, seed=2), simulations(2, seed=2, sphere=True)
+    flat, sphere = simulations(2, seed=2), simulations(2, seed=2, nside=NSIDE)
     z = np.linspace(0, 2, 21)
     nz = xr.DataArray(np.exp(-((z - np.c_[[0.5, 1.0]]) ** 2) / 0.1), {"z": z}, ("channel", "z"))
     shear = flat.hos.shear().hos.add_noise(0.26, DEPTH, seed=1).hos.mask(FLAT_MASK)

@@ -35,14 +35,14 @@ inference:
 
 
 def write_posteriors():
-    for name, (chain, sphere, arguments) in POSTERIORS.items():
-        training = simulations(200, seed=0, sphere=sphere)
+    for name, (chain, nside, arguments) in POSTERIORS.items():
+        training = simulations(200, seed=0, nside=nside)
         if name == "cnn":
             posterior = training.hos.fit(PARAMETERS, prepare=chain, **SMALL)
         else:
             posterior = chain(training).hos.fit(PARAMETERS, **SMALL, **arguments)
         posterior.save(FORMAT_1 / f"{name}.npz")
-        observed = chain(simulations(2, seed=1, sphere=sphere))
+        observed = chain(simulations(2, seed=1, nside=nside))
         draws = posterior.sample(observed, draws=10, seed=3)
         density = posterior.log_prob(draws, observed)
         np.savez(FORMAT_1 / f"{name}-draws.npz", draws=draws.values, log_prob=density.values)

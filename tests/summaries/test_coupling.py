@@ -22,12 +22,15 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
     np.testing.assert_allclose(found.ell, golden["ell_eff"])
 
     mocks = xr.concat([found * (1 + 0.01 * i) for i in range(30)], "sample")
-    found.hos.to_sacc(maps, mocks).save_fits(f"{tmp_path}/cl.fits")
+    found.hos.to_sacc(maps, mocks, pixel_window=False).save_fits(f"{tmp_path}/cl.fits")
     stored = sacc.Sacc.load_fits(f"{tmp_path}/cl.fits")
-    ell, cl, covariance, rows = stored.get_ell_cl("galaxy_convergence_cl", "1", "2", True, True)
-    np.testing.assert_allclose([ell, cl], [golden["ell_eff"], golden["decoupled_ab"]], 1e-4)
+    _, cl, covariance, rows = stored.get_ell_cl("galaxy_shear_cl_ee", "src1", "src2", True, True)
+    ell = np.arange(2, 192)
+    on_shear = golden["windows_ab"][:, 2:] * ell * (ell + 1) / ((ell + 2) * (ell - 1))
+    total = on_shear.sum(axis=1)
+    np.testing.assert_allclose(cl, golden["decoupled_ab"] / total, 1e-4)
     np.testing.assert_allclose(covariance, np.var(0.01 * np.arange(30), ddof=1) * np.outer(cl, cl))
-    assert_close(stored.get_bandpower_windows(rows).weight.T, golden["windows_ab"], 1e-4)
+    assert_close(stored.get_bandpower_windows(rows).weight, on_shear.T / total, 1e-4)
     for arguments, message in [
         ((maps.hos.mask(apodise_deg=5),), "maps do not go with the spectra"),
         ((maps, mocks[:20]), "more than 27 simulations"),
@@ -84,3 +87,22 @@ def test_each_map_is_decoupled_from_its_own_holes(wrap_sphere, rng):
     found = wrap_sphere(np.where(seen[:, None], sky, np.nan)).hos.cl([4, 18, 32])
     for own, plane, mask in zip(found, sky, seen, strict=True):
         assert_close(own, xhos.healpix_maps(plane, "ring").hos.mask(mask).hos.cl([4, 18, 32]))
+
+
+def test_band_powers_do_not_depend_on_the_other_bins_asked_for(rng):
+    maps = xhos.healpix_maps(spheres.gaussian(np.ones(192), 64, 12, rng)[:, None], "ring")
+    masked = maps.hos.mask(rng.random(12 * 64**2) > 0.3)
+    few, many, leaking = (
+        masked.hos.cl(edges, lmax=lmax).mean("sample")[0, :2]
+        for edges, lmax in [([8, 24, 40], None), ([8, 24, 40, 90, 192], None), ([8, 24, 40], 40)]
+    )
+    np.testing.assert_allclose(few, many, rtol=0.005)
+    np.testing.assert_allclose(few, maps.hos.cl([8, 24, 40]).mean("sample")[0], rtol=0.04)
+    assert (leaking > 1.15 * many).all()
+
+
+def test_a_tapered_mask_needs_no_multipoles_far_above_the_bins():
+    masked = xhos.healpix_maps(np.zeros(12 * 64**2), "ring").hos.mask(
+        area_deg2=9000, apodise_deg=15
+    )
+    assert "guard_lmax" not in masked.hos.cl([8, 24, 40]).hos.steps()[-1]

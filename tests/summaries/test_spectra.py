@@ -39,3 +39,32 @@ def test_default_bins_all_hold_modes(rng, shape):
 def test_an_empty_bin_is_refused(wrap, kappa):
     with pytest.raises(xhos.InputError, match="No Fourier mode lies in ℓ = 10 to 20"):
         wrap(kappa).hos.cl([10, 20, 500])
+
+
+@pytest.fixture(scope="module")
+def smooth():
+    """Periodic fields with a red spectrum, smoothed by two pixels."""
+    ell = reference.multipoles((192, 192), 1).clip(1)
+    white = np.random.default_rng(0).standard_normal((12, 1, 192, 192))
+    gains = ell**-0.6 * np.exp(-((ell * np.radians(2 / 60)) ** 2) / 2)
+    return xhos.flat_maps(np.fft.ifft2(np.fft.fft2(white) * gains).real, 1)
+
+
+def test_the_borders_of_a_smooth_field_are_refused_or_tapered_away(smooth):
+    edges = [1000, 2000, 3000, 3500, 4000, 4500]
+    fields = xhos.flat_maps(
+        smooth.values.reshape(12, 3, 64, 3, 64).swapaxes(2, 3).reshape(-1, 1, 64, 64), 1
+    )
+    truth = smooth.hos.cl(edges).mean("sample").values
+    assert (fields.hos.cl(edges, periodic=True).mean("sample") / truth).max() > 3
+    for field in (fields[:4], smooth[:2].hos.shear(64)):
+        with pytest.raises(xhos.InputError, match=r"opposite borders.*apodise_deg=0\.21"):
+            field.chunk().hos.cl(edges).compute()
+    tapered = fields.hos.mask(apodise_deg=0.21).hos.cl(edges).mean("sample")
+    np.testing.assert_allclose(tapered / truth, 1, atol=0.15)
+
+
+def test_periodic_or_noisy_fields_are_not_refused(smooth):
+    np.testing.assert_array_equal(smooth.hos.cl(), smooth.hos.cl(periodic=True))
+    noisy = smooth[..., :64, :64].hos.add_noise(smooth.std().item(), 1, seed=1)
+    np.testing.assert_array_equal(noisy.hos.cl(), noisy.hos.cl(periodic=True))

@@ -72,7 +72,7 @@ class Transform:
         """Write the (2, cell) shear of a convergence's ``alm``, for axes east and north."""
         import ducc0
 
-        potential = alm * _shear_gains(self.lmax).astype(out.dtype)[multipoles(self.lmax)]
+        potential = alm * shear_gains(self.lmax).astype(out.dtype)[multipoles(self.lmax)]
         ducc0.sht.synthesis(
             alm=potential[None], map=out, lmax=self.lmax, spin=2, mode="GRAD_ONLY", **self._rings
         )
@@ -82,12 +82,12 @@ class Transform:
         import ducc0
 
         alm = ducc0.sht.adjoint_synthesis(map=shear, lmax=self.lmax, spin=2, **self._rings)
-        gains = _shear_gains(self.lmax)
+        gains = shear_gains(self.lmax)
         gains = np.divide(4 * np.pi / self._cells, gains, out=0 * gains, where=gains != 0)
         return alm * gains.astype(shear.dtype)[multipoles(self.lmax)]
 
 
-def _shear_gains(lmax: int) -> np.ndarray:
+def shear_gains(lmax: int) -> np.ndarray:
     """Negative, since ducc0's axes point south and east, a quarter turn from east and north."""
     ell = np.arange(lmax + 1.0).clip(1)
     return -np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1)))
@@ -97,3 +97,15 @@ def smoothing(nside: int, level: int) -> np.ndarray:
     """The starlet's low-pass filter φ at ``level``, from ℓ = 0 until it vanishes."""
     x = np.arange(-(-3 * nside // 2**level)) * 2 ** (level + 1) / (3 * nside)
     return ((2 - x) ** 3 - 4 * (1 - x).clip(0) ** 3) / 4
+
+
+def pixel_window(ell: np.ndarray, nside: int) -> np.ndarray:
+    """HEALPix's pixel window, as the mean over directions for a square of the same area.
+
+    It is right to 0.3% at ℓ = 2·nside, and to 1.5% at 3·nside.
+    """
+    stretch = 1.035  # the pixels are rhombi, and so this much wider than squares in the mean
+    angles = (np.arange(8)[:, None] + 0.5) * np.pi / 32
+    cycles = np.sqrt(ell * (ell + 1.0) * np.pi / 3) / nside / (2 * np.pi) * stretch
+    squares = (np.sinc(cycles * np.cos(angles)) * np.sinc(cycles * np.sin(angles))) ** 2
+    return np.sqrt(squares.mean(axis=0))

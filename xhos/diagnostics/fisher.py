@@ -15,18 +15,17 @@ from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, require_independent
 from xhos.inference.quadratic import polynomial
 from xhos.maps import labels, noise_keys
-from xhos.summaries.vectors import SUMMARY_DIMS, vector
+from xhos.summaries.vectors import summary_dims, vector
 
 #: Independent parts of the varied simulations, each of which gives its own slopes.
 FOLDS = 8
 #: Of a large design, slopes are fitted to this share of the cosmologies, the nearest.
 NEAREST = 0.4
-_OWN_DIMS = (*SUMMARY_DIMS, "feature")
 
 
 def parameters_of(summary: xr.DataArray, names: Sequence[str]) -> np.ndarray:
     """The (row, parameter) true values of a summary's samples."""
-    leading = [dim for dim in summary.dims if dim not in _OWN_DIMS]
+    leading = [dim for dim in summary.dims if dim not in summary_dims(summary)]
     if "sample" not in leading or not has_truth(summary, names, leading):
         raise InputError(
             f"Fisher information needs {checks.listing(names)} as coordinates of the samples."
@@ -78,7 +77,7 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
     offsets = (theta - point) / theta.std(axis=0)
     terms = polynomial(offsets)
     weights = _nearness(offsets, terms.shape[1])
-    leading = {dim: size for dim, size in varied.sizes.items() if dim not in _OWN_DIMS}
+    leading = {dim: size for dim, size in varied.sizes.items() if dim not in summary_dims(varied)}
     position = xr.Variable("sample", np.arange(leading["sample"])).set_dims(leading).values.ravel()
     folds = pd.factorize(varied["sample"].values)[0][position] % FOLDS
     noise_keys.require_independent_rows(varied, list(leading), "varied simulations", folds)
@@ -115,7 +114,7 @@ def fisher(
     """The information on each parameter in each cell of the dimensions ``by``."""
     names = checks.names("parameters", parameters)
     point = fiducial_point(fiducial, names)
-    dims = [dim for dim in _OWN_DIMS if dim in fiducial.dims]
+    dims = summary_dims(fiducial)
     by = [d for d in dims if d in ("band", "snr", "ell")] if by is None else checks.names("by", by)
     by = [checks.choice("by", dim, dims) for dim in by]
     x = vector(fiducial)

@@ -46,7 +46,7 @@ class Colour:
         is_local = not self.nside and self.kind != "convolution"
         if isinstance(bank, Edged) and isinstance(grid, Flat) and is_local:
             # Its filters can be as wide as a small map, whose mirrored borders would then count.
-            grid = Flat(*(max(side, _BORDERLESS) for side in grid.shape), grid.pixel_arcmin)
+            grid = replace(grid, ny=max(grid.ny, _BORDERLESS), nx=max(grid.nx, _BORDERLESS))
         return _band_gains(self, replace(bank, grid=grid))
 
 

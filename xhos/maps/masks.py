@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xhos import checks
 from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import blocks, labels, noise_keys, record, tapers, windows
+from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid, geometry, plain_maps, planes
 
 
@@ -46,10 +48,16 @@ def combine(result: xr.DataArray, maps: xr.DataArray, terms: Any) -> xr.DataArra
 
 
 def mask(
-    maps: xr.DataArray, mask: Any = None, area_deg2: Any = None, apodise_deg: Any = None
+    maps: xr.DataArray,
+    mask: Any = None,
+    area_deg2: Any = None,
+    apodise_deg: Any = None,
+    periodic: bool = False,
 ) -> xr.DataArray:
     """Set the pixels outside ``mask``, and outside a cap of ``area_deg2``, to NaN."""
     grid = plain_maps(maps, "mask")
+    if checks.flag("periodic", periodic) and not (apodise_deg and isinstance(grid, Flat)):
+        raise InputError("periodic is for apodise_deg on flat maps. Leave it out.")
     parts = [] if mask is None else [windows.given(mask, maps, grid)]
     parts += [] if area_deg2 is None else [windows.cap(area_deg2, grid)]
     if not parts and apodise_deg is None:
@@ -66,8 +74,8 @@ def mask(
                 else ", and reach the cap around the north pole. An area of 41253 keeps all of it."
             )
         )
-    if apodise_deg and not values.all():
-        values = tapers.apodised(values, grid, apodise_deg)
+    if apodise_deg:
+        values = tapers.apodised(values, grid, apodise_deg, periodic)
     return _masked(maps, values)
 
 
@@ -149,12 +157,12 @@ def described_input(maps: xr.DataArray) -> record.Step:
     it than if it comes after, although the final footprint is the same.
     """
     grid, observed = geometry(maps), footprint(maps)
-    masks = [] if observed is None else observed
-    if observed is not None and (observed == observed[0]).all():
-        masks = observed[:1]
+    distinct = [] if observed is None else list(observed)
+    if all(np.array_equal(plane, distinct[0]) for plane in distinct[1:]):
+        distinct = distinct[:1]
     return {
         "input_pixels": [maps.sizes[dim] for dim in grid.dims],
-        "input_masks": sorted({str(digest(plane, grid)) for plane in masks}),
+        "input_masks": sorted({str(digest(plane, grid)) for plane in distinct}),
     }
 
 

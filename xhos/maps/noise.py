@@ -126,7 +126,7 @@ def over_footprint(maps: xr.DataArray) -> tuple[xr.DataArray, record.Step]:
         return maps, {}
     noise = required_noise(maps, "Whitening")
     finest = {source: ratio[0] if ratio.ndim > 2 else ratio for source, ratio in ratios.items()}
-    anywhere = None if seen is None else seen.any(axis=0, keepdims=True)
+    anywhere = None if seen is None else np.max(seen, axis=0, keepdims=True)
     (levels,) = depth.levels(finest, noise.sources, anywhere)
     if np.abs(levels - 1).max() <= 5 * depth.EVEN:
         return maps, {}

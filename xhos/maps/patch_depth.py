@@ -62,7 +62,8 @@ def _band_ratios(
     pixels = _unpacked(text)[-1]
     margin = pixels // 2 if inversion else 0  # an inversion brings in the noise from around
     inside = np.s_[..., margin : margin + pixels, margin : margin + pixels]
-    bank = replace(bank, grid=Flat(*[pixels + 2 * margin] * 2, bank.grid.pixel_arcmin))
+    side = pixels + 2 * margin
+    bank = replace(bank, grid=Flat(side, side, bank.grid.pixel_arcmin))
     parts = []
     for start in range(0, len(centres.values), _BATCH):
         ratios = _around(text, centres.values[start : start + _BATCH], margin)
@@ -88,10 +89,11 @@ def _centres(patches: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     return centres, numbers.reshape([*rows.values()])
 
 
-def _pixels(patches: xr.DataArray) -> tuple[np.ndarray, ...]:
-    """An index of the pixels that a crop has left."""
+def _cropped(values: np.ndarray, patches: xr.DataArray) -> np.ndarray:
+    """(…, y, x) ``values`` of whole patches, at the pixels that these have left."""
     step = geometry(patches).pixel_arcmin
-    return np.ix_(*(np.rint(patches[dim].values / step).astype(int) for dim in Flat.dims))
+    rows, columns = (np.rint(patches[dim].values / step).astype(int) for dim in Flat.dims)
+    return values[..., rows[:, None], columns]
 
 
 def band_ratios(bands: xr.DataArray) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -102,11 +104,11 @@ def band_ratios(bands: xr.DataArray) -> tuple[dict[str, np.ndarray], np.ndarray]
     bank, inversion = wavelets.bank_of(bands), band_noise.inversion_of(bands)
     ratios = _band_ratios(text, Keyed(centres), bank, inversion, kinds)
     kept = labels.read(bands, "band", ["band"]) - 1
-    return {name: values[:, kept][..., *_pixels(bands)] for name, values in ratios.items()}, numbers
+    return {name: _cropped(values[:, kept], bands) for name, values in ratios.items()}, numbers
 
 
 def rms(patches: xr.DataArray) -> dict[str, float]:
     """The root mean square of each source's ratio over these patches."""
     ratios = _around(labels.read(patches, depth.OF_SPHERE).item(), _centres(patches)[0], 0)
-    inside = {source: values[..., *_pixels(patches)] for source, values in ratios.items()}
+    inside = {source: _cropped(values, patches) for source, values in ratios.items()}
     return {name: depth.rms_of(values.reshape(1, -1)).item() for name, values in inside.items()}

@@ -15,6 +15,8 @@ Step = dict[str, Any]
 _CORRECTED = {
     "band_noise": "whose σ for these bands was wrong: summarise and train again",
     "levels": "which whitened by the noise outside the footprint too: summarise and train again",
+    "guard_lmax": "or was given another lmax. With its highest edge as lmax, cl is as in 0.2",
+    "modes": "which took a shear's components for two scalars: summarise and train again",
 }
 
 
@@ -127,6 +129,8 @@ def _setting_difference(key: str, want: Step, have: Step) -> str:
     words = f"its {want['step']} has {key}={have.get(key)} instead of {want.get(key)}"
     if key in _CORRECTED and (key not in want or key not in have):
         return f"{words}. One of the two is from xhos 0.2, {_CORRECTED[key]}"
+    if key == "weights":
+        return f"{words}. To taper a flat mask as xhos 0.2 did, give mask periodic=True"
     return words
 
 

@@ -23,7 +23,7 @@ from xhos.maps.noise import recorded_noise
 MODES = ("E", "B")
 
 
-def _projections(grid: Flat, handedness: float) -> tuple[np.ndarray, np.ndarray]:
+def projections(grid: Flat, handedness: float) -> tuple[np.ndarray, np.ndarray]:
     """cos 2φ and sin 2φ of each mode, with lenspack's convention at the Nyquist frequency.
 
     Where one axis is at it, the sine has no sign and is zero. Where both are, it is one.
@@ -35,10 +35,19 @@ def _projections(grid: Flat, handedness: float) -> tuple[np.ndarray, np.ndarray]
     return (lx**2 - ly**2) / squared, handedness * sine
 
 
-def _handedness(maps: xr.DataArray) -> float:
+def handedness(maps: xr.DataArray) -> float:
     """−1 for flat maps that are stored mirrored."""
     axes = (maps[dim].values for dim in Flat.dims if dim in maps.dims)
     return np.prod([np.sign(axis[1] - axis[0]) for axis in axes])
+
+
+def require_components(shear: xr.DataArray, step: str) -> None:
+    """Raise unless ``shear`` has both of its components, in their order."""
+    if "component" not in shear.indexes or tuple(shear.indexes["component"]) != COMPONENTS:
+        raise InputError(
+            f"{step} needs a shear, with g1 and g2 along component. Get one from "
+            "xhos.read_catalogue, xhos.shear_maps or .hos.shear()."
+        )
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:
@@ -69,7 +78,7 @@ def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
     if record.has_cross_maps(maps):
         raise InputError("Cross maps have no shear. Call shear before cross_maps.")
     if isinstance(grid, Flat):
-        gains = np.array(_projections(grid, _handedness(maps)))[:, None]
+        gains = np.array(projections(grid, handedness(maps)))[:, None]
         out = _converted(maps, "fourier_mix", "component", COMPONENTS, gains=gains)
     else:
         centred = blocks.apply("demean", maps, ("channel", *grid.axes))
@@ -83,7 +92,7 @@ def reconstruction(
     """The kernel that takes a shear to one of its modes, and its settings."""
     if isinstance(grid, Flat):
         window = gaussian(np.hypot(*grid.wavenumbers()), smooth_arcmin)
-        cosine, sine = window * np.array(_projections(grid, handedness))
+        cosine, sine = window * np.array(projections(grid, handedness))
         gains = np.array([[cosine, sine], [-sine, cosine]])
         return "fourier_mix", {"gains": gains[[MODES.index(mode)]]}
     gains = gaussian(np.arange(lmax + 1), smooth_arcmin)
@@ -95,11 +104,7 @@ def kaiser_squires(
 ) -> xr.DataArray:
     """The convergence, or its B mode, of shear maps whose masked pixels count as zero."""
     grid = plain_maps(shear, "kaiser_squires")
-    if "component" not in shear.indexes or tuple(shear.indexes["component"]) != COMPONENTS:
-        raise InputError(
-            "kaiser_squires needs a shear, with g1 and g2 along component. Get one from "
-            "xhos.read_catalogue, xhos.shear_maps or .hos.shear()."
-        )
+    require_components(shear, "kaiser_squires")
     mode = checks.choice("mode", str(mode).upper(), MODES)
     smooth = checks.number("smooth_arcmin", smooth_arcmin, 0, 600)
     if (observed := masks.weights(shear)) is not None:
@@ -110,7 +115,7 @@ def kaiser_squires(
         checks.integer("lmax", lmax, 2)
     elif lmax is not None:
         raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
-    kernel, settings = reconstruction(grid, mode, smooth, lmax, _handedness(shear))
+    kernel, settings = reconstruction(grid, mode, smooth, lmax, handedness(shear))
     out = _converted(noise_keys.merged(shear, ["component"]), kernel, "mode", [mode], **settings)
 
     if (noise := recorded_noise(shear)) is not None and (lmax or smooth):

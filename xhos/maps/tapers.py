@@ -2,7 +2,6 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -38,11 +37,24 @@ def _degrees_to_edge(observed: np.ndarray, grid: Grid, reach: float) -> np.ndarr
 
 
 @lru_cache(maxsize=8)
-def _tapered(mask: Keyed, grid: Grid, degrees: float) -> np.ndarray:
-    rises = [_degrees_to_edge(plane > 0, grid, degrees) / degrees for plane in mask.values]
-    return (mask.values * np.sin(np.pi / 2 * np.minimum(rises, 1)) ** 2).astype(np.float32)
+def _tapered(mask: Keyed, grid: Grid, degrees: float, has_border: bool) -> np.ndarray:
+    observed = mask.values > 0
+    if has_border:
+        observed = np.pad(observed, [(0, 0), (1, 1), (1, 1)])
+    distances = np.array([_degrees_to_edge(plane, grid, degrees) for plane in observed])
+    if has_border:
+        distances = distances[:, 1:-1, 1:-1]
+    rises = np.minimum(distances / degrees, 1)
+    return (mask.values * np.sin(np.pi / 2 * rises) ** 2).astype(np.float32)
 
 
-def apodised(mask: np.ndarray, grid: Grid, degrees: Any) -> np.ndarray:
-    """``mask`` times a raised cosine, which rises over ``degrees`` from its edge."""
-    return _tapered(Keyed(mask), grid, checks.number("apodise_deg", degrees, 0, 30))
+def apodised(mask: np.ndarray, grid: Grid, degrees: float, periodic: bool) -> np.ndarray:
+    """``mask`` times a raised cosine, which rises over ``degrees`` from its edge.
+
+    The border of a flat map is an edge too, unless the map is ``periodic``.
+    """
+    degrees = checks.number("apodise_deg", degrees, 0, 30)
+    has_border = isinstance(grid, Flat) and not periodic
+    if mask.all() and not has_border:
+        return mask
+    return _tapered(Keyed(mask), grid, degrees, has_border)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from xhos import checks
 from xhos.checks import InputError
 from xhos.plots import style
-from xhos.summaries.vectors import NUMBERS, SUMMARY_DIMS, TEXTS, vector
+from xhos.summaries.vectors import NUMBERS, TEXTS, summary_dims, vector
 
 _MOST_CURVES = 48
 _MOST_PANELS = 16
@@ -23,7 +23,7 @@ def _curves(array: xr.DataArray, hue: str | None) -> tuple[xr.DataArray, np.ndar
 
     The curves are the means of cosmologies spread over ``hue``, or else the first samples.
     """
-    leading = [dim for dim in array.dims if dim not in (*SUMMARY_DIMS, "feature")]
+    leading = [dim for dim in array.dims if dim not in summary_dims(array)]
     coloured = hue in array.coords and array[hue].ndim == 1 and np.ptp(array[hue].values) > 0
     along = array[hue].dims[0] if coloured else next(iter(leading), None)
     array = array.isel({dim: 0 for dim in leading if dim != along})
@@ -106,16 +106,19 @@ def summary(array: xr.DataArray, hue: str | None = "s8", statistic: str | None =
     )
 
     features["part"] = [f"band {band:g}" * (band == band) for band in features["band"]]
-    if features["snr_low"].notna().all():
+    is_scalar_spectrum = statistic == "cl" and (features["term"] == "").all()
+    if statistic == "cl":
+        features["part"] = features["term"]
+    elif features["snr_low"].notna().all():
         features["part"] = (features["part"] + ", " + features["term"]).str.removesuffix(", ")
 
     order = features.sort_values("band", kind="stable")  # a cut may have taken the first planes
-    by_row, by_column = ("channel_j", "channel_i") if statistic == "cl" else ("part", "channels")
+    by_row, by_column = ("channel_j", "channel_i") if is_scalar_spectrum else ("part", "channels")
     rows, columns = (
         list((order if key == "part" else features)[key].unique())[:_MOST_PANELS]
         for key in (by_row, by_column)
     )
-    if statistic != "cl" and (len(columns) == 1 or len(columns) > max(len(rows), 6)):
+    if not is_scalar_spectrum and (len(columns) == 1 or len(columns) > max(len(rows), 6)):
         rows, columns, by_row, by_column = columns, rows, by_column, by_row
     joint = statistic == "joint_l1"
     figure, axes = style.grid(

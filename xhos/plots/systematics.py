@@ -48,6 +48,8 @@ def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
     features["error"] = 100 * change.std(axis=0) / np.abs(mean) / len(change) ** 0.5
     alone = (features["channel_j"] == "") | (features["channel_j"] == features["channel_i"])
     features = features[alone & (features["statistic"] == features["statistic"].iloc[0])]
+    if "EE" in features["term"].values:  # a shear's other spectra have no mean to compare with
+        features = features[features["term"] == "EE"].assign(term="")
     if features.empty or (features["term"] != "").any():
         raise InputError("plot.response draws spectra, or a statistic of one channel in bins of ν.")
     bands = list(features.groupby("band", dropna=False))

@@ -1,6 +1,6 @@
 """Summaries as labelled vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,10 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, holes, labels
+from xhos.summaries.estimators import SHEAR_MODES
 
 #: The dimensions that a vector flattens, in order.
-SUMMARY_DIMS = ("channel", "pair", "band", "term", "snr", "snr_i", "snr_j", "ell")
+SUMMARY_DIMS = ("channel", "pair", "band", "term", "mode", "snr", "snr_i", "snr_j", "ell")
 
 #: Every vector's numeric coordinates, NaN where they do not apply, and what summaries call them.
 NUMBERS = {
@@ -27,11 +28,23 @@ TEXTS = {
     "statistic": ("statistic",),
     "channel_i": ("channel_i", "channel"),
     "channel_j": ("channel_j",),
-    "term": ("term",),
+    "term": ("term", "mode"),
     "frame": ("frame",),
     "steps": ("steps",),
 }
 _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
+
+
+def _without_other_modes(names: Iterable[str], summary: xr.DataArray) -> list[str]:
+    """``names``, less "mode" unless it labels a shear's spectra. It may label E and B maps."""
+    of_shear = "mode" in summary.coords and np.isin(summary["mode"], SHEAR_MODES).all()
+    return [name for name in names if name != "mode" or of_shear]
+
+
+def summary_dims(summary: xr.DataArray) -> list[str]:
+    """The dimensions of a summary or a vector that lie within one sample's, in order."""
+    present = [dim for dim in (*SUMMARY_DIMS, "feature") if dim in summary.dims]
+    return _without_other_modes(present, summary)
 
 
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
@@ -78,7 +91,7 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
             "Summarise maps with .hos.cl() or .hos.starlet().hos.l1(), or rename the dimension "
             "of your own summary to 'feature'."
         )
-    dims = [dim for dim in SUMMARY_DIMS if dim in summary.dims]
+    dims = summary_dims(summary)
     summary = _open_ended(summary).transpose(..., *dims)
     summary = summary.assign_coords(frame=labels.text(frames.frame(summary)))
     if "channel" not in summary.coords and "channel_i" not in summary.coords:
@@ -87,8 +100,9 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
         )
 
     size = int(np.prod([summary.sizes[dim] for dim in dims]))
-    columns, used = {}, set(_SPENT)
-    for name, sources in (TEXTS | NUMBERS).items():
+    columns, used = {}, set(_without_other_modes(_SPENT, summary))
+    for name, candidates in (TEXTS | NUMBERS).items():
+        sources = _without_other_modes(candidates, summary)
         used.update(sources)
         source = next((source for source in sources if source in summary.coords), None)
         blank = "" if name in TEXTS else np.nan

@@ -42,11 +42,12 @@ float_bits = _bitcast(numba.float32, numba.uint32)
 bits_float = _bitcast(numba.uint32, numba.float32)
 
 
-@intrinsic
-def trailing_zeros(_typing: object, _value: object) -> tuple[Signature, Callable[..., ir.Value]]:
-    """The zeros below an unsigned number's lowest set bit: the logarithm of a power of two."""
-
+def _count_zeros(_typing: object, _value: object) -> tuple[Signature, Callable[..., ir.Value]]:
     def build(_context: object, builder: ir.IRBuilder, _signature: object, args: list) -> ir.Value:
         return builder.cttz(args[0], ir.Constant(ir.IntType(1), False))
 
     return numba.uint64(numba.uint64), build
+
+
+#: The zeros below an unsigned number's lowest set bit: the logarithm of a power of two.
+trailing_zeros: Callable[[np.uint64], np.uint64] = intrinsic(_count_zeros)

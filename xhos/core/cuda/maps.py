@@ -45,8 +45,8 @@ def demeaned(maps: Any, fill: float) -> tuple[Any, Any]:
     return out, moments
 
 
-def demean(maps: Any) -> Any:
-    return demeaned(maps, np.nan)[0]
+def demean(maps: Any, fill: float = np.nan) -> Any:
+    return demeaned(maps, fill)[0]
 
 
 def mask(maps: Any, observed: np.ndarray) -> Any:

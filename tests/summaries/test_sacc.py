@@ -1,0 +1,78 @@
+"""What a theory code makes of the export: its windows times the true spectrum must be the data."""
+
+import healpy as hp
+import numpy as np
+import pytest
+import sacc
+import spheres
+import xarray as xr
+from astropy.io import fits
+
+import xhos
+from xhos.cosmology.distributions import stage_iii_nz
+
+SAMPLES = 100
+
+
+def theory(ell):
+    """The shear's spectrum, which the noise outweighs in the last bin."""
+    return 2e-6 / (ell + 10)
+
+
+def sphere(rng, data):
+    """Two copies of one sky at nside 32, with HEALPix's own pixel window."""
+    ell = np.arange(96.0).clip(1.5)
+    window = fits.getdata(data / "reference/pixwin/pixel_window_n0032.fits")["TEMPERATURE"][:96]
+    spectrum = theory(ell) * ell * (ell + 1) / ((ell + 2) * (ell - 1)) * window**2 * (ell > 1.5)
+    sky = spheres.gaussian(spectrum, 32, SAMPLES, rng)
+    x, _, z = hp.pix2vec(32, np.arange(12 * 32**2))
+    maps = xhos.healpix_maps(np.stack([sky, sky], axis=1), "ring")
+    return maps, np.where(x > 0, 0.1, 0.3), z > -0.3, [8, 24, 40, 56]
+
+
+def plane(rng, data):
+    """The same on a periodic plane, whose pixels are the means of 5 × 5 finer ones."""
+    step = np.radians(20 / 60)
+    ell = 2 * np.pi * np.hypot(*np.meshgrid(*[np.fft.fftfreq(160, step)] * 2))
+    gains = np.sqrt(theory(ell)) / step * (ell < 108)
+    fine = np.fft.ifft2(np.fft.fft2(rng.standard_normal((SAMPLES, 1, 160, 160))) * gains).real
+    maps = xhos.flat_maps(fine.repeat(2, axis=1), 20).hos.rebin(5)
+    x, y = np.indices((32, 32))
+    return maps, np.where(x < 16, 0.1, 0.3), np.hypot(x - 12, y - 14) > 6, [20, 45, 70, 95]
+
+
+@pytest.mark.parametrize("of_shear", [False, True])
+@pytest.mark.parametrize("make", [sphere, plane])
+def test_the_data_are_the_windows_times_the_true_spectrum(make, of_shear, rng, data, tmp_path):
+    maps, n_gal, seen, edges = make(rng, data)
+    maps = maps.hos.assign_nz(stage_iii_nz()[:2])
+    maps = (maps.hos.shear() if of_shear else maps).hos.add_noise(0.26, n_gal, 1).hos.mask(seen)
+    spectra = maps.hos.cl(edges)
+    spectra.mean("sample").hos.to_sacc(maps[0], spectra).save_fits(f"{tmp_path}/cl.fits")
+    stored = sacc.Sacc.load_fits(f"{tmp_path}/cl.fits")
+
+    assert stored.get_tracer("src2").z.size > 10
+    kinds = {"galaxy_shear_cl_ee": 1}
+    if of_shear:
+        kinds |= {"galaxy_shear_cl_eb": 0, "galaxy_shear_cl_bb": 0}
+    assert set(stored.get_data_types()) == set(kinds)
+    for kind, share in kinds.items():
+        for pair in (("src1", "src1"), ("src1", "src2")):
+            _, values, covariance, rows = stored.get_ell_cl(kind, *pair, True, True)
+            window = stored.get_bandpower_windows(rows)
+            np.testing.assert_allclose(window.weight.sum(axis=0), 1)
+            expected = theory(window.values) @ window.weight
+            error = np.sqrt(np.diag(covariance) / SAMPLES)
+            assert (error < 0.05 * expected).all()
+            assert (np.abs(values - share * expected) < 3.5 * error + 0.01 * expected).all()
+
+
+def test_what_no_theory_describes_is_refused(kappa):
+    maps = xhos.flat_maps(kappa[0], 7.5).hos.add_noise(0.26, 10, seed=1)
+    reconstructed = xhos.flat_maps(kappa[0], 7.5).hos.shear().hos.kaiser_squires()
+    for wrong, cause in ((2 * maps, "changed since"), (reconstructed, "cl of the shear")):
+        with pytest.raises(xhos.InputError, match=cause):
+            wrong.hos.cl().hos.to_sacc(wrong)
+    same_noise = xr.concat([maps.hos.cl([100, 1400])] * 30, "sample")
+    with pytest.raises(xhos.InputError, match="different draws"):
+        same_noise[0].hos.to_sacc(maps, same_noise)

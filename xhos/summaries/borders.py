@@ -1,0 +1,101 @@
+"""Refusing the spectrum of a flat map whose opposite borders do not meet.
+
+A Fourier transform joins each border to the one opposite. The step there adds power that falls only
+as ℓ⁻², and can outweigh that of a smooth map. Moisan's (2011) periodic-plus-smooth decomposition
+takes the step away, and so shows how much of a band power it makes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.fft
+
+from xhos import core
+from xhos.checks import InputError
+from xhos.core.pixels import UNSEEN_BELOW
+from xhos.maps.flat import Flat
+from xhos.summaries.modes import Modes
+
+#: A band power may be this many times what it would be without the step.
+MOST_EXCESS = 1.5
+#: In bins that start below so many waves across the map, chance moves that ratio as much.
+_FEWEST_WAVES = 8
+
+
+def _steps(maps: np.ndarray, window: np.ndarray | None, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (…, pixel) step across the borders that end ``axis``, and those just inside them."""
+    lines = np.moveaxis(core.to_host(maps.take([-2, -1, 0, 1], axis)), axis, 0)
+    differences = np.nan_to_num(np.diff(np.where(lines > UNSEEN_BELOW, lines, np.nan), axis=0))
+    if window is not None:  # a taper already brings the borders together
+        differences *= window.take(0, axis) * window.take(-1, axis)
+    return differences[1], differences[::2]
+
+
+def _smooth_part(down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """The smoothest (…, y, x) image with these steps from its last row and column to its first."""
+    shape = across.shape[-1], down.shape[-1]
+    source = np.zeros((*down.shape[:-1], *shape))
+    source[..., 0, :] -= down
+    source[..., -1, :] += down
+    source[..., 0] -= across
+    source[..., -1] += across
+    waves = np.fft.fftfreq(shape[0])[:, None], np.fft.rfftfreq(shape[1])
+    laplacian = 2 * np.cos(2 * np.pi * waves[0]) + 2 * np.cos(2 * np.pi * waves[1]) - 4
+    laplacian[0, 0] = np.inf
+    return scipy.fft.irfft2(scipy.fft.rfft2(source) / laplacian, shape)
+
+
+def _power_of_a_unit_step(grid: Flat, modes: Modes) -> np.ndarray:
+    """(axis, bin) band powers from a step of one all along the border that ends y, and x."""
+    count, powers = len(modes.counts), []
+    for line, length, width in ((np.s_[1:, 0], *grid.shape), (np.s_[0, 1:], *grid.shape[::-1])):
+        bins, weights = modes.bins.values[line], modes.weights.values[line]
+        response = 0.25 / np.sin(np.pi * np.arange(1, len(bins) + 1) / length) ** 2
+        sums = np.bincount(bins + 1, weights * response, count + 1)[1 : count + 1]
+        powers.append(sums * grid.pixel_radians**2 * width / length)
+    return np.array(powers)
+
+
+def require_joined(
+    maps: np.ndarray,
+    window: np.ndarray | None,
+    autos: np.ndarray,
+    estimate_autos: Callable[[np.ndarray], np.ndarray],
+    grid: Flat,
+    modes: Modes,
+    edges: np.ndarray,
+) -> None:
+    """Raise if the step at the borders makes up much of any band power.
+
+    Parameters
+    ----------
+    maps : (sample, channel, [component], y, x)
+    window : (channel, y, x) weights, or None
+    autos : their (sample, channel, bin) spectra, summed over any components
+    estimate_autos : gives the same for other maps
+    """
+    tested = edges[:-1] >= _FEWEST_WAVES * 2 * grid.nyquist / min(grid.shape)
+    if not tested.any():
+        return
+    if window is not None and maps.ndim == 5:
+        window = window[:, None]
+    (down, inside_y), (across, inside_x) = (_steps(maps, window, axis) for axis in (-2, -1))
+
+    # The full test costs a second spectrum, so it is made only where the step could matter.
+    at_border = np.stack([np.mean(step**2, axis=-1) for step in (down, across)], axis=-1)
+    inside = np.stack([np.mean(step**2, axis=(0, -1)) for step in (inside_y, inside_x)], axis=-1)
+    excess = (at_border - inside).clip(0).reshape(*autos.shape[:2], -1, 2).sum(axis=2)
+    could_matter = tested & (excess @ _power_of_a_unit_step(grid, modes) > 0.2 * autos)
+    for row in np.flatnonzero(could_matter.any(axis=(1, 2))).tolist():
+        periodic = core.to_host(maps[row]) - _smooth_part(down[row], across[row])
+        without = estimate_autos(periodic[None])[0]
+        too_high = could_matter[row] & (autos[row] > MOST_EXCESS * np.abs(without))
+        if too_high.any():
+            first = np.argmax(too_high.any(axis=0))
+            taper_deg = min(grid.shape) * grid.pixel_arcmin / 60 / 5
+            raise InputError(
+                f"From ℓ = {edges[first]:.0f}, much of a map's power comes from the step between "
+                "its opposite borders, which a Fourier transform joins. Taper the map first, as "
+                f"with .hos.mask(apodise_deg={taper_deg:.2g}), or end the edges below that ℓ. To "
+                "count the step as part of the map, pass periodic=True."
+            )
