@@ -1,3 +1,4 @@
+import healpy
 import numpy as np
 import pytest
 import xarray as xr
@@ -88,3 +89,35 @@ def test_units_are_not_dropped(kappa):
 def test_named_dimensions_keep_their_meaning(kappa):
     array = xr.DataArray(kappa[0].transpose(1, 2, 0), dims=("row", "column", "channel"))
     xr.testing.assert_equal(xhos.flat_maps(array, 1), xhos.flat_maps(kappa[0], 1))
+
+
+def test_a_bare_mask_on_nested_maps_must_state_its_ordering():
+    maps = xhos.healpix_maps(np.ones(768), "nested")
+    north = healpy.pix2ang(8, np.arange(768))[0] < 1
+    for bare in (north, xr.DataArray(north, dims="cell")):
+        for step, arguments in ((maps.hos.mask, [bare]), (maps.hos.assign_noise, [0.26, 5 * bare])):
+            with pytest.raises(xhos.InputError, match="does not state its ordering"):
+                step(*arguments)
+    masked = maps.hos.mask(xhos.healpix_maps(north, "ring"))
+    np.testing.assert_array_equal(masked.notnull(), healpy.reorder(north, r2n=True))
+    assert maps.hos.mask(masked.mask).count() == north.sum()
+    assert maps.hos.mask(np.ones(768)).count() == 768
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: xhos.flat_maps("kappa.fits", 1), "open_maps"),
+        (lambda m: xhos.flat_maps(m.to_dataset(), 1), "not a Dataset"),
+        (lambda m: xhos.flat_maps([[1, 2], [3]], 1), "one length"),
+        (lambda m: xhos.flat_maps(m[:0], 1), "holds no maps"),
+        (lambda m: xhos.flat_maps(m.isel(x=[0, 2, 1, 3]), 1), "unevenly spaced"),
+        (lambda m: xhos.flat_maps(m[..., ::2], 1), "must be square"),
+        (lambda m: m.hos.mask(m.to_dataset()), "not a Dataset"),
+        (lambda m: m.hos.mask([[1, 0], [1]]), "one length"),
+        (lambda m: m.hos.mask(xhos.flat_maps(np.ones((36, 44)), 3)), "3′ wide, not 1′"),
+    ],
+)
+def test_mistakes_are_named(kappa, call, message):
+    with pytest.raises(xhos.InputError, match=message):
+        call(xhos.flat_maps(kappa, 1))

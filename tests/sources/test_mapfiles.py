@@ -125,9 +125,9 @@ def test_every_public_flat_map_goes_through_the_chain(data):
     files = sorted((data / "kappa_flat").glob("*/*"))
     assert len(files) == 8
     for path in files:
-        maps = xhos.open_maps(
-            path, 0.29, variable="std_noise" if "noise_mask" in path.name else None
-        )
+        variable = "std_noise" if "noise_mask" in path.name else None
+        dims = ("sample", "y", "x") if "runs001-010" in path.name else None
+        maps = xhos.open_maps(path, 0.29, variable=variable, dims=dims)
         assert maps.sizes["y"] == maps.sizes["x"] >= 256
         bands = maps.hos.add_noise(0.26, 30, seed=0).hos.demean().hos.starlet()
         assert (bands.hos.peaks().sum("snr") > 20).all()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,18 +10,13 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps.wrapping import as_maps
+from xhos.maps import placement
+from xhos.maps.wcs import arcmin_per
+from xhos.maps.wrapping import as_maps, axis_names
 
 MAX_SIDE = 16_384
 #: The share of a side over which a taper rises, at each end.
 TAPER = 0.1
-
-_ARCMIN_PER = {"arcsec": 1 / 60, "arcmin": 1.0, "deg": 60.0, "rad": 10800 / math.pi}
-
-
-def arcmin_per(unit: str) -> float | None:
-    """Arcminutes in one ``unit``, or None if it is no angle."""
-    return next((n for name, n in _ARCMIN_PER.items() if unit.lower().startswith(name)), None)
 
 
 @dataclass(frozen=True)
@@ -96,20 +91,13 @@ def _spacing(maps: xr.DataArray, dim: str) -> float:
             f"The maps have no pixel scale: {dim!r} holds no angles. "
             "Wrap them with xhos.flat_maps(array, pixel_arcmin=...)."
         )
-    positions = axis.values.astype(float) * unit
-    step = (positions[-1] - positions[0]) / (len(positions) - 1)
-    if not (np.abs(np.diff(positions) - step) < 1e-2 * abs(step)).all():
-        raise InputError(f"Pixels are unevenly spaced along {dim!r}. Select with slices only.")
-    return float(f"{abs(step):.10g}")
+    return placement.even_step(axis.values.astype(float) * unit, dim)
 
 
 def flat_grid(maps: xr.DataArray) -> Flat:
     """The grid of maps that have ``y`` and ``x``."""
     shape = Flat(maps.sizes["y"], maps.sizes["x"], 1.0).shape
-    dy, dx = (_spacing(maps, dim) for dim in Flat.dims)
-    if not math.isclose(dy, dx, rel_tol=1e-4):
-        raise InputError(f"Pixels must be square, not {dy:g}′ × {dx:g}′. Resample y and x alike.")
-    return Flat(*shape, dx)
+    return Flat(*shape, placement.square_side(_spacing(maps, "y"), _spacing(maps, "x")))
 
 
 def flat_maps(
@@ -117,11 +105,19 @@ def flat_maps(
 ) -> xr.DataArray:
     """Label a NumPy, Dask or xarray array as flat convergence maps.
 
-    ``dims`` names its axes, and defaults to the last of (sample, channel, y, x). NaN, HEALPix's
-    UNSEEN and a masked array's mask all mean masked. A DataArray keeps its other coordinates.
+    ``pixel_arcmin`` is a pixel's side. ``dims`` names the axes, and defaults to the last of
+    (sample, channel, y, x). NaN, HEALPix's UNSEEN and a masked array's mask all mean masked.
+
+    A DataArray keeps its coordinates. Its ``y`` and ``x`` keep their direction and their offset,
+    and are rescaled to ``pixel_arcmin``.
     """
     if pixel_arcmin is None:
         raise InputError("The maps have no pixel scale. Pass pixel_arcmin=, a pixel's side.")
     pixel_arcmin = checks.number("pixel_arcmin", pixel_arcmin, 1e-6, 1e4)
     maps = as_maps(array, dims, Flat.dims, lambda ny, nx: Flat(ny, nx, 1.0))
-    return maps.assign_coords(Flat(maps.sizes["y"], maps.sizes["x"], pixel_arcmin).coords())
+    shape, stated = (maps.sizes["y"], maps.sizes["x"]), None
+    if isinstance(array, xr.DataArray):
+        former = dict(zip(axis_names(array, dims, Flat.dims), array.dims, strict=True))
+        stated = placement.from_coords(array.coords.variables, shape, (former["y"], former["x"]))
+    placed = replace(stated or placement.Placement(shape), pixel_arcmin=pixel_arcmin)
+    return maps.assign_coords(placed.coords())

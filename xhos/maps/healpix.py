@@ -95,6 +95,31 @@ def healpix_grid(maps: xr.DataArray) -> Healpix:
     return grid
 
 
+def require_whole_sky(maps: xr.DataArray, grid: Healpix) -> None:
+    """Raise if the coordinates of ``maps`` say that their cells are not those of ``grid``."""
+    if "cell" in maps.indexes:
+        cells = maps.indexes["cell"]
+        if not cells.is_monotonic_increasing:
+            raise InputError(
+                "The cells are not in their own order. Sort them with .sortby('cell')."
+            )
+        if not (cells.is_unique and cells[0] in (0, 1) and cells[-1] == cells[0] + len(cells) - 1):
+            raise InputError(
+                "The numbers along cell are not those of a whole sky. Keep every cell, with NaN "
+                "where it is unobserved: .reindex(cell=range(12 * nside**2))."
+            )
+    if "nside" in maps.coords and (nside := labels.read(maps, "nside").item()) != grid.nside:
+        raise InputError(
+            f"The array says that its nside is {nside}, but has the cells of {grid}. Keep the "
+            "whole sky, and mask it. If you changed the resolution, call .drop_vars('nside')."
+        )
+
+
+def coordinate_system(array: xr.DataArray) -> str | None:
+    """The system that maps or a mask say they are in, such as "galactic"."""
+    return labels.read(array, "coordsys").item() if "coordsys" in array.coords else None
+
+
 def healpix_maps(
     array: Any, order: str | None = None, dims: Sequence[str] | None = None
 ) -> xr.DataArray:
@@ -108,7 +133,6 @@ def healpix_maps(
     grid = Healpix.of(maps.sizes["cell"], stated if order is None else order)
     if stated and checked_order(stated) != grid.order:
         raise InputError(f"These maps say that they are {stated}. order= does not reorder them.")
-    if "cell" in maps.indexes and not maps.indexes["cell"].is_monotonic_increasing:
-        raise InputError("The cells are not in their own order. Sort them with .sortby('cell').")
+    require_whole_sky(maps, grid)
     coords = {"order": labels.text(grid.order), "nside": np.array(grid.nside)}
     return labels.assign(maps.drop_vars("cell", errors="ignore"), coords)

@@ -14,17 +14,19 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core import rings, to_host
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, labels
+from xhos.maps import blocks, labels, placement
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid
-from xhos.maps.healpix import Healpix
+from xhos.maps.healpix import Healpix, coordinate_system, require_whole_sky
 from xhos.maps.record import Keyed
+from xhos.maps.wrapping import as_array, renamed, usual_name
 
 SKY_DEG2 = 4 * math.pi * math.degrees(1) ** 2
 
 
 def _values(mask: Any) -> np.ndarray:
     values = blocks.to_host(mask) if isinstance(mask, xr.DataArray) else mask
+    values = values if hasattr(values, "__array_function__") else as_array("The mask", values)
     values = to_host(np.ma.filled(values, 0) if np.ma.isMaskedArray(values) else values)
     if values.dtype.kind not in "biuf" or not values.size:
         raise InputError(
@@ -41,13 +43,35 @@ def _values(mask: Any) -> np.ndarray:
     return values == 1 if ((values == 0) | (values == 1)).all() else values.clip(0, 1).astype("f4")
 
 
+def _laid_on(mask: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
+    """A labelled mask as (…, y, x), with each pixel where the maps have that place."""
+    dims = {usual_name(dim): dim for dim in mask.dims}
+    rows, columns = (dims["y"], dims["x"]) if {"y", "x"} <= dims.keys() else mask.dims[-2:]
+    shape, grid = (mask.sizes[rows], mask.sizes[columns]), placement.of_maps(maps)
+    try:
+        stated = placement.from_coords(mask.coords.variables, shape, (rows, columns), "arcmin")
+    except InputError as error:
+        raise InputError(f"The mask: {error}") from None
+    if stated is None:
+        stated = placement.Placement(shape, mask.attrs.get("pixel_arcmin"), grid.directions)
+    elif not stated.header and stated.lowest is not None and not stated.lowest.any():
+        # Coordinates that start at zero are a wrapped array's, which fits any crop of its shape.
+        stated = stated.anywhere()
+    try:
+        overlay = placement.overlay(stated, grid)
+    except InputError as error:
+        raise InputError(
+            f"The mask is not on the maps' grid: {error}. Resample it onto that grid. To lay it on "
+            "them pixel by pixel, as on simulations, pass mask.values, or read it with "
+            "open_mask's as_stored=True."
+        ) from None
+    return overlay.apply(renamed(mask, {rows: "y", columns: "x"})).transpose(..., *Flat.dims)
+
+
 def _on_plane(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
     count = len(labels.channels(maps))
-    if isinstance(mask, xr.DataArray) and set(Flat.dims) <= set(mask.dims):
-        mask = mask.transpose(..., *Flat.dims)
-        for dim in set(Flat.dims) & set(mask.indexes):
-            if mask.indexes[dim][::-1].equals(maps.indexes[dim]):
-                mask = mask.isel({dim: slice(None, None, -1)})
+    if isinstance(mask, xr.DataArray) and mask.ndim > 1 and "cell" not in mask.dims:
+        mask = _laid_on(mask, maps)
     values = _values(mask)
     if values.shape not in (grid.shape, (count, *grid.shape)):
         raise InputError(
@@ -58,10 +82,10 @@ def _on_plane(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _regridded(mask: Keyed, own: Healpix, grid: Healpix) -> np.ndarray:
-    values = mask.values if own.nested else rings.from_rings(mask.values, True)
-    if own.nside < grid.nside:
-        values = values.repeat((grid.nside // own.nside) ** 2, axis=-1)
+def _regridded(mask: Keyed, source: Healpix, grid: Healpix) -> np.ndarray:
+    values = mask.values if source.nested else rings.from_rings(mask.values, True)
+    if source.nside < grid.nside:
+        values = values.repeat((grid.nside // source.nside) ** 2, axis=-1)
     else:
         parts = values.reshape(len(values), grid.shape[1], -1)
         seen = np.count_nonzero(parts, axis=-1) > parts.shape[-1] / 2
@@ -70,29 +94,34 @@ def _regridded(mask: Keyed, own: Healpix, grid: Healpix) -> np.ndarray:
 
 
 def _on_sphere(mask: Any, maps: xr.DataArray, grid: Healpix) -> np.ndarray:
-    order = grid.order
-    if isinstance(mask, xr.DataArray) and "cell" in mask.dims:
-        order = labels.read(mask, "order").item() if "order" in mask.coords else order
-        mask = mask.transpose(..., "cell")
-        systems = [
-            labels.read(a, "coordsys").item() for a in (mask, maps) if "coordsys" in a.coords
-        ]
-        if len(set(systems)) > 1:
+    order = None
+    if isinstance(mask, xr.DataArray):
+        order = labels.read(mask, "order").item() if "order" in mask.coords else None
+        mask = mask.transpose(..., "cell", missing_dims="ignore")
+        systems = coordinate_system(mask), coordinate_system(maps)
+        if all(systems) and systems[0] != systems[1]:
             raise InputError(
                 f"The mask is in {systems[0]} coordinates, but the maps in {systems[1]}. Rotate "
                 "one with healpy.Rotator, or overrule the file: mask.drop_vars('coordsys')."
             )
     values = _values(mask)
-    if values.shape[:-1] not in ((), (1,), (len(labels.channels(maps)),)):
+    if not values.ndim or values.shape[:-1] not in ((), (1,), (len(labels.channels(maps)),)):
         raise InputError(
             f"The mask has shape {values.shape}. Give one HEALPix map, or one for each channel."
         )
     try:
-        own = Healpix.of(values.shape[-1], order)
+        source = Healpix.of(values.shape[-1], order or grid.order)
+        if isinstance(mask, xr.DataArray):
+            require_whole_sky(mask, source)
     except InputError as error:
         raise InputError(f"The mask: {error}") from None
+    if order is None and grid.nested and (values != values[..., :1]).any():
+        raise InputError(
+            "The maps are NESTED, and the mask does not state its ordering; healpy.read_map gives "
+            'RING whatever the file holds. Pass xhos.healpix_maps(mask, order="ring" or "nested").'
+        )
     values = values.reshape(-1, values.shape[-1])
-    return (values if own == grid else _regridded(Keyed(values), own, grid))[:, None]
+    return (values if source == grid else _regridded(Keyed(values), source, grid))[:, None]
 
 
 def given(mask: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Naming and labelling the axes of a user's array, on either grid."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -10,6 +11,29 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import as_pixels, working_dtype
 from xhos.maps import labels
+
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
+
+LONGITUDES = ("ra", "lon", "longitude")
+_SPELLINGS = {
+    "x": ("x", *LONGITUDES),
+    "y": ("y", "dec", "lat", "latitude"),
+    "cell": ("cell",),
+    "channel": (
+        *("channel", "channels", "bin", "bins"),
+        *("tomo", "tomo_bin", "zbin", "z_bin", "redshift_bin"),
+    ),
+    "sample": (
+        *("sample", "samples", "realisation", "realisations", "realization", "realizations"),
+        *("simulation", "sim", "mock", "run", "patch"),
+    ),
+}
+_USUAL_NAMES = {spelling: name for name, known in _SPELLINGS.items() for spelling in known}
+
+
+def usual_name(dim: Hashable) -> str | None:
+    """What xhos calls an axis that someone else calls ``dim``, if it is plain from the name."""
+    return _USUAL_NAMES.get(str(dim).lower())
 
 
 def name_axes(ndim: int, dims: Sequence[Any] | None, space: Sequence[str]) -> tuple[str, ...]:
@@ -24,15 +48,63 @@ def name_axes(ndim: int, dims: Sequence[Any] | None, space: Sequence[str]) -> tu
     return named
 
 
-def _own_axes(dims: Sequence[Any], space: Sequence[str]) -> Sequence[Any] | None:
+def _stated_axes(dims: Sequence[Hashable], space: Sequence[str]) -> Sequence[Hashable] | None:
     """A DataArray's dimensions, if it names any as xhos does. The last others are ``space``."""
     if set(space) <= set(dims):
         return dims
+    spelt = [usual_name(dim) if usual_name(dim) in space else dim for dim in dims]
+    if set(space) <= set(spelt):
+        others = [dim for dim in spelt if dim not in space]
+        if {"sample", "channel"} & set(others) or len(others) > 2:
+            return spelt
+        defaults = iter(("sample", "channel")[2 - len(others) :])
+        return [dim if dim in space else next(defaults) for dim in spelt]
     if not {"sample", "channel"} & set(dims):
         return None
     others = [dim for dim in dims if dim not in ("sample", "channel")]
     spatial = dict(zip(others[-len(space) :], space, strict=False))
     return [spatial.get(dim, dim) for dim in dims]
+
+
+def axis_names(
+    array: xr.DataArray, dims: Sequence[str] | None, space: Sequence[str]
+) -> tuple[str, ...]:
+    """The names that the dimensions of ``array`` have once it is wrapped."""
+    return name_axes(array.ndim, _stated_axes(array.dims, space) if dims is None else dims, space)
+
+
+def as_array(name: str, value: object) -> np.ndarray:
+    """``value``, such as nested lists, as a NumPy array that keeps any mask."""
+    if isinstance(value, xr.Dataset):
+        raise InputError(
+            f"{name} must be one array, not a Dataset. Select one of its variables: "
+            f"{checks.listing(value.data_vars)}."
+        )
+    try:
+        return np.ma.asarray(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be one array, whose rows all have one length.") from None
+
+
+def renamed(array: Labelled, names: Mapping[Hashable, str]) -> Labelled:
+    """``array`` with those of its dimensions renamed that are in ``names``.
+
+    A coordinate that already has a dimension's new name, and lies along it, becomes its labels.
+    """
+    changes = {was: now for was, now in names.items() if was != now and was in array.dims}
+    for was, now in list(changes.items()):
+        if now not in array.coords or now in changes:
+            continue
+        if array[now].dims == (was,):
+            array = array.swap_dims({was: changes.pop(was)})
+        elif now in ("y", "x", "cell") or not array[now].dims:
+            array = array.drop_vars(now)
+        else:
+            raise InputError(
+                f"The axis {was!r} cannot be called {now!r}, which is the name of a coordinate on "
+                "other axes. Rename that coordinate, or name the axes otherwise with dims=."
+            )
+    return array.rename(changes)
 
 
 def as_maps(
@@ -42,27 +114,32 @@ def as_maps(
 
     ``check`` gets the sizes along ``space`` before any pixel is read.
     """
-    old: tuple[Any, ...]
-    coords: Any
-    if not isinstance(array, xr.DataArray):
-        array = array if hasattr(array, "dtype") else np.ma.asarray(array)
-        old, coords, name = (), {}, None
+    if isinstance(array, xr.DataArray):
+        named = axis_names(array, dims, space)
+        old, coords, name, array = array.dims, dict(array.coords.variables), array.name, array.data
     else:
-        old, coords, name, array = array.dims, array.coords.variables, array.name, array.data
-    named = name_axes(array.ndim, _own_axes(old, space) if dims is None else dims, space)
+        if isinstance(array, str | os.PathLike):
+            raise InputError(f"Maps must be an array, not {array!r}. Open files with open_maps.")
+        if not hasattr(array, "__array_function__"):  # as NumPy's, Dask's and CuPy's arrays have
+            array = as_array("Maps", array)
+        old = named = name_axes(array.ndim, dims, space)
+        coords, name = {}, None
 
     check(*(array.shape[named.index(dim)] for dim in space))
+    if 0 in array.shape:
+        raise InputError(f"The array has the shape {array.shape}, and so holds no maps.")
     if isinstance(array, np.ndarray):
         array = as_pixels(array)
-    maps = xr.DataArray(array.astype(working_dtype(array.dtype), copy=False), dims=old or named)
-    renamed = {was: now for was, now in zip(maps.dims, named, strict=True) if was != now}
-    maps = maps.assign_coords(coords).rename(renamed).rename(name or "kappa")
+    maps = xr.DataArray(array.astype(working_dtype(array.dtype), copy=False), dims=old)
+    maps = renamed(maps.assign_coords(coords), dict(zip(old, named, strict=True)))
+    maps = maps.rename(name or "kappa")
 
     added: dict[str, Any] = {}
     for dim in (dim for dim in named if dim not in space):
         if dim == "channel":
             added[dim] = labels.text(labels.channels(maps))
         else:
-            added[dim] = (dim, maps[dim].values, {} if dim == "sample" else {labels.AXIS: 1})
+            marks = {} if dim == "sample" else {labels.AXIS: 1}
+            added[dim] = (dim, maps[dim].values, maps[dim].attrs | marks)
     maps = maps.assign_coords(added)
     return maps.transpose(..., "channel", *space, missing_dims="ignore")

@@ -1,147 +1,40 @@
 """The map file formats, each as a set of named arrays that can be sliced without being loaded."""
 
-import math
-import warnings
+import posixpath
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps.flat import Flat, arcmin_per, flat_grid
-from xhos.maps.healpix import ORDERS, is_size
+from xhos.maps import labels
+from xhos.maps.healpix import is_size
+from xhos.maps.wrapping import usual_name
+from xhos.sources import fits_maps, sparse_maps
 from xhos.sources.paths import reading
+from xhos.sources.stored import Encoding, Keywords, Stored, as_keywords
 
-
-@dataclass(frozen=True)
-class Stored:
-    """An array in an open file, and what the file says about it."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    read: Callable[[tuple[slice, ...]], Any]
-    pixel_arcmin: Callable[[], float | None] = lambda: None
-    sliceable: bool = True
-    dims: tuple[str, ...] | None = None
-    coords: Callable[[], xr.Dataset] | None = None
-    order: str | None = None
-
+if TYPE_CHECKING:
+    import h5py
 
 Arrays = Iterator[dict[str, Stored]]
 
-
-_SYSTEMS = {
-    **dict.fromkeys(("C", "Q", "CELESTIAL", "EQUATORIAL"), "equatorial"),
-    **dict.fromkeys(("G", "GALACTIC"), "galactic"),
-    **dict.fromkeys(("E", "ECLIPTIC"), "ecliptic"),
-}
+#: What NetCDF leaves in floats that were never written, if their variable names no other value.
+_NETCDF_FILL = 9.969209968386869e36
 
 
-def _order(*attributes: Any) -> str | None:
-    """The HEALPix ordering that an array's attributes state, or else its file's."""
-    names = ("order", "ordering", "ORDERING")
-    stated = (
-        np.array(a[name]).astype(str).item() for a in attributes for name in names if name in a
-    )
-    return next((order for order in stated if order.strip().lower() in ORDERS), None)
+def _unwritten(fill_value: float | None) -> list[float]:
+    """The value of an HDF5 or Zarr array's unwritten parts, if it is a marker such as −999.
 
-
-def _wcs_pixel(header: Any) -> float | None:
-    """A FITS header's pixel scale. Only celestial axes are in degrees without saying so."""
-    if "PIXEL_ARCMIN" in header:
-        return float(header["PIXEL_ARCMIN"])
-    celestial = str(header.get("CTYPE1", ""))[:4] in (
-        "RA--",
-        "DEC-",
-        "GLON",
-        "GLAT",
-        "ELON",
-        "ELAT",
-    )
-    unit = arcmin_per(str(header.get("CUNIT1", "")).strip() or ("deg" if celestial else ""))
-    if unit is None or not ("CDELT1" in header or "CD1_1" in header or "CD1_2" in header):
-        return None
-
-    def side(axis: int) -> float:
-        if "CD1_1" in header or "CD1_2" in header:
-            return math.hypot(*(header.get(f"CD{i}_{axis}", 0.0) for i in (1, 2)))
-        steps = [header.get(f"CDELT{i}", header["CDELT1"]) for i in (1, 2)]
-        return math.hypot(*(steps[i - 1] * header.get(f"PC{i}_{axis}", i == axis) for i in (1, 2)))
-
-    if not math.isclose(side(1), side(2), rel_tol=1e-4):
-        raise InputError(f"Pixels must be square, not {side(1) * unit:g}′ × {side(2) * unit:g}′.")
-    return side(1) * unit
-
-
-def _is_healpix(hdu: Any) -> bool:
-    stated = (
-        str(hdu.header.get("PIXTYPE", "")).strip().upper() == "HEALPIX" or "NSIDE" in hdu.header
-    )
-    return stated and hdu.header.get("XTENSION") == "BINTABLE"
-
-
-def _healpix_columns(hdu: Any) -> dict[str, Stored]:
-    """The maps in a table, which lists every pixel in turn or names each in its first column."""
-    header, columns = hdu.header, list(hdu.columns)
-    partial = "EXPLICIT" in str(header.get("INDXSCHM")) or "PARTIAL" in str(header.get("OBJECT"))
-    first = columns.pop(0) if partial else None
-
-    def coords() -> xr.Dataset:
-        system = _SYSTEMS.get(str(header.get("COORDSYS", "")).strip().upper())
-        return xr.Dataset(coords={"coordsys": np.array(system, object)} if system else {})
-
-    def stored(column: Any) -> Stored:
-        dtype = np.dtype(np.float64 if column.dtype.base.itemsize == 8 else np.float32)
-        cells = (
-            12 * header["NSIDE"] ** 2 if first else header["NAXIS2"] * math.prod(column.dtype.shape)
-        )
-
-        def read(index: tuple[slice, ...]) -> np.ndarray:
-            values = hdu.data[column.name].astype(dtype).ravel()
-            values[values == dtype.type(header.get("BAD_DATA", np.nan))] = np.nan
-            if first is None:
-                return values[index]
-            sky = np.full(cells, np.nan, dtype)
-            sky[hdu.data[first.name].ravel()] = values
-            return sky[index]
-
-        return Stored(
-            (cells,), dtype, read, dims=("cell",), coords=coords, order=header.get("ORDERING")
-        )
-
-    return {column.name: stored(column) for column in columns}
-
-
-@contextmanager
-def _fits(path: Path) -> Arrays:
-    from astropy.io import fits
-
-    def stored(hdu: Any) -> Stored:
-        plain = path.suffix.lower() != ".gz"
-        dtype = np.dtype(np.float64 if abs(hdu.header["BITPIX"]) == 64 else np.float32)
-        read = (hdu.section if plain else hdu.data).__getitem__
-        if plain:
-            read((-1,) * len(hdu.shape))  # fails now, not mid-run, if the file is cut short
-        return Stored(hdu.shape, dtype, read, lambda: _wcs_pixel(hdu.header), plain)
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "File may have been truncated")
-        with fits.open(path, memmap=False) as hdus:
-            if tables := [hdu for hdu in hdus if _is_healpix(hdu)]:
-                yield {n: array for hdu in tables for n, array in _healpix_columns(hdu).items()}
-                return
-            images = [(i, hdu) for i, hdu in enumerate(hdus) if hdu.is_image and hdu.shape]
-            names = [hdu.name for hdu in hdus]
-            yield {
-                (h.name if h.name and names.count(h.name) == 1 else str(i)): stored(h)
-                for i, h in images
-            }
+    A small one is more likely a true value, as in a mask that starts as all ones.
+    """
+    return [] if fill_value is None or 0 <= fill_value < 99 else [float(fill_value)]
 
 
 @contextmanager
@@ -159,102 +52,145 @@ def _npz(path: Path) -> Arrays:
                 np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
             )
             shape, _, dtype = header(member)
-        return Stored(shape, dtype, lambda index: archive[name][index], pixel, sliceable=False)
 
-    def pixel() -> float | None:
-        return archive["pixel_arcmin"].item() if "pixel_arcmin" in archive else None
+        def read(index: tuple[slice, ...]) -> np.ndarray:
+            return Encoding.of(keywords()).decode(archive[name][index])
+
+        return Stored(shape, dtype, read, keywords, sliceable=False)
+
+    def keywords() -> Keywords:
+        single = (n for n, a in arrays.items() if a.shape in ((), (1,)) and a.dtype.kind != "O")
+        return as_keywords({name: archive[name] for name in single})
 
     if not zipfile.is_zipfile(path):
         raise zipfile.BadZipFile("the end of the archive is missing")
     with np.load(path) as archive:
-        yield {name: stored(name) for name in archive}
+        arrays = {name: stored(name) for name in archive}
+        yield arrays
+
+
+def _hdf5_dataset(node: "h5py.Dataset") -> Stored:
+    def keywords() -> Keywords:
+        holders = [node]
+        while holders[-1].name != "/":
+            holders.append(holders[-1].parent)
+        return as_keywords(*(holder.attrs for holder in holders))
+
+    def read(index: tuple[slice, ...]) -> np.ndarray:
+        return Encoding.of(as_keywords(node.attrs), _unwritten(node.fillvalue)).decode(node[index])
+
+    stored = Stored(node.shape, node.dtype, read, keywords)
+    if "DIMENSION_LIST" not in node.attrs and "DIMENSION_LABELS" not in node.attrs:
+        return stored
+
+    dims, scales = [], {}
+    for axis in node.dims:
+        name = axis.label or (posixpath.basename(axis[0].name) if len(axis) else "")
+        dims.append(name if usual_name(name) else None)
+        if len(axis) and usual_name(name) in ("y", "x", "cell"):
+            scales[name] = axis[0]
+
+    def coords() -> xr.Dataset:
+        return xr.Dataset(coords={n: _axis(n, _hdf5_dataset(a)) for n, a in scales.items()})
+
+    return replace(stored, dims=tuple(dims), coords=coords if scales else None)
 
 
 @contextmanager
 def _hdf5(path: Path) -> Arrays:
     import h5py
 
-    def visit(name: str, node: Any) -> None:
+    def visit(name: str, node: h5py.Dataset | h5py.Group) -> None:
         if isinstance(node, h5py.Dataset) and node.shape:
-            pixel = node.attrs.get("pixel_arcmin", file.attrs.get("pixel_arcmin"))
-            order = _order(node.attrs, file.attrs)
-            found[name] = Stored(
-                node.shape, node.dtype, node.__getitem__, lambda: pixel, order=order
-            )
+            if not name.startswith(tuple(sparse_groups)):
+                arrays[name] = _hdf5_dataset(node)
+        elif isinstance(node, h5py.Group) and "nside_sparse" in node.attrs:
+            sparse_groups.append(f"{name}/")
+            arrays.update(sparse_maps.in_hdf5(node))
 
-    found: dict[str, Stored] = {}
+    arrays: dict[str, Stored] = {}
+    sparse_groups: list[str] = []
     with h5py.File(path) as file:
         if "_NCProperties" in file.attrs:
             with _labelled(path) as labelled:
                 yield labelled
         else:
             file.visititems(visit)
-            yield found
+            yield arrays
+
+
+def _labelled_array(array: xr.DataArray, file_attrs: dict[str, object]) -> Stored:
+    def read(index: tuple[slice, ...]) -> np.ndarray:
+        # Xarray has applied the fill value and the scale, but leaves the valid range to its users.
+        never_written = [] if "_FillValue" in array.encoding else [_NETCDF_FILL]
+        encoding = Encoding.of(as_keywords(array.attrs), never_written)
+        packing = Encoding.of(as_keywords(array.encoding))
+        if (packing.scale, packing.offset) != (1, 0):
+            limits = np.add(encoding.valid, (-0.5, 0.5)) * packing.scale + packing.offset
+            encoding = replace(encoding, valid=(limits.min(), limits.max()))
+        return encoding.decode(array.variable[index].values)
+
+    def keywords() -> Keywords:
+        names = [name for name in array.coords if name in ("order", "nside", "coordsys")]
+        stated = {str(name): labels.read(array, str(name)) for name in names}
+        return as_keywords(stated, array.attrs, file_attrs)
+
+    def coords() -> xr.Dataset:
+        return array.coords.to_dataset().drop_encoding().compute()
+
+    return Stored(
+        array.shape, array.dtype, read, keywords, True, tuple(map(str, array.dims)), coords
+    )
 
 
 @contextmanager
 def _labelled(path: Path) -> Arrays:
     import h5py
 
-    def stored(array: xr.DataArray) -> Stored:
-        def pixel() -> float | None:
-            if all(
-                dim in array.dims and arcmin_per(array[dim].attrs.get("units", ""))
-                for dim in Flat.dims
-            ):
-                return flat_grid(array).pixel_arcmin
-            return array.attrs.get("pixel_arcmin", dataset.attrs.get("pixel_arcmin"))
-
-        def coords() -> xr.Dataset:
-            return array.coords.to_dataset().drop_encoding().compute()
-
-        dims = tuple(map(str, array.dims))
-        order = str(array["order"].values) if "order" in array.coords else _order(array.attrs)
-        return Stored(
-            array.shape,
-            array.dtype,
-            lambda i: array.variable[i].values,
-            pixel,
-            True,
-            dims,
-            coords,
-            order,
-        )
-
-    options: dict[str, Any] = {"engine": "zarr", "consolidated": False}
-    if not path.is_dir():
-        options = {"engine": "h5netcdf" if h5py.is_hdf5(path) else "scipy"}
-    with xr.open_dataset(path, chunks=None, **options) as dataset:
-        yield {str(name): stored(array) for name, array in dataset.data_vars.items()}
+    if path.is_dir():
+        dataset = xr.open_dataset(path, chunks=None, engine="zarr", consolidated=False)
+    else:
+        engine = "h5netcdf" if h5py.is_hdf5(path) else "scipy"
+        dataset = xr.open_dataset(path, chunks=None, engine=engine)
+    with dataset:
+        yield {
+            str(name): _labelled_array(a, dataset.attrs) for name, a in dataset.data_vars.items()
+        }
 
 
 @contextmanager
 def _zarr(path: Path) -> Arrays:
     import zarr
 
-    def stored(array: Any) -> Stored:
-        pixel = array.attrs.get("pixel_arcmin", node.attrs.get("pixel_arcmin"))
-        order = _order(array.attrs, node.attrs)
-        return Stored(array.shape, array.dtype, array.__getitem__, lambda: pixel, order=order)
+    def dims(array: zarr.Array) -> tuple[str | None, ...] | None:
+        names = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
+        return tuple(names) if isinstance(names, list | tuple) else None
+
+    def stored(array: zarr.Array) -> Stored:
+        def read(index: tuple[slice, ...]) -> np.ndarray:
+            encoding = Encoding.of(as_keywords(array.attrs), _unwritten(array.fill_value))
+            return encoding.decode(np.asarray(array[index]))
+
+        def keywords() -> Keywords:
+            return as_keywords(array.attrs, node.attrs)
+
+        return Stored(array.shape, array.dtype, read, keywords, dims=dims(array))
 
     node = zarr.open(str(path), mode="r")
-    is_group = isinstance(node, zarr.Group)
-    arrays: dict[str, Any] = (
-        dict(node.arrays()) if isinstance(node, zarr.Group) else {"array": node}
-    )
-    named = (
-        getattr(a.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in a.attrs
-        for a in arrays.values()
-    )
-    if is_group and any(named):
+    if not isinstance(node, zarr.Group):
+        yield {"array": stored(node)}
+        return
+    arrays = dict(node.arrays())
+    if any(map(dims, arrays.values())):
         with _labelled(path) as labelled:
             yield labelled
     else:
         yield {name: stored(array) for name, array in arrays.items()}
 
 
+_FITS = (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz", ".fits.fz", ".hsp", ".hs")
 FORMATS = {
-    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz", ".fits.fz"), _fits),
+    **dict.fromkeys(_FITS, fits_maps.opened),
     ".npy": _npy,
     ".npz": _npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
@@ -263,35 +199,66 @@ FORMATS = {
 }
 
 
-def _pick(arrays: dict[str, Stored], variable: str | None, path: Path) -> Stored:
+def _pick(arrays: dict[str, Stored], variable: str | None) -> str:
+    """The name of the array that ``variable`` means, or of the only map."""
     real = {k: a for k, a in arrays.items() if a.shape and a.dtype.kind in "biuf"}
     # A short list is more likely some parameters than a HEALPix map.
-    maps = {
-        k: a for k, a in real.items() if a.shape[1:] or (is_size(a.shape[0]) and a.shape[0] > 999)
-    }
-    maps = maps or real
+    maps = [k for k, a in real.items() if a.shape[1:] or (is_size(a.shape[0]) and a.shape[0] > 999)]
+    maps = maps or list(real)
     if not maps:
-        raise InputError(f"{path} holds no array of real numbers.")
+        raise InputError(
+            "It holds no array of real numbers that could be a map. A HEALPix table lists every "
+            "pixel, or has the keyword NSIDE. For a catalogue, use xhos.read_catalogue."
+        )
     if variable is None:
         if len(maps) > 1:
             raise InputError(
-                f"{path} holds several maps: {checks.listing(maps)}. Name one with variable=."
+                f"It holds several maps: {checks.listing(maps)}. Name one with variable=."
             )
-        return next(iter(maps.values()))
+        return maps[0]
     wanted = str(variable).strip("/")
-    names = (
-        [wanted] if wanted in maps else [name for name in maps if name.lower() == wanted.lower()]
+    if wanted in real:
+        return wanted
+    names = [name for name in real if name.lower() == wanted.lower()] or [
+        name for name, array in real.items() if wanted.lower() in map(str.lower, array.aliases)
+    ]
+    if len(names) > 1:
+        raise InputError(f"It holds several maps {variable!r}: {checks.listing(names)}. Name one.")
+    if not names:
+        raise InputError(f"It holds no map {variable!r}. {checks.suggestion(variable, maps)}")
+    return names[0]
+
+
+def _axis(name: str, array: Stored) -> xr.Variable:
+    """A stored list of positions as a coordinate."""
+    unit = array.keywords().get("UNITS")
+    return xr.Variable(name, array.read((slice(None),)), {"units": unit} if unit else {})
+
+
+def _with_axes(name: str, arrays: dict[str, Stored]) -> Stored:
+    """The array ``name``, with the lists ``y`` and ``x`` beside it if it has no coordinates."""
+    beside = {
+        axis: array
+        for axis in ("y", "x")
+        if (array := arrays.get(posixpath.join(posixpath.dirname(name), axis)))
+        and len(array.shape) == 1
+    }
+    if arrays[name].coords or not beside:
+        return arrays[name]
+    return replace(
+        arrays[name], coords=lambda: xr.Dataset(coords={n: _axis(n, a) for n, a in beside.items()})
     )
-    if len(names) != 1:
-        raise InputError(f"{path} holds no map {variable!r}. {checks.suggestion(variable, maps)}")
-    return maps[names[0]]
 
 
 @contextmanager
 def opened(path: Path, variable: str | None) -> Iterator[Stored]:
-    """The array called ``variable`` in a file, or its only map."""
+    """The array called ``variable`` in a file, or its only map. Errors name the file."""
     opener = next((f for suffix, f in FORMATS.items() if path.name.lower().endswith(suffix)), None)
     if opener is None:
         raise InputError(f"{path} has no known suffix. Maps open from: {' '.join(FORMATS)}.")
-    with reading(path), opener(path) as arrays:
-        yield _pick(arrays, variable, path)
+    with reading(path):
+        try:
+            with opener(path) as arrays:
+                yield _with_axes(_pick(arrays, variable), arrays)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
