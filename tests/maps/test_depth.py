@@ -49,7 +49,8 @@ def test_noise_has_the_scatter_in_nu_that_even_noise_has(grid, chain):
     def bands(n_gal):
         return chain(lambda g: (maps.hos.shear() if g else maps).hos.add_noise(0.26, n_gal, 1))
 
-    uneven, even = bands(two_depths(across)), scatter_of_nu(bands(5))
+    n_gal = two_depths(across) if grid == "flat" else xhos.healpix_maps(two_depths(across), grid)
+    uneven, even = bands(n_gal), scatter_of_nu(bands(5))
     assert np.std(scatter_of_nu(uneven) / even) < 0.05
     one_sigma = uneven.hos.measure(np.ravel, sigma=uneven.sigma).std("sample").values
     assert np.std(one_sigma / even) > 0.2
