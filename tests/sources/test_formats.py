@@ -73,6 +73,12 @@ def test_packed_and_missing_values(tmp_path, name):
     np.testing.assert_array_equal(masked.isnull(), HOLES)
 
 
+def test_a_scale_factor_that_may_be_the_universes_is_refused(tmp_path):
+    zarr.create_array(str(tmp_path / "a.zarr"), data=COUNTS / 9, attributes={"scale_factor": 0.5})
+    with pytest.raises(xhos.InputError, match="add_offset"):
+        xhos.open_maps(tmp_path / "a.zarr", 1)
+
+
 def test_blank_in_unsigned_images_and_at_zero(tmp_path):
     unsigned = fits.ImageHDU(np.where(HOLES, 65535, COUNTS).astype("u2"), name="UNSIGNED")
     signed = fits.ImageHDU(np.where(HOLES, 0, COUNTS + 1).astype("i2"), name="SIGNED")

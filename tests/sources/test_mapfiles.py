@@ -133,3 +133,19 @@ def test_every_public_flat_map_goes_through_the_chain(data):
         assert (bands.hos.peaks().sum("snr") > 20).all()
     with pytest.raises(xhos.InputError, match="HEALPix"):
         xhos.open_maps(data / "masks/DESY3_Mask.fits", 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda path: xhos.open_maps(xhos.open_maps(path, 1)), "not a DataArray"),
+        (lambda path: xhos.open_maps(path, 1, variable=[]), "list of distinct names"),
+        (lambda path: xhos.open_maps(path, 1, along="bins"), "along cannot be"),
+        (lambda path: xhos.open_mask(path), "masks of several samples"),
+        (lambda path: xhos.open_mask(path.with_name("a" * 999)), "Check the path"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, kappa, call, message):
+    np.save(tmp_path / "maps.npy", kappa)
+    with pytest.raises(xhos.InputError, match=message):
+        call(tmp_path / "maps.npy")

@@ -146,7 +146,7 @@ def from_coords(
         return _from_longitudes(y, x, units)
 
     dy, dx = (even_step(axis.values.astype(float), axis.dims[0]) for axis in (y, x))
-    starts = round(float(y[0]) / abs(dy), 6), round(float(x[0]) / abs(dx), 6)
+    starts = round(y.values[0].item() / abs(dy), 6), round(x.values[0].item() / abs(dx), 6)
     header = x.attrs.get("wcs") if "wcs_step" in y.attrs else None
     return Placement(
         shape,

@@ -61,12 +61,20 @@ class ImageGrid:
 
 def _cards(keywords: Mapping[str, object], axes: tuple[int, int]) -> Cards:
     """The keywords that describe ``axes``, with what short headers leave out about the second."""
-    cards = {}
+    cards: dict[str, object] = {}
     for name in keywords:
         match = _AXIS_KEYWORD.fullmatch(name)
         on_axes = match and all(int(number) in axes for number in match.groups() if number)
         if on_axes or _OTHER_KEYWORD.fullmatch(name):
-            cards[name] = keywords[name]
+            value = keywords[name]
+            if name.startswith(("CTYPE", "CUNIT")):
+                cards[name] = str(value).upper() if name.startswith("CTYPE") else str(value)
+            elif isinstance(value, int | float):
+                cards[name] = value
+            else:  # Astropy would take its default in silence
+                raise InputError(
+                    f"Its {name} is {value!r}, which is no number. Correct the header."
+                )
     first, second = sorted(axes)
     kind = str(cards.get(f"CTYPE{first}", ""))
     if kind[:4] in _LATITUDES:

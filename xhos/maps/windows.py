@@ -19,7 +19,7 @@ from xhos.maps.flat import Flat
 from xhos.maps.geometry import Grid
 from xhos.maps.healpix import Healpix, coordinate_system, require_whole_sky
 from xhos.maps.record import Keyed
-from xhos.maps.wrapping import as_array, renamed, usual_name
+from xhos.maps.wrapping import as_array, usual_name
 
 SKY_DEG2 = 4 * math.pi * math.degrees(1) ** 2
 
@@ -44,7 +44,7 @@ def _values(mask: Any) -> np.ndarray:
 
 
 def _laid_on(mask: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
-    """A labelled mask as (…, y, x), with each pixel where the maps have that place."""
+    """A labelled mask with its rows and columns last, and each pixel where the maps have it."""
     dims = {usual_name(dim): dim for dim in mask.dims}
     rows, columns = (dims["y"], dims["x"]) if {"y", "x"} <= dims.keys() else mask.dims[-2:]
     shape, grid = (mask.sizes[rows], mask.sizes[columns]), placement.of_maps(maps)
@@ -65,7 +65,9 @@ def _laid_on(mask: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
             "them pixel by pixel, as on simulations, pass mask.values, or read it with "
             "open_mask's as_stored=True."
         ) from None
-    return overlay.apply(renamed(mask, {rows: "y", columns: "x"})).transpose(..., *Flat.dims)
+    rows, columns = (columns, rows) if overlay.swapped else (rows, columns)
+    laid = mask.variable.transpose(..., rows, columns)[..., overlay.y, overlay.x]
+    return xr.DataArray(laid)
 
 
 def _on_plane(mask: Any, maps: xr.DataArray, grid: Flat) -> np.ndarray:

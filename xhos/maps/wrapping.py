@@ -91,20 +91,20 @@ def renamed(array: Labelled, names: Mapping[Hashable, str]) -> Labelled:
 
     A coordinate that already has a dimension's new name, and lies along it, becomes its labels.
     """
-    changes = {was: now for was, now in names.items() if was != now and was in array.dims}
+    changes = {was: now for was, now in names.items() if was != now}
     for was, now in list(changes.items()):
         if now not in array.coords or now in changes:
             continue
         if array[now].dims == (was,):
             array = array.swap_dims({was: changes.pop(was)})
-        elif now in ("y", "x", "cell") or not array[now].dims:
+        elif array[now].ndim != 1:
             array = array.drop_vars(now)
         else:
             raise InputError(
                 f"The axis {was!r} cannot be called {now!r}, which is the name of a coordinate on "
-                "other axes. Rename that coordinate, or name the axes otherwise with dims=."
+                "another axis. Rename that coordinate, or name the axes with dims=."
             )
-    return array.rename(changes)
+    return array.rename({was: now for was, now in changes.items() if was in array.dims})
 
 
 def as_maps(
@@ -120,6 +120,8 @@ def as_maps(
     else:
         if isinstance(array, str | os.PathLike):
             raise InputError(f"Maps must be an array, not {array!r}. Open files with open_maps.")
+        if hasattr(array, "to_value") and str(array.unit):
+            raise InputError(f"Maps must be plain numbers, not in {array.unit}. Pass array.value.")
         if not hasattr(array, "__array_function__"):  # as NumPy's, Dask's and CuPy's arrays have
             array = as_array("Maps", array)
         old = named = name_axes(array.ndim, dims, space)

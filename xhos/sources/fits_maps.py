@@ -124,7 +124,7 @@ def _columns(hdu: "fits.BinTableHDU", keywords: Keywords) -> dict[str, Stored]:
         for column in hdu.columns
         if column.name != index_name and column.dtype.base.kind in "biuf"
     }
-    if _says_healpix(keywords):
+    if _says_healpix(hdu.header):
         return maps
     return {name: array for name, array in maps.items() if is_size(max(array.shape))}
 
@@ -132,19 +132,21 @@ def _columns(hdu: "fits.BinTableHDU", keywords: Keywords) -> dict[str, Stored]:
 def _maps(hdus: "fits.HDUList", sliceable: bool) -> dict[str, Stored]:
     """Images by their extension's name or number. Columns have it in front if they need it."""
     primary, names = hdus[0], Counter(hdu.name for hdu in hdus)
-    images, columns = {}, []
+    images: dict[str, Stored] = {}
+    declared: list[tuple[str, Stored]] = []  # columns of tables with HEALPix's keywords
+    plain: list[tuple[str, Stored]] = []
     for number, hdu in enumerate(hdus):
         extension = hdu.name if hdu.name and names[hdu.name] == 1 else str(number)
         keywords = hdu.header if primary.shape else ChainMap(hdu.header, primary.header)
         if hdu.is_image and hdu.shape:
             images[extension] = replace(_image(hdu, keywords, sliceable), aliases=(str(number),))
         elif hdu.header.get("XTENSION") == "BINTABLE":
+            columns = declared if _says_healpix(hdu.header) else plain
             for name, array in _columns(hdu, keywords).items():
                 aliases = (f"{extension}/{name}", name, extension, str(number))
                 columns.append((name, replace(array, aliases=aliases)))
 
-    if declared := [(name, array) for name, array in columns if _says_healpix(array.keywords())]:
-        images, columns = {}, declared
+    images, columns = ({}, declared) if declared else (images, plain)
     uses = Counter([*images, *(name for name, _ in columns)])
     return images | {name if uses[name] == 1 else a.aliases[0]: a for name, a in columns}
 

@@ -25,16 +25,25 @@ if TYPE_CHECKING:
 
 Arrays = Iterator[dict[str, Stored]]
 
+#: The entries of an npz file that describe its maps.
+_NPZ_KEYWORDS = ("pixel_arcmin", "angle_deg", "order", "ordering", "nest", "nested", "coordsys")
 #: What NetCDF leaves in floats that were never written, if their variable names no other value.
 _NETCDF_FILL = 9.969209968386869e36
 
 
-def _unwritten(fill_value: float | None) -> list[float]:
-    """The value of an HDF5 or Zarr array's unwritten parts, if it is a marker such as −999.
-
-    A small one is more likely a true value, as in a mask that starts as all ones.
-    """
-    return [] if fill_value is None or 0 <= fill_value < 99 else [float(fill_value)]
+def _decoded(numbers: np.ndarray, attrs: Keywords, fill_value: float | None) -> np.ndarray:
+    """The values of a plain HDF5 or Zarr array, whose unwritten parts hold ``fill_value``."""
+    # A small fill value is more likely a true one, as in a mask that starts as all ones.
+    markers = [] if fill_value is None or 0 <= fill_value < 99 else [float(fill_value)]
+    keywords = as_keywords(attrs)
+    encoding = Encoding.of(keywords, markers)
+    lone_factor = "SCALE_FACTOR" in keywords and "ADD_OFFSET" not in keywords
+    if lone_factor and numbers.dtype.kind == "f" and 0 < encoding.scale < 1:
+        raise InputError(
+            f"Its scale_factor of {encoding.scale:g} may multiply its values, or be 1/(1 + z). Add "
+            "the attribute add_offset=0 if it multiplies them, and otherwise rename it."
+        )
+    return encoding.decode(numbers)
 
 
 @contextmanager
@@ -52,15 +61,13 @@ def _npz(path: Path) -> Arrays:
                 np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
             )
             shape, _, dtype = header(member)
-
-        def read(index: tuple[slice, ...]) -> np.ndarray:
-            return Encoding.of(keywords()).decode(archive[name][index])
-
-        return Stored(shape, dtype, read, keywords, sliceable=False)
+        return Stored(shape, dtype, lambda index: archive[name][index], keywords, sliceable=False)
 
     def keywords() -> Keywords:
-        single = (n for n, a in arrays.items() if a.shape in ((), (1,)) and a.dtype.kind != "O")
-        return as_keywords({name: archive[name] for name in single})
+        entries = {name: archive[name] for name in archive if name.lower() in _NPZ_KEYWORDS}
+        if "angle_deg" in entries and "arr_0" in arrays:  # as LensTools saves a map
+            entries["ANGLE"] = entries["angle_deg"]
+        return as_keywords({}, entries)
 
     if not zipfile.is_zipfile(path):
         raise zipfile.BadZipFile("the end of the archive is missing")
@@ -77,7 +84,7 @@ def _hdf5_dataset(node: "h5py.Dataset") -> Stored:
         return as_keywords(*(holder.attrs for holder in holders))
 
     def read(index: tuple[slice, ...]) -> np.ndarray:
-        return Encoding.of(as_keywords(node.attrs), _unwritten(node.fillvalue)).decode(node[index])
+        return _decoded(node[index], node.attrs, node.fillvalue)
 
     stored = Stored(node.shape, node.dtype, read, keywords)
     if "DIMENSION_LIST" not in node.attrs and "DIMENSION_LABELS" not in node.attrs:
@@ -133,7 +140,7 @@ def _labelled_array(array: xr.DataArray, file_attrs: dict[str, object]) -> Store
     def keywords() -> Keywords:
         names = [name for name in array.coords if name in ("order", "nside", "coordsys")]
         stated = {str(name): labels.read(array, str(name)) for name in names}
-        return as_keywords(stated, array.attrs, file_attrs)
+        return as_keywords(array.attrs | stated, file_attrs)
 
     def coords() -> xr.Dataset:
         return array.coords.to_dataset().drop_encoding().compute()
@@ -168,8 +175,7 @@ def _zarr(path: Path) -> Arrays:
 
     def stored(array: zarr.Array) -> Stored:
         def read(index: tuple[slice, ...]) -> np.ndarray:
-            encoding = Encoding.of(as_keywords(array.attrs), _unwritten(array.fill_value))
-            return encoding.decode(np.asarray(array[index]))
+            return _decoded(np.asarray(array[index]), array.attrs, array.fill_value)
 
         def keywords() -> Keywords:
             return as_keywords(array.attrs, node.attrs)

@@ -187,6 +187,8 @@ def describe(
         order, system = _agreed_order(sizes["cell"], keywords, order), coordinate_system(keywords)
     else:
         place, pixel = _plane(keywords, coords, names, sizes)
+    if stored.dims is None:  # then it has no coordinates but y and x
+        coords = None
     if coords is not None:
         coords = renamed(coords, {dim: axis for axis, dim in names.items()})
         coords = coords.drop_vars([*Flat.dims, "order", "nside"], errors="ignore")

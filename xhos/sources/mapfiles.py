@@ -114,8 +114,8 @@ def open_maps(
     files = paths.expand(path)
     variables: list[str | None] = [None]
     if variable is not None:
-        listed = isinstance(variable, list | tuple | np.ndarray)
-        variables = [str(name) for name in (variable if listed else [variable])]
+        listed = variable if isinstance(variable, list | tuple) else [variable]
+        variables = [str(name) for name in listed]
     if not variables or len(set(variables)) < len(variables):
         raise InputError(f"variable must be a name, or a list of distinct names, not {variable!r}.")
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from xhos import checks
 from xhos.checks import InputError
 from xhos.files import PathLike
@@ -19,12 +21,25 @@ class MissingFileError(InputError, FileNotFoundError):
     """A path that names no file."""
 
 
+def _as_path(path: object) -> Path:
+    """``path``, with a leading ~ as the home folder."""
+    if not isinstance(path, str | os.PathLike):
+        described = repr(path) if path is None or np.isscalar(path) else f"a {type(path).__name__}"
+        raise InputError(f"Expected the path of a file, not {described}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError as error:
+        raise InputError(f"Cannot look for {path}: {error.strerror}. Check the path.") from None
+
+
 def existing(path: PathLike) -> Path:
     """``path``, which must exist."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Expected the path of a file, not {path!r}.")
-    path = Path(path).expanduser()
-    if path.exists():
+    path = _as_path(path)
+    if _exists(path):
         return path
     nearby = sorted(p.name for p in path.parent.iterdir()) if path.parent.is_dir() else None
     hint = checks.suggestion(path.name, nearby) if nearby else "Check the folder's name."
@@ -35,7 +50,8 @@ def is_single(paths: Paths) -> bool:
     """Whether ``paths`` names one file outright, and is neither a glob nor a list."""
     if isinstance(paths, list | tuple):
         return False
-    return not re.search(r"[*?[]", str(paths)) or Path(str(paths)).expanduser().exists()
+    path = _as_path(paths)
+    return not re.search(r"[*?[]", str(path)) or _exists(path)
 
 
 def expand(paths: Paths) -> list[Path]:
@@ -47,7 +63,7 @@ def expand(paths: Paths) -> list[Path]:
     elif is_single(paths):
         found = [existing(paths)]  # type: ignore[arg-type]
     else:
-        matches = glob.glob(str(Path(str(paths)).expanduser()), recursive=True)  # noqa: PTH207
+        matches = glob.glob(str(_as_path(paths)), recursive=True)  # noqa: PTH207
         found = [Path(match) for match in sorted(matches, key=natural)]
     if not found:
         raise MissingFileError(f"No file matches {paths}. Check the folder and the pattern.")
@@ -73,6 +89,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except Exception as error:
         raise InputError(
             f"Cannot read {path}: it is truncated, corrupt or not what its suffix says "

@@ -41,11 +41,14 @@ class Stored:
     aliases: tuple[str, ...] = ()
 
 
-def as_keywords(*attributes: Mapping[str, object]) -> dict[str, object]:
-    """Sets of attributes as keywords, where an earlier set overrules a later one."""
+def as_keywords(attrs: Mapping[str, object], *inherited: Mapping[str, object]) -> dict[str, object]:
+    """An array's attributes as keywords, with those of its groups and its file, nearest first."""
     keywords = {}
-    for stated in reversed(attributes):
+    for stated in (*reversed(inherited), attrs):
         for name, value in stated.items():
+            # A file may hold maps of several nsides, and only LensTools' ANGLE is a map's side.
+            if (name.upper() == "NSIDE" and stated is not attrs) or name in ("angle", "Angle"):
+                continue
             if isinstance(value, np.ndarray | np.generic) and value.size == 1:
                 value = value.item()
             keywords[name.upper()] = value.decode("latin-1") if isinstance(value, bytes) else value
@@ -58,7 +61,7 @@ def ordering(keywords: Keywords) -> str | None:
         if (order := str(keywords.get(name)).strip().lower()) in ORDERS:
             return ORDERS[order]
     for name in ("NEST", "NESTED"):
-        if keywords.get(name) in (True, False):
+        if isinstance(keywords.get(name), int):
             return "nested" if keywords[name] else "ring"
     return None
 
@@ -77,7 +80,7 @@ def pixel_scale(keywords: Keywords) -> float | None:
 
 def lenstools_scale(keywords: Keywords, shape: tuple[int, int]) -> float | None:
     """The side of a pixel in arcmin, from the side of a square map in degrees."""
-    side = keywords.get("ANGLE", keywords.get("ANGLE_DEG"))
+    side = keywords.get("ANGLE")
     if isinstance(side, int | float) and side > 0 and shape[0] == shape[1]:
         return 60 * side / shape[0]
     return None
