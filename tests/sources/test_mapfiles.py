@@ -125,11 +125,27 @@ def test_every_public_flat_map_goes_through_the_chain(data):
     files = sorted((data / "kappa_flat").glob("*/*"))
     assert len(files) == 8
     for path in files:
-        maps = xhos.open_maps(
-            path, 0.29, variable="std_noise" if "noise_mask" in path.name else None
-        )
+        variable = "std_noise" if "noise_mask" in path.name else None
+        dims = ("sample", "y", "x") if "runs001-010" in path.name else None
+        maps = xhos.open_maps(path, 0.29, variable=variable, dims=dims)
         assert maps.sizes["y"] == maps.sizes["x"] >= 256
         bands = maps.hos.add_noise(0.26, 30, seed=0).hos.demean().hos.starlet()
         assert (bands.hos.peaks().sum("snr") > 20).all()
     with pytest.raises(xhos.InputError, match="HEALPix"):
         xhos.open_maps(data / "masks/DESY3_Mask.fits", 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda path: xhos.open_maps(xhos.open_maps(path, 1)), "not a DataArray"),
+        (lambda path: xhos.open_maps(path, 1, variable=[]), "list of distinct names"),
+        (lambda path: xhos.open_maps(path, 1, along="bins"), "along cannot be"),
+        (lambda path: xhos.open_mask(path), "masks of several samples"),
+        (lambda path: xhos.open_mask(path.with_name("a" * 999)), "Check the path"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, kappa, call, message):
+    np.save(tmp_path / "maps.npy", kappa)
+    with pytest.raises(xhos.InputError, match=message):
+        call(tmp_path / "maps.npy")
