@@ -76,3 +76,26 @@ def test_a_design_drawn_from_the_prior_keeps_its_size_and_covers_it(rng, size):
     design = rng.standard_normal((1000, size))
     assert effective_size(prior_weights(prior, design)) > 800
     assert uncovered_share(prior, design) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("marginal", "shown"),
+    [
+        ((0.1, 0.5), "(0.1, 0.5)"),
+        (stats.uniform(0.1, 0.5), "(0.1, 0.6)"),
+        ({"distribution": "uniform", "args": [2]}, "(2, 3)"),
+        ({"mean": -1, "sd": 0.2}, "{'mean': -1, 'sd': 0.2}"),
+        ({"mean": -1, "sd": 0.2, "high": -0.34}, "{'mean': -1, 'sd': 0.2, 'high': -0.34}"),
+        (stats.truncnorm(-1, 2, 5, 2), "{'mean': 5, 'sd': 2, 'low': 3, 'high': 9}"),
+        (stats.loguniform(1e12, 1e15), "scipy.stats.loguniform(1e+12, 1e+15)"),
+        (stats.beta(2, 3, 1, 1.5), "scipy.stats.beta(2, 3, loc=1, scale=1.5)"),
+    ],
+)
+def test_a_prior_is_shown_as_it_would_be_typed(marginal, shown):
+    assert repr(xhos.Prior(a=marginal)) == f"Prior(a={shown})"
+
+
+def test_a_prior_shows_its_correlation_and_cuts_and_is_stored_in_scipys_terms():
+    prior = xhos.Prior(a=(0, 1), b=(-1, 1), correlation=[[1, 0.5], [0.5, 1]], polygons=[TRIANGLE])
+    assert repr(prior).endswith("correlation=[[1.0, 0.5], [0.5, 1.0]], polygons=[<in a and b>])")
+    assert prior.to_dict()["b"] == {"distribution": "uniform", "args": [-1, 2]}

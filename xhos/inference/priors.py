@@ -13,7 +13,7 @@ from scipy import special, stats
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference import outlines
-from xhos.sources.marginals import FORMS, described, frozen
+from xhos.sources.marginals import FORMS, described, frozen, written
 
 
 class Prior:
@@ -68,10 +68,13 @@ class Prior:
         }
 
     def __repr__(self) -> str:
-        parts = [
-            f"{name}={m['distribution']}{tuple(m['args'])}" for name, m in self._marginals.items()
-        ]
-        return f"Prior({', '.join(parts)}, {len(self._polygons)} polygons)"
+        parts = [f"{name}={written(marginal)}" for name, marginal in self._marginals.items()]
+        if not np.array_equal(self._correlation, np.eye(len(self.names))):
+            parts.append(f"correlation={self._correlation.tolist()}")
+        if self._polygons:
+            pairs = (f"<in {' and '.join(polygon)}>" for polygon in self._polygons)
+            parts.append(f"polygons=[{', '.join(pairs)}]")
+        return f"Prior({', '.join(parts)})"
 
     def ordered(self, names: Sequence[str]) -> "Prior":
         """This prior with its parameters, which must be exactly ``names``, in that order."""

@@ -1,7 +1,7 @@
 """One parameter's distribution, as priors and nuisances write it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from xhos import checks
 from xhos.checks import InputError
 
 FORMS = "(low, high), {mean, sd} with optional low and high, or a scipy.stats distribution"
+#: The uncut end of a truncated Gaussian is stored as lying this many standard deviations out.
+_OPEN_END = 30
 
 
 def described(name: str, given: Any) -> dict[str, Any]:
@@ -38,8 +40,32 @@ def described(name: str, given: Any) -> dict[str, Any]:
         return {"distribution": "uniform", "args": [n["low"], n["high"] - n["low"]]}
     if len(keys) == 2:
         return {"distribution": "norm", "args": [n["mean"], n["sd"]]}
-    ends = [float(np.clip((n[end] - n["mean"]) / n["sd"], -30, 30)) for end in ("low", "high")]
+    ends = [(n[end] - n["mean"]) / n["sd"] for end in ("low", "high")]
+    ends = np.clip(ends, -_OPEN_END, _OPEN_END).tolist()
     return {"distribution": "truncnorm", "args": [*ends, n["mean"], n["sd"]]}
+
+
+def written(marginal: Mapping[str, Sequence[float]]) -> str:
+    """What ``described`` returns, as a user would type it.
+
+    SciPy's own arguments mislead: a uniform distribution's are its start and its width.
+    """
+    family, arguments = str(marginal["distribution"]), list(marginal["args"])
+    count = getattr(stats, family).numargs
+    shapes, placing = arguments[:count], arguments[count:]
+    loc, scale = [*placing, *(0.0, 1.0)[len(placing) :]]
+    if family == "uniform":
+        return f"({loc:.10g}, {loc + scale:.10g})"
+    if family in ("norm", "truncnorm"):
+        values = {"mean": loc, "sd": scale}
+        for end, distance in zip(("low", "high"), shapes, strict=False):
+            if abs(distance) < _OPEN_END:
+                values[end] = loc + distance * scale
+        return "{" + ", ".join(f"{key!r}: {value:.10g}" for key, value in values.items()) + "}"
+    parts = [f"{shape:.10g}" for shape in shapes]
+    if (loc, scale) != (0, 1):
+        parts += [f"loc={loc:.10g}", f"scale={scale:.10g}"]
+    return f"scipy.stats.{family}({', '.join(parts)})"
 
 
 def frozen(name: str, marginal: Mapping[str, Any]) -> Any:
