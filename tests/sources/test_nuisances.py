@@ -48,6 +48,19 @@ def test_shifts_and_alignments_change_spectra_as_in_pyccl(shifts, alignment):
     )
 
 
+def test_alignments_alone_have_pyccls_amplitude():
+    nz, ell, cosmology = stage_iii_nz(), np.array([100.0, 500.0]), model({})
+    z, n = nz.z.values, nz.values[:2]
+    matter = shells.shells({}, z, shells.shell_edges(z, n, 48), ell, None)
+    aligned = matter.weights(z, n, [0, 0], 1) - matter.weights(z, n, [0, 0], 0)
+    for row, weights in zip(n, aligned, strict=True):
+        tracer = pyccl.WeakLensingTracer(
+            cosmology, dndz=(z, row), has_shear=False, ia_bias=(z, np.ones(len(z)))
+        )
+        expected = pyccl.angular_cl(cosmology, tracer, tracer, ell)
+        np.testing.assert_allclose(weights**2 @ matter.spectra(), expected, rtol=0.01)
+
+
 @pytest.mark.parametrize(
     "entry",
     [catalog.lognormal_patches(pixels=16), catalog.lognormal_sphere(nside=8)],

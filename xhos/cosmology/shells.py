@@ -15,8 +15,9 @@ BARYON_MODELS = {
     "schneider15": ("BaryonsSchneider15", 0.56),
     "ejection": ("BaryonsvanDaalen19", 2.5),
 }
-#: C₁·ρ_crit of the non-linear alignment model (Bridle & King 2007).
-ALIGNMENT = 0.0134
+#: C₁·ρ_crit of the non-linear alignment model (Bridle & King 2007), as in pyccl and CosmoGrid:
+#: 5·10⁻¹⁴ Mpc³/(h²·M☉) times 2.775·10¹¹ h²·M☉/Mpc³.
+ALIGNMENT = 5e-14 * 2.77536627e11
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
