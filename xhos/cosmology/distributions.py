@@ -11,6 +11,8 @@ from xhos.checks import InputError
 #: (α, β, z0) of z^α·exp(−(z/z0)^β) for four bins like CosmoGrid's Stage III forecast.
 _STAGE_III = ((1.99, 1.44, 0.195), (3.46, 2.34, 0.39), (6.03, 3.60, 0.66), (3.53, 4.49, 1.03))
 MAX_REDSHIFT = 20
+#: An n(z) is linear between its samples, so a jump in it is drawn as a slope this wide.
+JUMP_WIDTH = 1e-6
 
 
 def _checked_bin(z: np.ndarray, n: np.ndarray, label: str) -> tuple[np.ndarray, np.ndarray]:
@@ -29,13 +31,27 @@ def _checked_bin(z: np.ndarray, n: np.ndarray, label: str) -> tuple[np.ndarray, 
     return z, n
 
 
+def _shared_grid(bins: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Every bin's redshifts, and one more just beyond each end where a bin stops abruptly.
+
+    Without it the bin would slope on to the next of the others' redshifts, and gain galaxies.
+    """
+    grid = np.unique(np.concatenate([z for z, _ in bins]))
+    stops = []
+    for z, n in bins:
+        for end, step in ((0, -JUMP_WIDTH), (-1, JUMP_WIDTH)):
+            if abs(n[end]) > 1e-6 * n.max() and grid[0] < z[end] + step < grid[-1]:
+                stops.append(z[end] + step)
+    return np.union1d(grid, stops)
+
+
 def distributions(
     bins: Sequence[tuple[np.ndarray, np.ndarray]], labels: Sequence[str] | None = None
 ) -> xr.DataArray:
     """Each bin's (z, n) samples as one normalised array, on the union of their grids."""
     labels = [str(i + 1) for i in range(len(bins))] if labels is None else labels
     bins = [_checked_bin(z, n, label) for (z, n), label in zip(bins, labels, strict=True)]
-    grid = np.unique(np.concatenate([z for z, _ in bins]))
+    grid = _shared_grid(bins)
     values = np.array([np.interp(grid, z, n, left=0, right=0) for z, n in bins])
     values /= np.trapezoid(values, grid)[:, None]
     return xr.DataArray(values, {"channel": np.array(labels, object), "z": grid}, name="nz")

@@ -1,7 +1,11 @@
-"""Reading redshift distributions from text, 2pt FITS and sacc files."""
+"""Reading redshift distributions from text, FITS and sacc files."""
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,54 +13,87 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.distributions import distributions
-from xhos.maps.geometry import MAX_CHANNELS
+from xhos.cosmology.histograms import VALUES
 from xhos.maps.labels import natural
+from xhos.sources.nz_columns import Bins, at_points, bins_of, is_lens_sample, role
 from xhos.sources.paths import Paths, expand, reading
-from xhos.sources.tables import read_table, simplified
+from xhos.sources.tables import Table, is_number, read_table, simplified
 
-Bins = list[tuple[np.ndarray, np.ndarray]]
+if TYPE_CHECKING:
+    import astropy.table
 
-_CENTRE = re.compile(r"(z|redshift)z?(mid|cent(er|re)|c|bin|true|phot)?")
-_EDGE = re.compile(r"z(lo|low|min|hi|high|max)")
-_NOT_A_BIN = re.compile(r"|index|id|row|unnamed0|.*(total|all|sum)")
+#: A file's galaxy samples by name. Each is made sense of only once it is chosen, given ``values``.
+Samples = dict[str, Callable[[str | None], Bins]]
+
+#: Words above a table which say that its redshifts are edges; "zmin = 0.1" does not.
+_SPEAKS_OF_EDGES = re.compile(
+    r"\b((lower|left|upper|right)[ _-]+(\w+[ _-]+)?(edge|corner)|bin[ _-]?(start|edge)"
+    r"|z[_-]?(lo|low|min|hi|high|max)\b(?!\s*[=:<>]?\s*[\d.]))",
+    re.IGNORECASE,
+)
 
 
-def _text(path: Path) -> Bins:
+@contextmanager
+def _about(subject: object) -> Iterator[None]:
+    """Begin the message of any error with the file that it is about, unless it does."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(subject)):
+            raise
+        raise InputError(f"{subject}: {error}") from None
+
+
+def _header(table: Table) -> list[str]:
+    """The columns' names. The line that names an edge wins over titles of as many words.
+
+    That line need not be separated as the rows are: "binstart,density" may stand above spaces.
+    """
+    width = len(table.rows[0])
+    candidates = [table.names] if table.names else []
+    for line in reversed(table.preamble):
+        words = re.sub(r"\[.*?\]", "", line).strip("#%/ \t\r")
+        for separator in (r"[,;|\t]+", r"[\s,;|]+"):
+            names = re.split(separator, words)
+            if len(names) == width and not re.search(r"[=<>]|\d\.\d", words):  # not "zmin 0.1"
+                candidates.append(names)
+    for wanted in ({"low", "high", "edge"}, {"centre", "point"}):
+        for names in candidates:
+            if wanted & set(map(role, names)):
+                return names
+    return table.names or [f"n{i}" for i in range(width)]
+
+
+def _holds_labels(table: Table, column: int) -> bool:
+    cells = table.cells(column)
+    return any(cells) and not any(is_number(cell) or cell.lower() == "nan" for cell in cells)
+
+
+def _text(path: Path, values: str | None) -> Bins:
     table = read_table(path)
-    columns = range(len(table.rows[0]))
-    names = [simplified(name) for name in table.names or [f"n{i}" for i in columns]]
-    centres = [i for i in columns if _CENTRE.fullmatch(names[i])]
-    edges = [i for i in columns if _EDGE.fullmatch(names[i])]
-    kept = [
-        i
-        for i in columns
-        if (table.is_numeric(i) or not any(table.cells(i)))
-        and (len(names) == 2 or not _NOT_A_BIN.fullmatch(names[i]))
-    ]
-    z_columns = centres[:1] or edges or kept[:1]
-    bins = [i for i in kept if i not in (*z_columns, *edges)]
-    if not 1 <= len(bins) <= MAX_CHANNELS:
-        raise InputError(
-            f"{path} has {len(bins)} columns of n(z). Write z in one column and each of 1 to "
-            f"{MAX_CHANNELS} bins in another."
-        )
-    if len({re.sub(r"\d+", "", names[i]) for i in bins}) == 1:
-        bins.sort(key=lambda i: natural(names[i]))
-    z = np.mean([table.numbers(i) for i in z_columns], axis=0)
-    values = [table.numbers(i) for i in bins]
-    if (
-        len(bins) > 1
-        and len(z) > 2
-        and any(np.allclose(np.diff(n), np.diff(z), rtol=0.02) for n in values)
-    ):
-        raise InputError(
-            f"Several columns of {path} look like redshifts. Add a header line that names them, "
-            "such as: z_low z_mid z_high bin1 bin2."
-        )
-    return [(z, n) for n in values]
+    if table.preamble and simplified(table.preamble[0]) == "hist" and len(table.rows[0]) == 2:
+        # nicaea's form: lower edges, and a last row that only closes the last interval.
+        edges, heights = table.numbers(0), table.numbers(1)
+        columns = [edges[:-1], edges[1:], heights[:-1]]
+        return bins_of(["z_low", "z_high", "n"], columns.__getitem__, values)
+
+    names = _header(table)
+    if not {"low", "high", "centre", "edge"} & set(map(role, names)):
+        for line in table.preamble:
+            if remark := _SPEAKS_OF_EDGES.search(line):
+                raise InputError(
+                    f"The lines above its rows speak of {remark[0]!r}, but no column is named as "
+                    "an edge. Add a header line that names z_low, z_mid or z_high, and each bin."
+                )
+    kept = [i for i, name in enumerate(names) if role(name) or not _holds_labels(table, i)]
+    return bins_of([names[i] for i in kept], cache(lambda i: table.numbers(kept[i])), values)
 
 
-def _sacc(path: Path, fits: bool) -> dict[str, Bins]:
+def _tracers(tracers: Bins, values: str | None) -> Bins:
+    return [at_points(z, n[None], values)[0] for z, n in tracers]
+
+
+def _sacc(path: Path, fits: bool) -> Samples:
     import sacc
 
     data = (sacc.Sacc.load_fits if fits else sacc.Sacc.load_hdf5)(str(path))
@@ -69,44 +106,70 @@ def _sacc(path: Path, fits: bool) -> dict[str, Bins]:
     for name in sorted(sources & set(tracers) or tracers, key=natural):
         sample = re.sub(r"[\W_]*\d+$", "", name)
         samples.setdefault(sample, []).append((tracers[name].z, tracers[name].nz))
-    return samples
+    return {name: partial(_tracers, bins) for name, bins in samples.items()}
 
 
-def _fits(path: Path) -> dict[str, Bins]:
+def _extension(table: "astropy.table.Table", values: str | None) -> Bins:
+    """The bins of a FITS table, with a row for each redshift or a single row of arrays."""
+    names = [name for name in table.colnames if table[name].dtype.kind in "iuf"]
+    if numbered := [name for name in names if re.fullmatch(r"BIN\d+", name.upper())]:
+        names = [name for name in names if role(name) or name in numbered]
+
+    def column(position: int) -> np.ndarray:
+        numbers = np.ma.filled(np.ma.array(table[names[position]], float), np.nan)
+        if numbers.ndim > 1 and len(table) > 1:
+            raise InputError(
+                f"Its column {names[position]!r} holds several numbers in each row. "
+                "Give each bin a column, with a row for each redshift."
+            )
+        return np.asarray(numbers).ravel()
+
+    if len({table[name].size for name in names}) > 1 and len(table) == 1:
+        raise InputError("Its columns differ in length. Give each a value for every redshift.")
+    return bins_of(names, column, values)
+
+
+def _fits(path: Path) -> Samples:
+    import astropy.table
     from astropy.io import fits
 
-    samples = {}
+    samples: Samples = {}
     with fits.open(path, memmap=False) as hdus:
         if any("SACCTYPE" in hdu.header for hdu in hdus):
             return _sacc(path, fits=True)
-        for hdu in hdus:
-            columns = (
-                [name.upper() for name in hdu.columns.names] if hasattr(hdu, "columns") else []
-            )
-            if "Z_MID" in columns:
-                bins = sorted((c for c in columns if re.fullmatch(r"BIN\d+", c)), key=natural)
-                samples[hdu.name.lower()] = [(hdu.data["Z_MID"], hdu.data[c]) for c in bins]
+        names = [hdu.name.lower() for hdu in hdus]
+        for number, (name, hdu) in enumerate(zip(names, hdus, strict=True)):
+            if hasattr(hdu, "columns") and any(map(role, hdu.columns.names)):
+                table = astropy.table.Table.read(hdu, unit_parse_strict="silent")
+                label = name if name and names.count(name) == 1 else f"{name}[{number}]"
+                samples[label] = partial(_extension, table)
     return samples
 
 
-def _samples(path: Path) -> dict[str, Bins]:
+def _samples(path: Path) -> Samples:
     """The galaxy samples in one file, by name."""
     import h5py
 
     suffix = path.name.lower().removesuffix(".gz").rpartition(".")[2]
-    if suffix not in ("fits", "fit", "sacc", "hdf5", "hdf", "h5"):
-        return {"": _text(path)}
+    if suffix not in ("fits", "fit", "fts", "sacc", "hdf5", "hdf", "h5"):
+        return {"": partial(_text, path)}
     with reading(path):
         is_hdf5 = suffix.startswith("h") or h5py.is_hdf5(path)
         samples = _sacc(path, fits=False) if is_hdf5 else _fits(path)
     if not samples:
-        raise InputError(f"{path} holds no n(z): no Z_MID table, and no sacc tracer with one.")
+        raise InputError(
+            f"{path} holds no n(z): no sacc tracer with one, and no table with a column such as "
+            "Z, Z_MID or Z_LOW."
+        )
     return samples
 
 
-def _chosen(samples: dict[str, Bins], sample: str | None, path: Path) -> dict[str, Bins]:
+def _chosen(samples: Samples, sample: str | None, path: Path) -> Samples:
     if sample is None:
-        return {name: bins for name, bins in samples.items() if "source" in name} or samples
+        names = [name for name in samples if not re.search("reali[sz]ation", name)] or [*samples]
+        names = [name for name in names if not is_lens_sample(name)] or names
+        names = [name for name in names if "source" in name] or names
+        return {name: samples[name] for name in names}
     wanted = str(sample).lower()
     names = [n for n in samples if n.lower() == wanted] or [
         n for n in samples if wanted in n.lower()
@@ -118,13 +181,27 @@ def _chosen(samples: dict[str, Bins], sample: str | None, path: Path) -> dict[st
     return {names[0]: samples[names[0]]}
 
 
-def read_nz(path: Paths, sample: str | None = None) -> xr.DataArray:
-    """Read redshift distributions as a (channel, z) array, each bin normalised to one.
+def read_nz(path: Paths, sample: str | None = None, values: str | None = None) -> xr.DataArray:
+    """Read redshift distributions, each bin normalised to one.
 
-    ``path`` is a text file per bin (a glob or a list), one table with a column per bin, a 2pt FITS
-    file or a sacc file. Source samples are read and lens samples left out. If a file holds several,
-    ``sample`` names one; without it all are returned, with labels such as "nz_source_des 1".
+    Parameters
+    ----------
+    path
+        A text file per bin (a glob or a list), one text or FITS table with a column per bin, a 2pt
+        FITS file or a sacc file. A column named as an edge, such as ``z_low`` or ``binstart``,
+        makes the table a histogram.
+    sample
+        Names one of a file's samples. By default every source sample is returned, with labels such
+        as "nz_source_des 1" if there are several, and lens samples are left out.
+    values
+        "counts" in each row's interval, or a "density" per unit redshift. It is needed only if
+        the intervals are uneven, and neither the columns' names nor their normalisation tell.
+
+    Returns
+    -------
+    The density over (channel, z), which is linear between its redshifts.
     """
+    checks.choice("values", values, [None, *VALUES])
     files = expand(path)
     families = {re.sub(r"\d+", "#", file.name.lower()) for file in files}
     if not isinstance(path, list | tuple) and len(families) > 1:
@@ -136,11 +213,13 @@ def read_nz(path: Paths, sample: str | None = None) -> xr.DataArray:
     names: list[str] = []
     for file in files:
         samples = _chosen(_samples(file), sample, file)
-        for name, found in samples.items():
+        for name, read in samples.items():
+            with _about(file):
+                sample_bins = read(values)
             first, prefix = (1, f"{name} ") if len(samples) > 1 else (len(bins) + 1, "")
-            names += [f"{prefix}{first + i}" for i in range(len(found))]
-            bins += found
-    try:
+            names += [f"{prefix}{first + i}" for i in range(len(sample_bins))]
+            bins += sample_bins
+    if len(set(names)) < len(names):
+        raise InputError(f"Each file of {path} holds several samples. Name one with sample=.")
+    with _about(path):
         return distributions(bins, names)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

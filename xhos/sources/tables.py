@@ -40,12 +40,16 @@ def simplified(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text cells, with each row's line number, and column names if the file has any."""
+    """Rows of text cells, with each row's line number, and column names if the file has any.
+
+    ``preamble`` holds every line above the rows: titles, comments and the header.
+    """
 
     path: Path
     names: list[str] | None
     rows: list[list[str]]
     lines: list[int]
+    preamble: list[str]
 
     def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
@@ -171,4 +175,5 @@ def read_table(path: PathLike) -> Table:
         names and [names[i] for i in used],
         [[row[i] for i in used] for row in rows],
         [line for line, row in data if row != names],
+        [line for n, line in numbered if n < data[0][0]],
     )
