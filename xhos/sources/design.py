@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.models import FIDUCIAL
-from xhos.sources.parameters import read_parameters
+from xhos.sources import parameters
+from xhos.sources.design_columns import simulated_columns
 
 MAX_COSMOLOGIES = 999_999
 RANGES = {"Om": (0.15, 0.45), "s8": (0.5, 1.2), "w0": (-1.6, -0.5)}
@@ -53,19 +55,34 @@ def sobol_design(count: int, ranges: Any, seed: int) -> dict[str, np.ndarray]:
     return {n: s.flat[0] + (s.flat[-1] - s.flat[0]) * columns[n] for n, s in spans.items()}
 
 
+def _columns(design: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    """The design's columns under their usual names. Each has one value, or one for every row."""
+    columns = {}
+    for name, values in zip(
+        parameters.usual_names([*design], "The design"), design.values(), strict=True
+    ):
+        is_parameter = name in LIMITS or parameters.is_hubble(name)
+        columns[name] = np.ravel(checks.finite(name, values) if is_parameter else values)
+    lengths = {len(values) for values in columns.values()}
+    if len(lengths - {1}) > 1 or max(lengths, default=1) > MAX_COSMOLOGIES:
+        raise InputError(
+            f"design must give as many values for each parameter, at most {MAX_COSMOLOGIES:,}."
+        )
+    return parameters.completed([*design], columns, "the design")
+
+
 def given_design(design: Any) -> dict[str, np.ndarray]:
     """The cosmologies in a mapping, a DataFrame or a table's file; the rest is fiducial."""
     if isinstance(design, str | os.PathLike):
-        design = read_parameters(design)
-    if not hasattr(design, "keys"):
+        design = parameters.read_parameters(design)
+    elif hasattr(design, "colnames"):  # an Astropy table
+        design = design.to_pandas()
+    if not hasattr(design, "items"):
         raise InputError(f"design must map parameters to values, not {design!r}.")
-    names = list(design) if isinstance(design, Mapping) else [n for n in design if n in LIMITS]
-    columns = {name: _within_limits(name, design[name]).ravel() for name in names}
-    lengths = {len(values) for values in columns.values()}
-    if not columns or len(lengths - {1}) > 1 or max(lengths) > MAX_COSMOLOGIES:
-        raise InputError(
-            f"design must give as many values for each of some of {checks.listing(LIMITS)}, "
-            f"at most {MAX_COSMOLOGIES:,}."
-        )
-    values = {name: FIDUCIAL[name] for name in RANGES} | columns
-    return {name: np.broadcast_to(value, max(lengths)) for name, value in values.items()}
+    columns = _columns({str(name): values for name, values in design.items()})
+    simulated = {n: _within_limits(n, values) for n, values in simulated_columns(columns).items()}
+    if not simulated:
+        raise InputError(f"design must give some of {checks.listing(LIMITS)}.")
+    count = max(map(len, columns.values()))
+    values = {name: FIDUCIAL[name] for name in RANGES} | simulated
+    return {name: np.broadcast_to(value, count) for name, value in values.items()}

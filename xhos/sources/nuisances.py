@@ -91,8 +91,18 @@ class Nuisances:
         """
         if not self.entries:
             return maps
+        if taken := [name for name in (*dict(self.entries), "nuisances") if name in maps.coords]:
+            raise InputError(
+                f"These maps already have a coordinate {checks.listing(taken)}, from their table "
+                "or their files. Leave it out of nuisances, or rename it there."
+            )
         samples = maps["sample"].values
         if (biases := self.per_bin("m", samples)).any():
+            if "noise" in maps.coords:
+                raise InputError(
+                    "These maps hold noise, which the nuisance m would scale with the signal. "
+                    "Use noiseless maps, and add the noise afterwards."
+                )
             factors = xr.Variable(("sample", "channel"), (1 + biases).astype(maps.dtype))
             factors = factors if "channel" in maps.dims else factors[:, 0]
             maps = maps.copy(deep=False, data=(maps.variable * factors).data)

@@ -116,7 +116,7 @@ def _extension(table: "astropy.table.Table", values: str | None) -> Bins:
         names = [name for name in names if role(name) or name in numbered]
 
     def column(position: int) -> np.ndarray:
-        numbers = np.ma.filled(np.ma.array(table[names[position]], float), np.nan)
+        numbers: np.ndarray = np.ma.filled(np.ma.array(table[names[position]], float), np.nan)
         if numbers.ndim > 1 and len(table) > 1:
             raise InputError(
                 f"Its column {names[position]!r} holds several numbers in each row. "

@@ -21,6 +21,8 @@ from xhos.sources.nz import read_nz
 from xhos.sources.tables import Table, read_table, simplified
 
 _FIELD = re.compile(r"\{([^{}/]+)\}")
+#: Fields of a path that stand for the redshift bin, and so must not be read as realisations.
+_CHANNEL_FIELDS = ("channel", "bin", "zbin", "tomo", "tomobin")
 
 
 def suite_files(template: PathLike) -> list[Path]:
@@ -30,7 +32,7 @@ def suite_files(template: PathLike) -> list[Path]:
 
 def _matcher(template: str, key: str, field: str) -> re.Pattern[str]:
     """A pattern for the template's paths, with groups ``key`` and ``channel`` where it has them."""
-    groups = {simplified(key): "key", "channel": "channel"}
+    groups = dict.fromkeys(_CHANNEL_FIELDS, "channel") | {simplified(key): "key"}
     wildcards = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
     pattern = ""
     for piece in re.split(
@@ -135,6 +137,8 @@ def suite(
 
     channels = sorted({name for _, files in samples.values() for name in files}, key=labels.natural)
     variables: list[Any] = list(variable) if isinstance(variable, list | tuple) else [variable]
+    if not variables:
+        raise InputError("variable must name one array or more. Leave it out if a file has one.")
     groups = []
     for sample, (_, files) in samples.items():
         if missing := [name for name in channels if name not in files]:
@@ -145,7 +149,7 @@ def suite(
 
     array = assemble(groups, paths.short_names(list(samples), maps), pixel_arcmin)
     used = [row for row, _ in samples.values()]
-    coords = parameters.numeric_columns(text, used, skip=column)
+    coords = parameters.numeric_columns(text, used, key=column)
     coords["cosmology"] = labels.text([text.rows[row][column] for row in used])
     counts = [group[0].count for group in groups]
     array = array.assign_coords({n: ("sample", np.repeat(c, counts)) for n, c in coords.items()})

@@ -1,0 +1,28 @@
+"""The names that xhos gives to dimensions, coordinates and arrays, which no column may take.
+
+A table's columns become coordinates on ``sample``, and so travel from maps to draws. ``patch``,
+``lon`` and ``lat`` are not listed: a column of that name means what xhos means by it.
+"""
+
+import re
+
+_NAMES = {
+    "maps": "x y cell channel sample cosmology order nside coordsys mask holes noise noise_key nz "
+    "nuisances frame steps sphere_depth component mode rotation input",
+    "bands": "band coarse sigma dropped band_factor arcmin_low arcmin_high",
+    "summaries": "statistic term pair channel_i channel_j snr snr_i snr_j ell ell_low ell_high "
+    "modes edge feature",
+    "draws": "draw parameter derived prior seen outlier rhat blinded",
+    "arrays": "kappa shear edges cl l1 joint_l1 peaks minima pdf minkowski moments measure learned "
+    "draws log_prob values",
+    "diagnostics": "mean sd median low high fom tension Q shift p chi2 dof simulations",
+    "recipes": "arm source",
+}
+RESERVED = frozenset(name for names in _NAMES.values() for name in names.split())
+#: Names that are made for each bin or axis.
+_FAMILIES = re.compile(r"relative_noise_.*|gaussian_.*|snr(_[ij])?_(low|high)(_open)?")
+
+
+def free_name(name: str) -> str:
+    """``name``, or "table_" and ``name`` if xhos uses it for itself."""
+    return f"table_{name}" if name in RESERVED or _FAMILIES.fullmatch(name) else name
