@@ -113,7 +113,8 @@ def test_columns_named_like_any_label_of_a_result_travel_beside_it(tmp_path):
     (tmp_path / "table.csv").write_text("\n".join(map(",".join, rows)))
     for array in results_of(read(tmp_path, "c{id}_bin{channel}.npy")):
         dataset = array.to_dataset()
-        assert [n for n in names if list(dataset.get(f"table_{n}", [])) != [1, 2, 10]] == []
+        columns = [c for name, c in dataset.coords.items() if name.startswith("table_")]
+        np.testing.assert_array_equal(columns, [[1, 2, 10]] * len(names))
 
 
 def test_a_nuisance_never_overwrites_a_column(tmp_path):

@@ -175,10 +175,11 @@ def read_catalogue(
 ) -> xr.Dataset:
     """Bin galaxies into HEALPix or flat maps, streaming the rows.
 
-    ``path`` is FITS, HDF5 or Parquet files, or tables in memory. ``convention`` says where the
-    shapes' x and y point, such as "east-north". ``columns`` names those for ra, dec, e1, e2, and
-    optionally weight and bin, or z to bin by ``z_edges``. Shapes are divided by ``response``. A
-    pixel with under ``coverage`` times the median weight is masked.
+    ``path`` is FITS, LDAC, HDF5, Parquet or npy files, with some rows or one column in each, or
+    tables in memory. ``convention`` says where the shapes' x and y point, such as "east-north".
+    ``columns`` names those for ra, dec, e1, e2, and optionally weight and bin, or z to bin by
+    ``z_edges``. Shapes are divided by ``response``. A pixel with under ``coverage`` times the
+    median weight is masked.
 
     The result has the ``shear`` with its noise recorded, ``rotated`` for shapes turned at random,
     ``weight``, the ``sigma_e`` and map of ``n_gal`` that give simulations the same noise, and the

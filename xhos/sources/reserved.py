@@ -20,9 +20,11 @@ _NAMES = {
 }
 RESERVED = frozenset(name for names in _NAMES.values() for name in names.split())
 #: Names that are made for each bin or axis.
-_FAMILIES = re.compile(r"relative_noise_.*|gaussian_.*|snr(_[ij])?_(low|high)(_open)?")
+_FAMILIES = re.compile(r"relative_noise_.*|gaussian_.*|snr(_[ij])?_(low|high)")
 
 
 def free_name(name: str) -> str:
     """``name``, or "table_" and ``name`` if xhos uses it for itself."""
+    if name.endswith("_open"):  # vectors take every such name for a flag of the bins of ν
+        return f"table_{name}_"
     return f"table_{name}" if name in RESERVED or _FAMILIES.fullmatch(name) else name

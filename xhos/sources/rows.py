@@ -1,5 +1,6 @@
 """A catalogue's rows as checked galaxies: their columns, units, bins and exclusions."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,13 +12,21 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps.flat import arcmin_per
 from xhos.maps.geometry import MAX_CHANNELS
-from xhos.sources.columns import Chunk, Table, each_table
+from xhos.sources.catalogue_files import each_table
+from xhos.sources.columns import Chunk, Table
 
 ROLES = ("ra", "dec", "e1", "e2", "weight", "bin", "z")
 #: A larger shape is a placeholder, such as −999.
 MAX_SHAPE = 5
 #: Exclusions that a user asks for, as against flaws in the rows.
 EXPECTED = ("in no bin", "zero weight", "outside the map", "in a nearly empty pixel")
+#: Other names of the optional columns. Reading on without such a column must be asked for.
+_LOOK_ALIKES = {
+    "weight": re.compile(r"([^/]*_)?(w|wt|wgt)|[^/]*weights?(_[^/]*)?", re.IGNORECASE),
+    "bin": re.compile(
+        r"([^/]*_)?(z?bins?|bin_?(id|index|number)|bhat)|[^/]*tomo[^/]*", re.IGNORECASE
+    ),
+}
 
 
 @dataclass
@@ -33,6 +42,28 @@ class Galaxies:
 
     def __getitem__(self, rows: np.ndarray) -> "Galaxies":
         return self if rows.all() else Galaxies(*(values[rows] for values in vars(self).values()))
+
+
+def _numbered_bins(numbers: np.ndarray) -> np.ndarray:
+    """Whole numbers, negative for a galaxy in no bin."""
+    bins = np.nan_to_num(numbers, nan=-1).clip(-1)
+    if (bins % 1).any() or bins.max() > MAX_CHANNELS:
+        raise InputError(
+            f"The column for bin must hold whole numbers up to {MAX_CHANNELS}. If it holds "
+            "redshifts, name it for z, and give z_edges."
+        )
+    return bins.astype(int)
+
+
+def _redshift_bins(z: np.ndarray, edges: np.ndarray, precision: type[np.floating]) -> np.ndarray:
+    """The same for bins [low, high) of redshift. A value that was rounded from an edge is on it.
+
+    Photometric redshifts often lie on a grid, so many are on an edge. In float32, 0.7 is less than
+    0.7 and 0.3 is more than 0.3, and it stays so if the column is later widened to float64.
+    """
+    bins = np.searchsorted(edges * (1 - 1e-12), z, side="right")
+    bins += z == np.append(edges.astype(precision), np.nan)[bins]
+    return np.where(bins < len(edges), bins - 1, -1)
 
 
 @dataclass
@@ -59,33 +90,40 @@ class Rows:
 
     def _names(self, table: Table) -> dict[str, str]:
         """Each role's column. A weight or a bin that is not named may be absent."""
-        found = {}
+        names = {}
         for role in (role for role in ROLES if role != ("z" if self.z_edges is None else "bin")):
             wanted = self.columns.get(role, role)
-            optional = role in ("weight", "bin") and self.columns.get(role) is None
+            optional = role in _LOOK_ALIKES and self.columns.get(role) is None
             if wanted and (name := table.find(wanted)):
-                found[role] = name
+                names[role] = name
             elif not optional:
                 raise InputError(
                     f"{table.name} has no column {wanted!r}. "
                     f"{checks.suggestion(wanted, table.units)} "
                     f"Name the column for {role} in columns."
                 )
-        return found
+        for role in ("weight", "bin") if self.z_edges is None else ("weight",):
+            alike = [name for name in table.columns if _LOOK_ALIKES[role].fullmatch(str(name))]
+            if alike and role not in names and role not in self.columns:
+                raise InputError(
+                    f"{table.name} has no column {role!r}, but has {checks.listing(alike)}. Name "
+                    f"the column for {role} in columns, or give it as None (null) to do without."
+                )
+        return names
 
     def _radians(self, table: Table, name: str) -> tuple[float, bool]:
         """The radians in a column's unit, and whether anyone has stated that unit."""
-        own, given = (arcmin_per(str(unit).strip()) for unit in (table.units[name], self.unit))
-        if table.units[name].strip() and (not own or (given and own != given)):
+        stored, given = (arcmin_per(str(unit).strip()) for unit in (table.units[name], self.unit))
+        if table.units[name].strip() and (not stored or (given and stored != given)):
             raise InputError(
                 f"{table.name} says that {name} is in {table.units[name]}"
                 + (
                     f", but unit is {self.unit!r}. Leave unit out."
-                    if own
+                    if stored
                     else ". Convert it to deg."
                 )
             )
-        return (own or given or 60) * np.pi / 10800, bool(own or given)
+        return (stored or given or 60) * np.pi / 10800, bool(stored or given)
 
     def _numbers(self, table: Table, names: dict[str, str], chunk: Chunk) -> Chunk:
         values = {}
@@ -94,8 +132,14 @@ class Rows:
             if column.ndim != 1 or column.dtype.kind not in "biuf":
                 raise InputError(f"In {table.name}, the column {name} must hold one number a row.")
             values[role] = np.asarray(np.ma.filled(column.astype(float), np.nan))
+        if self.z_edges is None:
+            values["bin"] = _numbered_bins(values.get("bin", np.zeros(len(values["ra"]))))
+        else:
+            is_half = np.asarray(chunk[names["z"]][:0]).dtype.str.endswith("f2")
+            precision = np.float16 if is_half else np.float32
+            values["bin"] = _redshift_bins(values["z"], self.z_edges, precision)
         # Rows that are flagged anyway may have placeholders for their angles.
-        wanted = (self._bins(values) >= 0) & (values.get("weight", 1) != 0)
+        wanted = (values["bin"] >= 0) & (values.get("weight", 1) != 0)
         for role, turns in (("ra", 1), ("dec", 0.25)):
             factor, stated = self._radians(table, names[role])
             largest = np.abs(values[role]).max(where=wanted & np.isfinite(values[role]), initial=0)
@@ -109,21 +153,8 @@ class Rows:
             values[role] *= factor
         return values
 
-    def _bins(self, values: Chunk) -> np.ndarray:
-        """Whole numbers, negative for a galaxy in no bin."""
-        if self.z_edges is not None:
-            bins = np.searchsorted(self.z_edges, values["z"], side="right") - 1
-            return np.where(bins < len(self.z_edges) - 1, bins, -1)
-        bins = np.nan_to_num(values.get("bin", np.zeros(len(values["ra"]))), nan=-1).clip(-1)
-        if (bins % 1).any() or bins.max() > MAX_CHANNELS:
-            raise InputError(
-                f"The column for bin must hold whole numbers up to {MAX_CHANNELS}. If it holds "
-                "redshifts, name it for z, and give z_edges."
-            )
-        return bins.astype(int)
-
     def _usable(self, values: Chunk) -> Galaxies:
-        size, bins = len(values["ra"]), self._bins(values)
+        size, bins = len(values["ra"]), values["bin"]
         weight = values.get("weight", np.ones(size))
         shape = values["e1"] + 1j * values["e2"].clip(-9, 9)  # i·∞ would be NaN
         faults = {
