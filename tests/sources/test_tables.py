@@ -34,6 +34,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         (CLEAN + "c,,0.7\n", "line 4, column 'Om'"),
         ("name Om s8\na 0.3 0.8\nb 0.2\nc 0.1 0.9\n", "line 3: 2 values"),
         ("name;Om;box\na;0.3;1,000\nb;0.2;2,000\n", "thousands separator"),
+        ("name;Om;box\na;0,3;900\nb;0,2;2.000\n", "line 3.*point among decimal commas"),
         ("name,Om,S8\na,0.3,0.8\n", "sigma8"),
         ("name,Om,omega_m\na,0.3,0.8\n", "several columns"),
         ("0.3,0.8\n0.2,0.9\n", "no header"),

@@ -49,6 +49,8 @@ def distributions(
     bins: Sequence[tuple[np.ndarray, np.ndarray]], labels: Sequence[str] | None = None
 ) -> xr.DataArray:
     """Each bin's (z, n) samples as one normalised array, on the union of their grids."""
+    if not bins:
+        raise InputError("The n(z) has no bins. Select one or more.")
     labels = [str(i + 1) for i in range(len(bins))] if labels is None else labels
     bins = [_checked_bin(z, n, label) for (z, n), label in zip(bins, labels, strict=True)]
     grid = _shared_grid(bins)

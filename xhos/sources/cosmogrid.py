@@ -137,7 +137,8 @@ def cosmogrid(
     root, alignment = paths.existing(root), checks.number("alignment", alignment)
     table = layout.parameters(root, checks.choice("subset", subset, list(SUBSETS)))
     version = checks.choice("version", version, [None, *VERSIONS])
-    folder, version = layout.release(paths.existing(root / release), subset, version)
+    below = checks.instance("release", release or "", str | os.PathLike, "a folder below root")
+    folder, version = layout.release(paths.existing(root / below), subset, version)
     if checks.choice("probe", probe, ("kg", "ia")) == "ia" and alignment:
         raise InputError('alignment adds to the lensing maps. Leave out probe="ia".')
     _, group, stem = VERSIONS[version]

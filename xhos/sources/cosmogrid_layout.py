@@ -124,9 +124,10 @@ def _wanted(name: str, value: Any, spell: str) -> list[str] | None:
     """Folders, given by name or by number."""
     if not isinstance(value, list | tuple | range | np.ndarray):
         return None
-    if not len(value) or len(set(value)) < len(value):
+    folders = [v if isinstance(v, str) else spell.format(checks.integer(name, v)) for v in value]
+    if not folders or len(set(folders)) < len(folders):
         raise InputError(f"{name} must list distinct names or numbers, not {value!r}.")
-    return [v if isinstance(v, str) else spell.format(checks.integer(name, v)) for v in value]
+    return folders
 
 
 def map_files(

@@ -1,10 +1,11 @@
 """Which cosmologies a simulator runs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from xhos import checks
@@ -55,20 +56,22 @@ def sobol_design(count: int, ranges: Any, seed: int) -> dict[str, np.ndarray]:
     return {n: s.flat[0] + (s.flat[-1] - s.flat[0]) * columns[n] for n, s in spans.items()}
 
 
-def _columns(design: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+def _columns(design: Iterable[tuple[object, ArrayLike]]) -> dict[str, np.ndarray]:
     """The design's columns under their usual names. Each has one value, or one for every row."""
+    pairs = list(design)
+    given = [str(name) for name, _ in pairs]
     columns = {}
-    for name, values in zip(
-        parameters.usual_names([*design], "The design"), design.values(), strict=True
-    ):
-        is_parameter = name in LIMITS or parameters.is_hubble(name)
-        columns[name] = np.ravel(checks.finite(name, values) if is_parameter else values)
+    for name, (_, values) in zip(parameters.usual_names(given, "The design"), pairs, strict=True):
+        if name in LIMITS or parameters.is_hubble(name):
+            columns[name] = checks.finite(name, values).ravel()
+        else:
+            columns[name] = pd.Series(np.array(values, object).ravel()).infer_objects().to_numpy()
     lengths = {len(values) for values in columns.values()}
     if len(lengths - {1}) > 1 or max(lengths, default=1) > MAX_COSMOLOGIES:
         raise InputError(
             f"design must give as many values for each parameter, at most {MAX_COSMOLOGIES:,}."
         )
-    return parameters.completed([*design], columns, "the design")
+    return parameters.completed(given, columns, "the design")
 
 
 def given_design(design: Any) -> dict[str, np.ndarray]:
@@ -79,7 +82,7 @@ def given_design(design: Any) -> dict[str, np.ndarray]:
         design = design.to_pandas()
     if not hasattr(design, "items"):
         raise InputError(f"design must map parameters to values, not {design!r}.")
-    columns = _columns({str(name): values for name, values in design.items()})
+    columns = _columns(design.items())
     simulated = {n: _within_limits(n, values) for n, values in simulated_columns(columns).items()}
     if not simulated:
         raise InputError(f"design must give some of {checks.listing(LIMITS)}.")

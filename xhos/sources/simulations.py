@@ -43,7 +43,7 @@ class Matter:
     ) -> "Matter":
         strength = checks.number("baryon_strength", strength, 0, 20)
         checks.choice("baryon_model", model, list(matter.BARYON_MODELS))
-        if isinstance(nz, str | os.PathLike | list):
+        if isinstance(nz, str | os.PathLike | list | tuple):
             nz = read_nz(nz)
         nz = stage_iii_nz() if nz is None else checked_nz(nz)
         nuisances = Nuisances.of(nuisances, labels.channels(nz), list(KINDS))

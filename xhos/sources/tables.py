@@ -17,6 +17,7 @@ MAX_BYTES = 64 * 2**20
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+|\.)?|[.,]\d+)([eEdD][-+−]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_BY_POINT = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
 _OPENS_QUOTE = re.compile(r'(^|[,;|\t])"[^"]*$')
 _PLAIN = str.maketrans("−,dD", "-.ee")
 #: A comment's start, which a spreadsheet's error such as #DIV/0! is not.
@@ -72,6 +73,8 @@ class Table:
                 fault = "is not a number. Fill it in, or remove the row"
             elif _THOUSANDS.fullmatch(cell) and not self._decimal_commas:
                 fault = "may have a decimal comma or a thousands separator. Write it with a point"
+            elif self._decimal_commas and _THOUSANDS_BY_POINT.fullmatch(cell):
+                fault = "has a point among decimal commas. Write it without a thousands separator"
             else:
                 continue
             name = repr(self.names[column]) if self.names else column + 1
