@@ -196,7 +196,7 @@ def test_bins_on_grids_of_their_own_gain_no_galaxies(tmp_path):
 def test_errors_and_lenses_are_no_source_bins(tmp_path):
     columns = [Z, N[0], 0.1 * N[0], N[1], N[2]]
     for name in ("nz.txt", "nz.fits"):
-        path = saved(tmp_path / name, "z source1 source1_err source2 lens1", columns)
+        path = saved(tmp_path / name, "z cfhtlens source1_err source2 lens1", columns)
         assert_close(xhos.read_nz(path), EXPECTED[:2])
 
 

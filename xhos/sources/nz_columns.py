@@ -31,6 +31,8 @@ _PLAIN_BIN = re.compile(r"(n|nz|nofz|bin|tomo|weight)?\d*")
 _INDEX = re.compile(r"|index|idx|id|row|unnamed0")
 _TOTAL = re.compile(r".*(total|tot|all|sum)")
 _ABOUT_A_BIN = re.compile(r".*(err|sigma|std|uncert|variance|cdf|cumul).*")
+_LENSES = re.compile(r"lens|clustering|redmagic|maglim", re.IGNORECASE)
+_SOURCES = re.compile(r"source|shear|lensing|lensfit|(cfht|rcs)lens", re.IGNORECASE)
 _DENSITY = re.compile(r".*(dens|dndz|pdf).*|p(of)?z\d*")
 _COUNTS = re.compile(r".*(count|number|ngal|nobj|freq|fraction).*")
 
@@ -43,7 +45,7 @@ def role(name: str) -> str | None:
 
 def is_lens_sample(name: str) -> bool:
     """Whether a name says that its galaxies are lenses, as against sources."""
-    return re.search(r"lens(?!ing|fit)|clustering|redmagic|maglim", name.lower()) is not None
+    return bool(_LENSES.search(name)) and not _SOURCES.search(name)
 
 
 def _is_steady(values: np.ndarray) -> bool:
