@@ -62,6 +62,7 @@ def test_the_grid_opens_with_baryons_and_the_fiducial_without(download):
     fiducial = read(download, subset="fiducial")[0, 0]
     expected = stored(download, "fiducial/cosmo_fiducial/perm_0000", "v11dmo", 1)
     np.testing.assert_array_equal(fiducial, expected)
+    assert (grid.attrs["baryons"], fiducial.attrs["baryons"]) == (1, 0)
 
 
 def test_baryonified_maps_never_stand_in_for_clean_ones(root):

@@ -116,7 +116,7 @@ def cosmogrid(
         "grid", "fiducial", "benchmarks", or the fiducial's "steps".
     baryons
         Whether to read the baryonified maps. By default they are read only where there are no
-        others, as in v1.1 away from the fiducial.
+        others, as in v1.1 away from the fiducial. The maps' attribute ``baryons`` is then 1.
     probe, alignment
         "kg" for lensing or "ia" for alignments, and how many times the second to add to the first.
     cosmologies, permutations
@@ -190,6 +190,8 @@ def cosmogrid(
         maps = maps.copy(deep=False, data=(maps.variable + aligned).data)
     maps = drawn.applied(maps)
     maps = _as_steps(maps) if subset == "steps" else maps
+    # Not a coordinate, since twins have the same labels. NetCDF cannot store a boolean.
+    maps = maps.assign_attrs(baryons=int(VERSIONS[version][0][1] in file))
     if nz is None:
         tables = layout.unshifted_nz(folder, version, files, samples)
         if tables is None:
