@@ -17,6 +17,7 @@ MAX_BYTES = 64 * 2**20
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+|\.)?|[.,]\d+)([eEdD][-+−]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_BY_POINT = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
 _OPENS_QUOTE = re.compile(r'(^|[,;|\t])"[^"]*$')
 _PLAIN = str.maketrans("−,dD", "-.ee")
 #: A comment's start, which a spreadsheet's error such as #DIV/0! is not.
@@ -40,12 +41,16 @@ def simplified(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text cells, with each row's line number, and column names if the file has any."""
+    """Rows of text cells, with each row's line number, and column names if the file has any.
+
+    ``preamble`` holds every line above the rows: titles, comments and the header.
+    """
 
     path: Path
     names: list[str] | None
     rows: list[list[str]]
     lines: list[int]
+    preamble: list[str]
 
     def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
@@ -68,6 +73,8 @@ class Table:
                 fault = "is not a number. Fill it in, or remove the row"
             elif _THOUSANDS.fullmatch(cell) and not self._decimal_commas:
                 fault = "may have a decimal comma or a thousands separator. Write it with a point"
+            elif self._decimal_commas and _THOUSANDS_BY_POINT.fullmatch(cell):
+                fault = "has a point among decimal commas. Write it without a thousands separator"
             else:
                 continue
             name = repr(self.names[column]) if self.names else column + 1
@@ -171,4 +178,5 @@ def read_table(path: PathLike) -> Table:
         names and [names[i] for i in used],
         [[row[i] for i in used] for row in rows],
         [line for line, row in data if row != names],
+        [line for n, line in numbered if n < data[0][0]],
     )
