@@ -5,6 +5,7 @@ coordinate ``noise_key``. Noise that was only recorded, as an observation's is, 
 """
 
 import json
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -55,8 +56,8 @@ def for_summary(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
     maps = merged(maps, ["channel"])
     if not isinstance(grid, Flat):
         return maps
-    nearest = (np.abs(maps.coords.variables[dim].values).min() for dim in grid.dims)
-    corner = [int(position / grid.pixel_arcmin + 0.25) for position in nearest]
+    lowest = (maps.coords.variables[dim].values.min() for dim in grid.dims)
+    corner = [math.floor(position / grid.pixel_arcmin + 0.25) for position in lowest]
     if not any(corner):
         return maps
     return labels.assign(maps, {NAME: of_parts(maps.coords.variables[NAME], *corner)})
@@ -96,7 +97,7 @@ def require_independent_rows(
         )
 
 
-def _refuse_shared_bins(channels: Sequence[str]) -> InputError:
+def _shared_bins_error(channels: Sequence[str]) -> InputError:
     return InputError(
         f"The channels {checks.listing(channels)} hold one and the same noise, which would show as "
         "signal in their cross spectra and their covariance. Bins that get their noise one at a "
@@ -111,21 +112,25 @@ def _of_first_map(maps: xr.DataArray, name: str) -> list:
     return np.broadcast_to(first.values, maps.sizes["channel"]).tolist()
 
 
+def require_separate_draws(channel_keys: Sequence[int], rows: Sequence[str]) -> None:
+    """Raise if two channels, each with its key and its row of the noise record, share a draw."""
+    channels_by_draw: dict[tuple[int, str], list[str]] = {}
+    for number, (key, row) in enumerate(zip(channel_keys, rows, strict=True), 1):
+        if key != NOT_DRAWN:
+            for source in json.loads(row)["factor"]:
+                channels_by_draw.setdefault((key, source), []).append(str(number))
+    for numbers in channels_by_draw.values():
+        if len(numbers) > 1:
+            raise _shared_bins_error(numbers)
+
+
 def require_independent_channels(maps: xr.DataArray) -> None:
     """Raise if two channels of ``maps`` were given the same draw of the noise."""
     if "channel" not in maps.dims or not {NAME, "noise"} <= set(maps.coords):
         return
     if "frame" in maps.coords or not maps.size:  # mixed channels share their noise on record
         return
-    key, rows = (_of_first_map(maps, name) for name in (NAME, "noise"))
-    channels_by_draw: dict[tuple[int, str], list[str]] = {}
-    for position, (channel_key, row) in enumerate(zip(key, rows, strict=True)):
-        if channel_key != NOT_DRAWN:
-            for source in json.loads(row)["factor"]:
-                channels_by_draw.setdefault((channel_key, source), []).append(str(position + 1))
-    for positions in channels_by_draw.values():
-        if len(positions) > 1:
-            raise _refuse_shared_bins(positions)
+    require_separate_draws(*(_of_first_map(maps, name) for name in (NAME, "noise")))
 
 
 def require_independent_features(x: xr.DataArray) -> None:
@@ -145,4 +150,4 @@ def require_independent_features(x: xr.DataArray) -> None:
             bins_by_sources.setdefault(tuple(noise["sigma"]), set()).update(bins)
     for sources, bins in bins_by_sources.items():
         if len(bins) > len(sources):
-            raise _refuse_shared_bins(sorted(bins))
+            raise _shared_bins_error(sorted(bins))

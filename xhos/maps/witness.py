@@ -6,7 +6,6 @@ drawn again. Both are compared through the differences between neighbouring pixe
 constant and in which noise stands out from signal.
 """
 
-import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,23 +15,15 @@ import numpy as np
 import xarray as xr
 
 from xhos import core
-from xhos.core import rings
-from xhos.core.keys import keys
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, depth, noise_keys, record
+from xhos.maps import blocks, redrawing
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry, planes
 from xhos.maps.healpix import Healpix
-from xhos.maps.noise import DRAWN_ON, recorded_noise
 
 #: A change of less than this share leaves σ as it is.
 TOLERANCE = 0.02
 #: At least so many pairs of pixels are set aside: in all, from each map, and from each plane.
 _PAIRS, _PAIRS_PER_MAP, _PAIRS_PER_PLANE = 1024, 128, 8
-#: Noise that is drawn again is looked for in about this many pixels of each channel.
-_REDRAWN_PIXELS = 2**15
-#: The steps after which a pixel's noise still follows from its own draws and the record.
-_PIXEL_WISE = {"demean", "demean_shear", "scale", "bnt", "whiten", "directions"}
 #: The dimensions, besides the pixels', that lie within one map.
 _PLANES = ("channel", "band")
 
@@ -130,6 +121,11 @@ def _pairs(maps: xr.DataArray, count: int) -> tuple[np.ndarray, ...]:
     return *(np.array([row, row]) for row in rows), np.array([columns, columns + 1])
 
 
+def _at(values: np.ndarray, pairs: Sequence[np.ndarray]) -> np.ndarray:
+    """The (…, side, pair) pixels at those positions."""
+    return values[..., pairs[0]] if len(pairs) == 1 else values[..., pairs[0], pairs[1]]
+
+
 def _positions(labels_then: np.ndarray, labels_now: np.ndarray) -> np.ndarray:
     """Where each earlier label is among the present ones, or −1."""
     position = {label: number for number, label in enumerate(labels_now.ravel().tolist())}
@@ -162,7 +158,7 @@ class Witness:
             pixels = pixels.transpose(..., *space)
         if not blocks.is_lazy(maps):
             dims = (*pixels.dims[: -len(space)], "side", "pair")
-            pixels = xr.Variable(dims, pixels.data[..., *pairs], fastpath=True)
+            pixels = xr.Variable(dims, _at(pixels.data, pairs), fastpath=True)
         coords = maps.coords.variables
         axes = {dim: coords[dim] for dim in maps.dims if dim in coords}
         return cls(pixels, pairs, axes, maps.shape)
@@ -181,7 +177,7 @@ class Witness:
         if maps.dims[: self.pixels.ndim - 2] != self.pixels.dims[:-2]:
             return False
         for end in {(0,) * leading, (-1,) * leading}:
-            now, then = maps.data[end][..., *self.pairs], self.pixels.data[end]
+            now, then = _at(maps.data[end], self.pairs), self.pixels.data[end]
             if not np.array_equal(core.to_host(now), core.to_host(then), equal_nan=True):
                 return False
         return True
@@ -219,81 +215,20 @@ class Witness:
         if not set(one.dims) <= {*plane_dims, *space}:
             return None
         values = _loaded(then.transpose(*plane_dims, ...))
-        values = values[..., *self.pairs] if self.is_lazy else values
+        values = _at(values, self.pairs) if self.is_lazy else values
         if "band" in plane_dims and "band" not in one.dims:  # bands sum to their map
             values = values.sum(axis=plane_dims.index("band"))
             plane_dims.remove("band")
 
-        pairs = list(self.pairs)
+        pairs, kept = list(self.pairs), np.ones(self.pairs[0].shape[1], bool)
         for axis, dim in enumerate(space):
-            if dim in self.axes and dim in one.coords:
+            if dim in self.axes and dim in one.coords:  # they may have been cropped or mirrored
                 pairs[axis] = _positions(self.axes[dim].values[pairs[axis]], one[dim].values)
-        kept = np.all(
-            [(at >= 0) & (at < one.sizes[d]) for d, at in zip(space, pairs, strict=True)], (0, 1)
-        )
+            kept &= np.all((pairs[axis] >= 0) & (pairs[axis] < one.sizes[dim]), axis=0)
         if not kept.any():
             return None
-        now = one.transpose(*plane_dims, *space).values[..., *(at[:, kept] for at in pairs)]
-        return Fit.of(np.diff(now, axis=-2)[..., 0, :], np.diff(values, axis=-2)[..., 0, kept])
-
-
-def _drawn_pixels(one: xr.DataArray) -> tuple[tuple[int, int], list[np.ndarray]] | None:
-    """The shape on which a flat map's noise was drawn, and where its rows and columns were."""
-    ends, places = json.loads(one["noise"].attrs[DRAWN_ON]), []
-    for dim in Flat.dims:
-        first, last, size = ends[dim]
-        place = np.rint((one[dim].values - first) / (last - first) * (size - 1)).astype(int)
-        if place.min() < 0 or place.max() >= size:
-            return None
-        places.append(place)
-    return (ends["y"][2], ends["x"][2]), places
-
-
-def _redrawn(one: xr.DataArray) -> np.ndarray | None:
-    """The noise that was added to ``one`` map, over ``planes``, if it can be drawn again."""
-    from xhos.core import cpu
-
-    later_steps = {step["step"] for step in record.since(record.steps(one), "noise")}
-    if DRAWN_ON not in one["noise"].attrs or not later_steps <= _PIXEL_WISE:
-        return None
-    # A mean of maps has lost their keys, but any key shows how rough the noise should be.
-    key = one.coords.variables.get(noise_keys.NAME, xr.Variable((), np.int64(1)))
-    if key.ndim or key == noise_keys.NOT_DRAWN:
-        return None
-    noise, grid, ratios = recorded_noise(one), geometry(one), depth.ratios(one)
-    drawn_on = _drawn_pixels(one) if isinstance(grid, Flat) else (grid.shape, [])
-    if noise is None or drawn_on is None:
-        return None
-    shape, places = drawn_on
-    total = np.zeros((len(noise.factor), *grid.shape), np.float32)
-    for source, levels in zip(noise.sources, noise.factor.T.astype(np.float32), strict=True):
-        draws = cpu.normals(keys(key.values, source), math.prod(shape)).reshape(shape)
-        if isinstance(grid, Flat):
-            draws = draws[np.ix_(*places)]
-        else:
-            draws = rings.from_rings(draws, grid.nested)
-        draws *= ratios.get(source, 1)
-        for channel in np.flatnonzero(levels):
-            total[channel] += levels[channel] * draws
-    return total
-
-
-def _fit_to_redrawn(one: xr.DataArray) -> Fit | None:
-    """How ``one`` map in memory follows the noise that xhos drew for it."""
-    if (noise := _redrawn(one)) is None:
-        return None
-    values = one.variable.set_dims(dict(zip(planes(one), noise.shape, strict=True))).values
-    values, noise, width = (
-        values.reshape(len(noise), -1),
-        noise.reshape(len(noise), -1),
-        noise.shape[2],
-    )
-    here = np.flatnonzero(np.isfinite(values).any(axis=0))
-    here = here[:: len(here) // _REDRAWN_PIXELS + 1]
-    offsets = (1, width) if width < values.shape[1] else (1,)
-    there = np.concatenate([(here + offset) % values.shape[1] for offset in offsets])
-    here = np.tile(here, len(offsets))
-    return Fit.of(values[:, here] - values[:, there], noise[:, here] - noise[:, there])
+        now = _at(one.transpose(*plane_dims, *space).values, [at[:, kept] for at in pairs])
+        return Fit.of(now[..., 1, :] - now[..., 0, :], values[..., 1, kept] - values[..., 0, kept])
 
 
 def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
@@ -312,7 +247,8 @@ def _verdict(one: xr.DataArray, witnesses: Sequence[Witness], untouched: bool) -
     if any(fit.is_rescaled for fit in fits):
         return False
 
-    if (redrawn := _fit_to_redrawn(one)) is not None:
+    with_noise = redrawing.differences(one)
+    if with_noise is not None and (redrawn := Fit.of(*with_noise)) is not None:
         if not redrawn.has_slope(1):
             # A map that was rolled, or has lost its key, has other noise in each pixel, not less.
             return untouched and redrawn.has_slope(0) and bool((redrawn.size > 0.8).all())

@@ -114,8 +114,11 @@ def as_maps(
 
     ``check`` gets the sizes along ``space`` before any pixel is read.
     """
+    encoding = {}
     if isinstance(array, xr.DataArray):
         named = axis_names(array, dims, space)
+        if "noise" in array.coords:  # it tells whether the record still holds
+            encoding = array.encoding
         old, coords, name, array = array.dims, dict(array.coords.variables), array.name, array.data
     else:
         if isinstance(array, str | os.PathLike):
@@ -135,6 +138,7 @@ def as_maps(
     maps = xr.DataArray(array.astype(working_dtype(array.dtype), copy=False), dims=old)
     maps = renamed(maps.assign_coords(coords), dict(zip(old, named, strict=True)))
     maps = maps.rename(name or "kappa")
+    maps.encoding = encoding
 
     added: dict[str, Any] = {}
     for dim in (dim for dim in named if dim not in space):

@@ -12,7 +12,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.maps import labels
+from xhos.maps import alterations, labels, placement
 from xhos.maps.components import COMPONENTS, signs
 from xhos.maps.flat import MAX_SIDE, Flat, flat_maps
 from xhos.maps.geometry import MAX_CHANNELS
@@ -209,4 +209,9 @@ def read_catalogue(
     )
     if isinstance(projection, Tangent):
         survey["centre"] = "angle", np.degrees([projection.ra, projection.dec])
-    return survey
+        grid, middle = projection.grid, survey["centre"].values.tolist()
+        survey = survey.assign_coords(
+            placement.tangent(grid.shape, grid.pixel_arcmin, middle).coords()
+        )
+    shears = {name: alterations.sealed(survey[name]).variable for name in ("shear", "rotated")}
+    return alterations.with_all_witnesses(survey.assign(shears))

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import labels, placement
+from xhos.maps import labels, noise_keys, placement
 from xhos.maps.geometry import WITHIN
 from xhos.maps.placement import Overlay, Placement
 from xhos.maps.wrapping import renamed
@@ -186,6 +186,14 @@ def _shared_by_channels(parts: Sequence[xr.Dataset], first: Header) -> dict[Hash
     return shared
 
 
+def _require_separate_noise(parts: Sequence[xr.Dataset]) -> None:
+    """Raise if files that are to be channels were given the same noise, one at a time."""
+    noisy = [part for part in parts if {noise_keys.NAME, "noise"} <= set(part.coords)]
+    noise_keys.require_separate_draws(
+        *([part[name].values.flat[0] for part in noisy] for name in (noise_keys.NAME, "noise"))
+    )
+
+
 def channel_coords(group: Sequence[Header]) -> xr.Dataset | None:
     """The coordinates of one group, whose files are joined along ``channel``."""
     stated = (_on_samples(header, group[0].counted) for header in group)
@@ -198,6 +206,7 @@ def channel_coords(group: Sequence[Header]) -> xr.Dataset | None:
 
     channels = {str(part["channel"].values) for part in parts if "channel" in part.coords}
     if len(channels) < len(group):
+        _require_separate_noise(parts)
         # They are not slices of one set of maps, so their records of noise and steps do not add up.
         kept = [
             name

@@ -13,7 +13,7 @@ from xhos import checks
 from xhos.core import cpu
 from xhos.core.keys import keys
 from xhos.cosmology.shells import Shells
-from xhos.maps import blocks
+from xhos.maps import alterations, blocks
 from xhos.maps.flat import Flat, flat_maps
 from xhos.sources.simulations import Cosmology, Matter, Simulations, dense, spread
 
@@ -132,4 +132,4 @@ def lognormal_patches(
     quarters = np.tile(np.arange(runs.realisations) % PER_BOX, len(runs.names))
     maps = runs.labelled(flat_maps(data, patch.pixel_arcmin), matter)
     maps = matter.nuisances.applied(maps, baryon_strength=maps["sample"].values - quarters)
-    return maps.assign_coords(patch=("sample", quarters))
+    return alterations.sealed(maps.assign_coords(patch=("sample", quarters)), without_holes=True)

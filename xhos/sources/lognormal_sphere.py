@@ -18,8 +18,6 @@ from xhos.maps.healpix import Healpix, healpix_maps
 from xhos.sources.simulations import Cosmology, Matter, Simulations, dense, spread
 
 NSIDES = tuple(2**power for power in range(2, 11))
-#: HEALPix's pixels are rhombi, and so this much wider than squares in the mean.
-_STRETCH = 1.035
 
 
 @lru_cache(maxsize=2)
@@ -27,14 +25,6 @@ def _legendre(lmax: int) -> tuple[np.ndarray, np.ndarray]:
     """P_ℓ at the nodes of a quadrature that is exact for a product of three, and its weights."""
     nodes, weights = special.roots_legendre(3 * lmax // 2 + 2)
     return special.legendre_p_all(lmax, nodes)[0], weights
-
-
-def pixel_window(ell: np.ndarray, nside: int) -> np.ndarray:
-    """HEALPix's pixel window to 2%, as the mean over directions for a square of the same area."""
-    angles = (np.arange(8)[:, None] + 0.5) * np.pi / 32
-    cycles = np.sqrt(ell * (ell + 1.0) * np.pi / 3) / nside / (2 * np.pi) * _STRETCH
-    squares = (np.sinc(cycles * np.cos(angles)) * np.sinc(cycles * np.sin(angles))) ** 2
-    return np.sqrt(squares.mean(axis=0))
 
 
 @lru_cache(maxsize=16)

@@ -10,7 +10,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.files import PathLike
-from xhos.maps import blocks, labels, masks
+from xhos.maps import alterations, blocks, labels, masks
 from xhos.maps.flat import Flat, flat_maps
 from xhos.maps.geometry import WITHIN
 from xhos.maps.healpix import healpix_maps
@@ -78,6 +78,8 @@ def assemble(
     if system:
         maps = maps.assign_coords(coordsys=labels.text(system))
     maps = healpix_maps(maps, first.order) if first.order else flat_maps(maps, pixel_arcmin)
+    if "noise" in maps.coords:
+        maps = alterations.sealed(alterations.checked(maps))
     if "mask" in maps.coords:
         return maps
 
