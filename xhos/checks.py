@@ -117,7 +117,7 @@ def increasing(name: str, value: Any, most: int) -> np.ndarray:
 
 def names(name: str, value: Any) -> list[str]:
     """``value``, one name or several, as a list without repeats."""
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    items = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
     if not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
         raise InputError(f"{name} must list distinct names, not {value!r}.")
     return [str(item) for item in items]

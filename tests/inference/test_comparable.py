@@ -103,6 +103,15 @@ def test_bins_that_got_the_same_noise_are_refused_by_spectra_and_vectors():
     assert vector(bins(1, 2)).hos.covariance()["covariance"].shape == (2, 2)
 
 
+def test_the_keys_follow_maps_that_are_saved_one_at_a_time(tmp_path):
+    for number, sample in enumerate(fields(12)):
+        noisy(xhos.flat_maps(sample.values[0], 5)).to_netcdf(tmp_path / f"{number}.nc")
+    with pytest.raises(xhos.InputError, match="different draws"):
+        l1(xhos.open_maps(tmp_path / "*.nc")).hos.covariance()
+    with pytest.raises(xhos.InputError, match="Join the bins first"):
+        xhos.open_maps(tmp_path / "*.nc", along="channel")
+
+
 def test_twins_must_hold_the_same_noise_even_where_it_is_faint():
     clean, dirty = (fields().hos.add_noise(0.001, 10, seed).hos.cl(ELL) for seed in (1, 2))
     with pytest.raises(xhos.InputError, match="not paired"):

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -175,6 +176,15 @@ def test_a_stale_record_is_not_believed_from_a_file(opener, tmp_path):
     for stale in (opened["doubled"], opened["mean"], opened["same"] * 2, opened["observed"] * 2):
         with pytest.raises(xhos.InputError, match="changed since"):
             l1(stale)
+
+
+def test_a_catalogues_shear_divided_by_a_response_is_refused():
+    galaxies = pd.concat(signal()[0].hos.shear().hos.galaxies(0.26, 0.5, seed=1))
+    survey = xhos.read_catalogue(galaxies, "east-north", pixel_arcmin=10, unit="deg")
+    for shear in (survey.shear, survey.rotated[0]):
+        np.testing.assert_array_equal(l1(shear.fillna(0)), l1(shear))
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(shear / 0.7)
 
 
 def test_the_remedies_give_noise_a_scatter_of_one():

@@ -57,7 +57,8 @@ def test_each_band_is_white_among_the_channels_that_it_keeps():
     bands = noise.hos.bnt(NZ).hos.filter_bank([900, 500, 250]).hos.cut(lmax={"1": 500, "2": 900})
     white = bands.hos.whiten()
     for band, kept in ((1, 2), (2, 3), (3, 4)):
-        nu = (white / white.sigma).sel(band=band).transpose("channel", ...).values.reshape(4, -1)
+        inside = white[..., 8:-8, 8:-8]  # a mirrored border has more noise
+        nu = (inside / white.sigma).sel(band=band).transpose("channel", ...).values.reshape(4, -1)
         np.testing.assert_allclose(np.cov(nu), np.diag(np.arange(4) >= 4 - kept), atol=0.03)
     assert white.hos.freeze_edges().shape == (4, 3, 41)
     assert planes(white).sizes["feature"] == 2 + 3 + 4

@@ -150,7 +150,7 @@ def test_each_pixel_of_each_patch_has_its_own_noise_level(inverted, then):
         nu = then(kappa.hos.patches(40, 10, centres=centres)).hos.measure(np.ravel)
         return nu.groupby("patch").std().values
 
-    ratio = scatter(two_depths(across)) / scatter(5)
+    ratio = scatter(xhos.healpix_maps(two_depths(across), "nested")) / scatter(5)
     np.testing.assert_allclose(ratio.mean(axis=-1), 1, atol=0.06)
     assert ratio.std() < 0.08
 

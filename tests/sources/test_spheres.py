@@ -14,9 +14,9 @@ from astropy.io import fits
 from compare import assert_close
 
 import xhos
+from xhos.core.harmonics import pixel_window
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.sources.cosmogrid import PartialDownloadWarning
-from xhos.sources.lognormal_sphere import pixel_window
 
 catalog = intake.cat.xhos
 

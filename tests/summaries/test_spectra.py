@@ -20,8 +20,10 @@ def test_autos_and_crosses_match_the_full_plane_definition(wrap, rng, shape):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_shape_noise_has_the_power_and_scatter_of_the_gaussian_formulas(wrap, masked):
-    noisy = wrap(np.zeros((400, 2, 48, 48), np.float32)).hos.add_noise(0.26, 10, seed=0)
+def test_shape_noise_has_the_power_and_scatter_of_the_gaussian_formulas(masked):
+    noisy = xhos.flat_maps(np.zeros((400, 2, 48, 48), np.float32), 7.5).hos.add_noise(
+        0.26, 10, seed=0
+    )
     noisy = noisy.hos.mask(np.indices((48, 48))[0] > 20) if masked else noisy
     spectra = noisy.hos.cl([300, 700, 1400]).compute() / (0.26**2 / (10 * (10800 / np.pi) ** 2))
     np.testing.assert_allclose(spectra.mean("sample"), [[1, 1], [0, 0], [1, 1]], atol=0.02)

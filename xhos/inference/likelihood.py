@@ -100,6 +100,8 @@ def _sampled_prior(x: xr.DataArray, design: Design) -> Prior:
     leading, drawn = [dim for dim in x.dims if dim != "feature"], nuisances.marginals(x)
     others = {}
     for name in (name for name in FIDUCIAL if has_truth(x, [name], leading)):
+        if name == "H0" and "h" in design.prior.names:  # the same parameter in other units
+            continue
         if name not in design.prior.names and np.ptp(x[name].values):
             others[name] = x[name].values.min(), x[name].values.max()
     drawn = {n: m for n, m in drawn.items() if design.is_prior or n not in design.prior.names}

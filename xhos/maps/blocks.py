@@ -131,7 +131,7 @@ def _run(
     if footprint is not None:
         block = core.run("mask", block, footprint)
     result = (kernel if callable(kernel) else partial(core.run, kernel))(block, *extra, **settings)
-    return result.reshape(*batch, *shapes[1])
+    return result.reshape((*batch, *shapes[1]))
 
 
 def _lazily(

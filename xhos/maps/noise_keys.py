@@ -23,7 +23,7 @@ NOT_DRAWN = 0
 
 _SAME_NOISE = (
     "Noise follows from the seed and each map's labels, so maps that get it one at a time, or "
-    "along a shared dimension, get the same."
+    "along a shared dimension, get the same noise."
 )
 
 
@@ -56,8 +56,9 @@ def for_summary(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
     maps = merged(maps, ["channel"])
     if not isinstance(grid, Flat):
         return maps
-    lowest = (maps.coords.variables[dim].values.min() for dim in grid.dims)
-    corner = [math.floor(position / grid.pixel_arcmin + 0.25) for position in lowest]
+    ends = (maps.coords.variables[dim].values[[0, -1]] for dim in grid.dims)
+    nearest_to_zero = (min(pair, key=abs) for pair in ends)
+    corner = [math.floor(position / grid.pixel_arcmin + 0.25) for position in nearest_to_zero]
     if not any(corner):
         return maps
     return labels.assign(maps, {NAME: of_parts(maps.coords.variables[NAME], *corner)})

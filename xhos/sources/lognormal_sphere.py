@@ -13,7 +13,7 @@ from xhos import checks
 from xhos.core import cpu, harmonics
 from xhos.core.keys import keys
 from xhos.cosmology.shells import Shells
-from xhos.maps import blocks
+from xhos.maps import alterations, blocks
 from xhos.maps.healpix import Healpix, healpix_maps
 from xhos.sources.simulations import Cosmology, Matter, Simulations, dense, spread
 
@@ -41,7 +41,7 @@ def _gaussian_shells(
     ell, (nodes, shells) = np.arange(3 * nside), _matter_shells(matter, nside, cosmology)
     logs = np.log(ell.clip(1))
     power = np.exp([np.interp(logs, np.log(nodes), row) for row in np.log(shells.spectra(baryons))])
-    power *= pixel_window(ell, nside) ** 2 * (ell > 0)
+    power *= harmonics.pixel_window(ell, nside) ** 2 * (ell > 0)
     # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
     (legendre, weights), modes = _legendre(ell[-1]), (2 * ell + 1) / (4 * np.pi)
     correlation = np.log1p(((power * modes) @ legendre).clip(-0.99))
@@ -103,4 +103,5 @@ def lognormal_sphere(
     jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
     simulator = _Simulator(matter, grid.nside)
     data = blocks.generate("lognormal", simulator, jobs, [1] * len(jobs), shape, np.float32)
-    return matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))
+    maps = matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))
+    return alterations.sealed(maps, without_holes=True)

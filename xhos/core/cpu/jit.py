@@ -1,7 +1,7 @@
 """How the CPU kernels are compiled, and the low-level pieces they share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -50,4 +50,4 @@ def _count_zeros(_typing: object, _value: object) -> tuple[Signature, Callable[.
 
 
 #: The zeros below an unsigned number's lowest set bit: the logarithm of a power of two.
-trailing_zeros: Callable[[np.uint64], np.uint64] = intrinsic(_count_zeros)
+trailing_zeros = cast("Callable[[np.uint64], np.uint64]", intrinsic(_count_zeros))
