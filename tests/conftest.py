@@ -17,8 +17,6 @@ from xhos import core
 from xhos.core.cuda import device
 
 matplotlib.use("Agg")
-if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
-    os.environ |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )
@@ -41,6 +39,12 @@ def has_gpu():
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run only the CUDA tests, on a real GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # its workers inherit this, and fill the cores
+        libraries = "OMP_NUM", "OPENBLAS_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP"
+        os.environ |= {f"{library}_THREADS": "1" for library in libraries}
 
 
 def pytest_collection_modifyitems(config, items):

@@ -53,7 +53,7 @@ def test_a_dropped_plane_never_reaches_the_vector(wrap, wrap_sphere, kappa, rng,
 
 
 def test_each_band_is_white_among_the_channels_that_it_keeps():
-    noise = xhos.flat_maps(np.zeros((40, 4, 64, 64)), 7.5).hos.add_noise(0.26, N_GAL, 1)
+    noise = xhos.flat_maps(np.zeros((160, 4, 64, 64), "f4"), 7.5).hos.add_noise(0.26, N_GAL, 1)
     bands = noise.hos.bnt(NZ).hos.filter_bank([900, 500, 250]).hos.cut(lmax={"1": 500, "2": 900})
     white = bands.hos.whiten()
     for band, kept in ((1, 2), (2, 3), (3, 4)):
