@@ -40,10 +40,9 @@ def compress(x: xr.DataArray, posterior: Posterior) -> xr.DataArray:
     kernel = _Kernel(posterior.scaling, ensemble)
     out = blocks.apply(kernel, x, reads, {"feature": size}, dtype=np.float32)
 
-    flags = xr.Variable((), False)
-    if holes.NAME in x.coords:
-        flags = x.coords.variables[holes.NAME].set_dims(x.sizes).any(reads)
-    out = labels.assign(out, {holes.NAME: flags.set_dims(out.sizes)})
+    if holes.NAME not in x.coords:  # maps with holes are refused as they are read
+        x = x.assign_coords({holes.NAME: False})
+    out = labels.assign(out, {holes.NAME: holes.along_features(x, reads, size)})
 
     earlier = [step for steps in posterior.features.records for step in steps]
     steps = [step for step in earlier if step["step"] in ("noise", "compress")]

@@ -27,7 +27,7 @@ Kernel = str | Callable[..., np.ndarray]
 
 def is_lazy(array: xr.DataArray) -> bool:
     """Whether the values are still to be computed."""
-    return array.chunks is not None
+    return array.variable.__dask_graph__() is not None  # far quicker than asking for its chunks
 
 
 def on_gpu(array: xr.DataArray) -> bool:

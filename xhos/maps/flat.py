@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -83,6 +84,12 @@ class Flat:
         return np.fft.fftfreq(self.ny, spacing)[:, None], np.fft.rfftfreq(self.nx, spacing)[None]
 
 
+@lru_cache(maxsize=16)
+def _even_step(positions: bytes, dim: str) -> float:
+    """Every step asks for the grid several times over, so it is worked out once."""
+    return placement.even_step(np.frombuffer(positions), dim)
+
+
 def _spacing(maps: xr.DataArray, dim: str) -> float:
     axis = maps.coords.variables[dim] if dim in maps.coords else maps[dim].variable
     unit = arcmin_per(axis.attrs.get("units", "arcmin" if axis.dtype.kind == "f" else "pixel"))
@@ -91,7 +98,7 @@ def _spacing(maps: xr.DataArray, dim: str) -> float:
             f"The maps have no pixel scale: {dim!r} holds no angles. "
             "Wrap them with xhos.flat_maps(array, pixel_arcmin=...)."
         )
-    return placement.even_step(axis.values.astype(float) * unit, dim)
+    return _even_step((axis.values.astype(float) * unit).tobytes(), dim)
 
 
 def flat_grid(maps: xr.DataArray) -> Flat:

@@ -7,7 +7,7 @@ coordinate ``holes``, computed along with it, which is true for each map that th
 
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -24,9 +24,8 @@ NAME = "holes"
 
 def _have_holes(block: np.ndarray, observed: np.ndarray | None, allowed: int) -> np.ndarray:
     """Whether each plane of (sample, channel, band, y, x) maps lacks too many pixels."""
-    missing = core.to_host(~(block[:, :, 0] > UNSEEN_BELOW))  # all bands have their map's holes
-    if observed is not None:
-        missing &= observed
+    seen = core.to_host(block[:, :, 0] > UNSEEN_BELOW)  # all bands have their map's holes
+    missing = ~seen if observed is None else seen < observed
     if not missing.any():
         return np.zeros(block.shape[:2], bool)
     return missing.sum(axis=(2, 3)) > allowed
@@ -58,6 +57,23 @@ def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
         return xr.Variable(rows, np.zeros([maps.sizes[dim] for dim in rows], bool), fastpath=True)
     flags = blocks.apply(test, maps, _reads(maps), {"channel": None}, dtype=bool).variable
     return flags if by_channel or "channel" not in flags.dims else flags.any("channel")
+
+
+def _in_every_feature(flags: np.ndarray, size: int) -> np.ndarray:
+    return np.broadcast_to(flags.any(axis=tuple(range(1, flags.ndim)))[:, None], (len(flags), size))
+
+
+def along_features(summary: xr.DataArray, dims: Sequence[str], size: int) -> xr.Variable:
+    """The ``holes`` of a summary whose ``dims`` are flattened into ``size`` features.
+
+    Joining lazy vectors would compute them, to compare, if they did not lie along the features.
+    """
+    flags = summary.coords.variables[NAME]
+    rows = {dim: length for dim, length in summary.sizes.items() if dim not in dims}
+    within = {dim: length for dim, length in flags.sizes.items() if dim in dims}
+    every_row = xr.DataArray(flags.set_dims(rows | within))
+    kernel = partial(_in_every_feature, size=size)
+    return blocks.apply(kernel, every_row, list(within), {"feature": size}, dtype=bool).variable
 
 
 def pooled(summaries: dict[Hashable, xr.DataArray]) -> dict[Hashable, xr.DataArray]:

@@ -123,7 +123,7 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
             shape = [maps.sizes.get(dim, 1) for dim in axes]
             seen = (values > UNSEEN_BELOW).reshape(-1, *shape)
             observed = np.ones(shape, bool) if observed is None else observed
-            missing = to_host(~seen) & observed
+            missing = to_host(seen) < observed
             for row in np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1)):
                 if missing[row].sum(axis=(1, 2)).max() > stray_pixels(shape[1] * shape[2]):
                     observed = observed & ~missing[row]

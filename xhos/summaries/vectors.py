@@ -1,5 +1,6 @@
 """Summaries as labelled vectors."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -58,16 +59,21 @@ def _open_ended(summary: xr.DataArray) -> xr.DataArray:
 
 
 def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
+    """Each feature's name, such as "l1 2 bnt band 1 snr 0:0.5"."""
     names = []
-    for row in zip(*columns.values(), strict=True):
-        f = dict(zip(columns, row, strict=True))
-        parts = [f["statistic"], f["channel_i"] + ("x" + f["channel_j"] if f["channel_j"] else "")]
-        parts += [f["frame"]] * (f["frame"] != "standard")
-        parts += [] if np.isnan(f["band"]) else [f"band {f['band']:g}"]
-        parts += [f["term"]]
-        axes = ["ell"] if np.isnan(f["band"]) else ["snr", "snr_j"]
-        ranges = [(axis, f[f"{axis}_low"], f[f"{axis}_high"]) for axis in axes]
-        parts += [f"{axis} {low:.5g}:{high:.5g}" for axis, low, high in ranges if low < high]
+    for row in zip(*(values.tolist() for values in columns.values()), strict=True):
+        feature = dict(zip(columns, row, strict=True))
+        channels = "x".join(filter(None, [feature["channel_i"], feature["channel_j"]]))
+        parts, has_band = [feature["statistic"], channels], not math.isnan(feature["band"])
+        if feature["frame"] != "standard":
+            parts.append(feature["frame"])
+        if has_band:
+            parts.append(f"band {feature['band']:g}")
+        parts.append(feature["term"])
+        for axis in ("snr", "snr_j") if has_band else ("ell",):
+            low, high = feature[f"{axis}_low"], feature[f"{axis}_high"]
+            if low < high:
+                parts.append(f"{axis} {low:.5g}:{high:.5g}")
         names.append(" ".join(filter(None, parts)))
     return labels.text(names)
 
@@ -118,10 +124,7 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     described = {name: ("feature", values) for name, values in columns.items()}
     flat = flat.assign_coords({"feature": _names(columns), **described})
     if holes.NAME in summary.coords:
-        # Joining lazy vectors would compute it, to compare, if it did not lie along their features.
-        flags = summary.coords.variables[holes.NAME]
-        flags = flags.any([dim for dim in flags.dims if dim in dims])
-        flat = labels.assign(flat, {holes.NAME: flags.set_dims(flat.sizes)})
+        flat = labels.assign(flat, {holes.NAME: holes.along_features(summary, dims, size)})
     if "dropped" not in summary.coords:
         return flat
     if (gone := labels.read(summary, "dropped", dims)).all():
