@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from xhos.checks import InputError
-from xhos.workflow.recipe import list_recipes, parse_override, recipe_text
+from xhos.workflow.recipe import list_recipes, recipe_text
+from xhos.workflow.settings import parse_override
 
 
 def _parser() -> argparse.ArgumentParser:

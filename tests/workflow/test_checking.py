@@ -4,7 +4,7 @@ import pytest
 
 import xhos
 from xhos.cli import main
-from xhos.workflow.recipe import parse_override
+from xhos.workflow.settings import parse_override
 
 BOMB = "".join(f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '0'] * 9)}]\n" for i in range(9))
 

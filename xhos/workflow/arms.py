@@ -67,7 +67,10 @@ def _published(document: Document, key: Key) -> dict[str, float]:
     """Each figure is a number, or numbers by the value of a setting: ``{at: $area, 2000: 1.5}``."""
     found = {}
     for figure, value in document.mapping(key, PUBLISHED).items():
-        value = value.get(str(value.get("at"))) if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            if document.setting_at((*key, figure, "at")):
+                document.set_aside((*key, figure, "at"), "it only picks a published figure")
+            value = value.get(str(value.get("at")))
         if value is not None:
             found[figure] = checks.number(figure, value)
     return found
@@ -87,6 +90,11 @@ def _entry(document: Document, name: str, inputs: Inputs) -> Entry:
     if not isinstance(given, dict) or given.keys() & chains.STEPS.keys():
         return Entry(_steps(document, key, inputs))
     given = document.mapping(key, KEYS)
+    if document.get(("inference",)) is None:
+        for setting in (name for name in document.named(key) if name not in ("steps", "join")):
+            if "inference" not in document.data:
+                raise document.error((*key, setting), f"{setting} needs inference. Add that.")
+            document.set_aside((*key, setting), "the run has no inference")
     names = document.named(("arms",))
     earlier, others = names[: names.index(name)], [other for other in names if other != name]
     rules = {

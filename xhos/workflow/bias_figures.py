@@ -85,7 +85,7 @@ class BiasFigures(Drawer):
         for arm in self.point.arms:
             if steps := chains.to_bands(arm.chain):
                 bands = chains.apply(steps, source.maps[:1], bool(source.observed))
-                inputs = source.key, steps[-1].digest
+                inputs = source.key, *(step.digest for step in steps)
                 found[inputs] = self._cached("filters", inputs, partial(systematics.filters, bands))
         return list(found.values())
 

@@ -13,7 +13,8 @@ from xhos.maps.geometry import WITHIN, Grid, geometry
 from xhos.sources.catalogues import read_catalogue
 from xhos.sources.galaxies import CENTRE
 from xhos.workflow.document import Document
-from xhos.workflow.inputs import Inputs, fingerprint
+from xhos.workflow.inputs import Inputs
+from xhos.workflow.stamps import contents, fingerprint
 
 #: Flat simulations must be this many times as wide as the survey, for the shear from around it.
 MARGIN = 1.25
@@ -33,15 +34,15 @@ def _real(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
     values, identity = inputs.arguments(document, _REAL)
     mask, stamp = inputs.argument(document, _MASK)
 
-    def read() -> xr.Dataset:
+    def read() -> tuple[xr.Dataset, str]:
         found = read_catalogue(**{n: v for n, v in values.items() if v is not None}, **_on(grid))
         if mask is not None:  # the forward model masks the pixels without galaxies
             found["n_gal"] = found["n_gal"].hos.mask(mask).fillna(0).variable
-        return found
+        # The rows are read in every run, so the maps themselves can name it, wherever they lay.
+        return found, contents(found)
 
-    digest = fingerprint("catalogue", identity, stamp, _on(grid))
     with document.at(_REAL):
-        return inputs.once(digest, read), digest
+        return inputs.once(fingerprint("catalogue", identity, stamp, _on(grid)), read)
 
 
 def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str]:
@@ -89,6 +90,8 @@ class Catalogue:
     def of(cls, document: Document, inputs: Inputs, grid: Grid) -> "Catalogue":
         given = document.mapping(_REAL)
         is_mock = given.get("path") is None
+        if not is_mock:
+            document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
         maps, key = (_mock if is_mock else _real)(document, inputs, grid)
         return cls(maps.drop_vars(["noise", "steps"]), key, is_mock, given.get("columns") or {})
 

@@ -15,7 +15,8 @@ from xhos.checks import InputError
 from xhos.steps import Steps
 from xhos.summaries.edges import DEFAULT, freeze_edges, freeze_settings
 from xhos.workflow.document import Document, Key
-from xhos.workflow.inputs import Inputs, fingerprint
+from xhos.workflow.inputs import Inputs
+from xhos.workflow.stamps import fingerprint
 
 STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
 SPLITS = ("starlet", "filter_bank")
@@ -79,6 +80,16 @@ def _even(document: Document, key: Key) -> np.ndarray:
         )
 
 
+def _is_on(document: Document, key: Key) -> bool:
+    """Whether the step at ``key`` is to run, by its ``when``."""
+    when = document.get(key).get("when", True)
+    if isinstance(when, str) and when.lower() in ("no", "off", "none", "false"):
+        raise document.error(
+            (*key, "when"), f"{when!r} is only a word here. Write false to skip the step."
+        )
+    return when is not None and when is not False
+
+
 def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
     item = document.get(key)
     names = [name for name in item if name != "when"] if isinstance(item, dict) else [item]
@@ -98,7 +109,8 @@ def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
         for given in document.mapping((*key, name)):
             with document.at((*key, name, given)):
                 checks.arguments(name, signature, (), {given: None}, partial=True)
-        if item.get("when", True) is None or item.get("when") is False:
+        if not _is_on(document, key):
+            document.set_aside((*key, name), f"'when' turns off the step {name}")
             return None
         values, identity = inputs.arguments(document, (*key, name))
     with document.at(key):

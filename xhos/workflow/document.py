@@ -1,8 +1,9 @@
 """YAML as plain values that remember their lines, read within fixed limits."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +26,70 @@ class RecipeError(InputError):
 
 
 @dataclass(frozen=True)
+class Given:
+    """A value that the user gave, and that a run must therefore use."""
+
+    where: str
+    name: str
+    remedy: str = "Leave it out."
+
+
+@dataclass(frozen=True)
 class Origin:
-    """Where a value was written, and the folder that its relative paths start from."""
+    """Where a value was written, and the folder that its relative paths start from.
+
+    ``given`` holds the user's values that have come to this place.
+    """
 
     where: str
     folder: Path
+    given: frozenset[Given] = frozenset()
+
+
+@dataclass
+class Trace:
+    """What became of a recipe's values, from which ``usage`` tells the used from the unused."""
+
+    given: list[Given] = field(default_factory=list)
+    #: The settings that the recipe, as it is written, refers to anywhere.
+    referred: set[str] = field(default_factory=set)
+    #: What took the place of a given value.
+    replaced: dict[Given, str] = field(default_factory=dict)
+    #: For a setting, what took the places that referred to it.
+    displaced: dict[str, list[str]] = field(default_factory=dict)
+    #: For a setting with a preset in force, the settings that the preset names.
+    presets: dict[str, list[str]] = field(default_factory=dict)
+    #: Each place that a setting was put in.
+    references: list[tuple[Key, str]] = field(default_factory=list)
+    #: The places that the plan does not use, with the reason.
+    aside: dict[Key, str] = field(default_factory=dict)
 
 
 @dataclass
 class Document:
-    """Nested dicts, lists and scalars, with the origin of each by its path of keys."""
+    """Nested dicts, lists and scalars, with the origin of each by its path of keys.
+
+    ``anchors`` are the places that YAML's aliases can repeat, and ``blanks`` those left empty.
+    """
 
     data: Any = None
     origins: dict[Key, Origin] = field(default_factory=dict)
+    anchors: list[Key] = field(default_factory=list)
+    blanks: list[Key] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)
+
+    def copy(self) -> "Document":
+        """A document that can be changed apart from this one."""
+        data, trace = copy.deepcopy((self.data, self.trace))
+        return replace(self, data=data, origins=dict(self.origins), trace=trace)
+
+    def set_aside(self, key: Key, reason: str) -> None:
+        """Note that the run does not use what is at ``key``. ``reason`` follows "since"."""
+        self.trace.aside[key] = reason
+
+    def setting_at(self, key: Key) -> str | None:
+        """The setting that the recipe names at ``key``, if it names one."""
+        return next((name for place, name in self.trace.references if place == key), None)
 
     def origin(self, key: Key) -> Origin:
         return next(
@@ -61,9 +113,13 @@ class Document:
             raise self.error(key, str(error)) from None
 
     def get(self, key: Key) -> Any:
+        """The value at ``key``, or None if there is none."""
         value = self.data
         for part in key:
-            value = value.get(part) if isinstance(value, dict) else value and value[part]
+            if isinstance(value, list) and isinstance(part, int) and part < len(value):
+                value = value[part]
+            else:
+                value = value.get(part) if isinstance(value, dict) else None
         return value
 
     def mapping(self, key: Key, allowed: Any = None) -> dict[str, Any]:
@@ -122,6 +178,10 @@ class _Builder:
             )
         self.document.origins.setdefault(key, self.origin(node))
         kind = str(node.tag).removeprefix(_TAG)
+        if node.anchor:
+            self.document.anchors.append(key)
+        if kind == "null" and not node.value:
+            self.document.blanks.append(key)
         if kind == "seq":
             return [self.build(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
         if kind == "map":

@@ -84,7 +84,7 @@ class Figures(Drawer):
     def _nulling(self, preview: Stage) -> str | None:
         if (arguments := self._arguments("bnt")) is None:
             return None
-        steps = [step.digest for arm in self.point.arms for step in arm.chain if step.name == "bnt"]
+        steps = [s.digest for arm in self.point.arms for s in arm.entry.steps if s.name == "bnt"]
         return self._cached(
             "nulling",
             [preview.key, steps[0]],

@@ -20,6 +20,11 @@ def compute(arrays: Sequence[xr.DataArray]) -> tuple[xr.DataArray, ...]:
     return dask.compute(*arrays, scheduler="synchronous", optimize_graph=False)
 
 
+def first_map(maps: xr.DataArray) -> xr.DataArray:
+    """The first of ``maps``, with all its channels and components."""
+    return maps.isel({dim: 0 for dim in maps.dims if dim not in (*WITHIN, "component")})
+
+
 def culled(maps: xr.DataArray) -> xr.DataArray:
     """Lazy ``maps`` with only the tasks that they need, so that they are small to send."""
     return maps.copy(deep=False, data=dask.optimize(maps.data)[0])

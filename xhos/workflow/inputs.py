@@ -1,11 +1,8 @@
 """A recipe's sources and other input files: opening them, and fingerprinting what they hold."""
 
 import functools
-import hashlib
 import inspect
-import json
 import os
-import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +19,8 @@ from xhos.sources.mapfiles import open_maps, open_mask
 from xhos.sources.nz import read_nz
 from xhos.sources.suite import suite_files
 from xhos.workflow.document import Document, Key
+from xhos.workflow.stamps import contents, file_stamp, files_read, fingerprint, stamp
+from xhos.workflow.statistic import Script, Statistic
 
 #: Arguments that name files, and the readers of those whose function wants an array instead.
 FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior", "root", "path")
@@ -30,19 +29,6 @@ _READERS: dict[str, Callable[..., Any]] = {
     "mask": open_mask,
     "posterior": load_posterior,
 }
-
-
-def fingerprint(*parts: Any) -> str:
-    """A digest of plain values."""
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
-
-
-def _stamp(path: Path) -> Any:
-    """What changes whenever a file, or a Zarr folder, does."""
-    if path.is_dir():
-        return [_stamp(file) for file in sorted(path.rglob("*")) if file.is_file()]
-    status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_path(value: Any) -> bool:
@@ -67,7 +53,7 @@ class Inputs:
     def __init__(self) -> None:
         self._opened: dict[str, Any] = {}
         self._stamps = functools.cache(
-            lambda text: fingerprint([_stamp(file) for file in suite_files(text)])
+            lambda text: fingerprint([stamp(file) for file in suite_files(text)])
         )
 
     def once(self, key: str, make: Callable[[], Any]) -> Any:
@@ -76,17 +62,18 @@ class Inputs:
             self._opened[key] = make()
         return self._opened[key]
 
-    def _function(self, document: Document, key: Key) -> tuple[Any, Any]:
+    def _function(self, document: Document, key: Key) -> tuple[Statistic, list[str]]:
         """The function that ``file.py:name`` stands for. The file is run, once."""
         file, _, name = str(document.get(key)).rpartition(":")
         with document.at(key):
             if not file.endswith(".py"):
                 raise InputError("function must name a file and a function in it: mine.py:skew.")
             path = paths.existing(document.origin(key).folder / Path(file).expanduser())
-            digest = fingerprint(paths.read_text(path, 2**20))
-            defined = self.once(digest, lambda: runpy.run_path(str(path), run_name=f"_{digest}"))
-            names = [n for n, value in defined.items() if callable(value) and n[0] != "_"]
-            return defined[checks.choice(f"The function in {file}", name, names)], [digest, name]
+            text = fingerprint(paths.read_text(path, 2**20))
+            script = self.once(
+                fingerprint("script", path.absolute()), lambda: Script(path.absolute())
+            )
+            return Statistic(script, name), [text, name]
 
     def argument(self, document: Document, key: Key) -> tuple[Any, Any]:
         """An argument's value with any file found or read, and its identity for fingerprints."""
@@ -111,12 +98,18 @@ class Inputs:
         ]
         path = texts[0] if isinstance(value, str) else texts
         with document.at(key):
-            identity = [texts, [self._stamps(text) for text in texts], options]
-            if reader:
-                return self.once(
-                    fingerprint(name, identity), lambda: reader(path, **options)
-                ), identity
-        return path, identity
+            # Below a root lies far more than a source reads, so its files are stamped once known.
+            stamps = [] if name == "root" else [self._stamps(text) for text in texts]
+            identity = [texts, stamps, options]
+            if not reader:
+                return path, identity
+
+            def read() -> tuple[object, list[object]]:
+                opened = reader(path, **options)
+                held = contents(opened) if isinstance(opened, xr.DataArray) else None
+                return opened, [*identity, held]
+
+            return self.once(fingerprint(name, identity), read)
 
     def arguments(
         self, document: Document, key: Key, skip: Any = ()
@@ -145,17 +138,30 @@ class Inputs:
 
         values, identity = self.arguments(document, key, skip=("catalog", "observed"))
         digest = fingerprint(spec.get("catalog"), identity)
+
+        def opened() -> tuple[xr.DataArray, str]:
+            maps = open_(**values)
+            if _simulates(spec):
+                return maps, digest
+            # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
+            stamps = [file_stamp(file) for file in files_read(maps)]
+            return maps, fingerprint(digest, stamps, contents(maps.coords.to_dataset()))
+
         with document.at(key):
-            maps = self.once(digest, lambda: open_(**values))
+            maps, held = self.once(digest, opened)
             observed = (
                 None if spec.get("observed") is None else checks.flag("observed", spec["observed"])
             )
-        return Source(maps, fingerprint(digest, bool(observed)), observed, "files" in spec)
+        return Source(maps, fingerprint(held, bool(observed)), observed, "files" in spec)
+
+
+def _simulates(source: dict[str, object]) -> bool:
+    return str(source.get("catalog")).startswith("lognormal")
 
 
 def is_simulator(document: Document, source: str) -> bool:
     """Whether a source is the embedded simulator."""
-    return str(document.get(("sources", source, "catalog"))).startswith("lognormal")
+    return _simulates(document.mapping(("sources", source)))
 
 
 def _open_files(files: paths.Paths, nz: Any = None, **options: Any) -> xr.DataArray:

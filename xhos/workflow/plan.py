@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,19 @@ from xhos.workflow import arms, chains
 from xhos.workflow.blinding import Blind, blind
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
+from xhos.workflow.graphs import first_map
 from xhos.workflow.inference import TEST, inference_settings
-from xhos.workflow.inputs import Inputs, Source, fingerprint
+from xhos.workflow.inputs import Inputs, Source
 from xhos.workflow.points import FISHER, SEEDS, Arm, Point
 from xhos.workflow.recipe import Recipe
+from xhos.workflow.relevance import set_aside_unused
 from xhos.workflow.stage import Stage
+from xhos.workflow.stamps import fingerprint
+from xhos.workflow.statistic import Statistic
 from xhos.workflow.survey import OBSERVATION, Survey
 from xhos.workflow.survey_plan import add_checks
 from xhos.workflow.systematic import Systematic
+from xhos.workflow.usage import require_used
 
 _RESULT_NAMES = (
     "arm",
@@ -139,8 +145,22 @@ class _Planner:
             self.patched[key] = chains.apply(chain, source.maps, bool(source.observed))
         return replace(source, maps=self.patched[key], key=key)
 
+    def identified(self, chain: list[Step], point: Point) -> list[Step]:
+        """``chain``, with all that a user's statistic depends on in the digest of its step."""
+        source, chain = next(iter(point.sources.values())), list(chain)
+        for position, step in enumerate(chain):
+            if isinstance(statistic := step.arguments.get("function"), Statistic):
+                steps = chain[: position + 1]
+                trial = partial(chains.apply, steps, first_map(source.maps), bool(source.observed))
+                tried = fingerprint(source.key, [s.digest for s in steps], statistic.script.token)
+                identity = self.inputs.once(
+                    tried, partial(statistic.identity, trial, step.arguments)
+                )
+                chain[position] = replace(step, digest=fingerprint(step.digest, identity))
+        return chain
+
     def arm(self, point: Point, name: str, entry: arms.Entry) -> Arm:
-        arm = Arm(name, entry, point.prepare + entry.steps)
+        arm = Arm(name, entry, self.identified(point.prepare + entry.steps, point))
         digests = [step.digest for step in arm.chain]
         for position, step in enumerate(arm.chain):
             if step.freeze is not None:
@@ -283,4 +303,6 @@ def plan(recipe: Recipe) -> list[Point]:
     for labels, document in recipe.points:
         turns = (recipe.sweep[name].index(labels[name]) for name in SEEDS if name in labels)
         points.append(planner.point(labels, max(turns, default=0), document))
+    set_aside_unused(points)
+    require_used([point.document for point in points])
     return points

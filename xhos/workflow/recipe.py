@@ -1,43 +1,22 @@
-"""Finding a recipe, and resolving its settings, overrides and sweep into plain documents."""
+"""Finding a recipe, and resolving it into a plain document for each point of its sweep."""
 
-import copy
 import itertools
 import json
 import math
-import os
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from xhos import checks
-from xhos.checks import InputError
 from xhos.files import PathLike, shipped
 from xhos.sources.paths import MissingFileError, existing, read_text
 from xhos.workflow import document as yaml
-from xhos.workflow.document import Document, Key, Origin
+from xhos.workflow import settings, usage
+from xhos.workflow.document import Document, Given
+from xhos.workflow.settings import SECTIONS
 
-SECTIONS = (
-    "description",
-    "settings",
-    "presets",
-    "sources",
-    "prepare",
-    "arms",
-    "inference",
-    "systematic",
-    "survey",
-    "blind",
-    "cluster",
-    "sweep",
-)
 MAX_SWEEP = 1000
-#: The value of a setting that the user has to give.
-REQUIRED = "???"
-#: The one choice of a preset that applies whenever its setting has a value.
-ANY = "any"
-_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)")
 
 
 def _shipped() -> dict[str, Path]:
@@ -66,106 +45,6 @@ def recipe_text(recipe: PathLike) -> str:
     return read_text(_find(recipe)[0], yaml.MAX_BYTES).rstrip()
 
 
-def parse_override(text: str) -> tuple[str, Any]:
-    """``KEY=VALUE`` from the command line. VALUE is YAML, or else plain text such as a glob."""
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"--set takes KEY=VALUE, not {text!r}.")
-    if value.startswith("*") or re.match(r"\{\w+\}.", value):
-        return key.strip(), value
-    return key.strip(), yaml.parse(value, f"--set {key}", Path(), numbered=False).data
-
-
-def _locate(document: Document, name: str) -> Key:
-    """The path of keys that a setting's name, or a dotted path, stands for."""
-    settings = document.mapping(("settings",))
-    parts = ["settings"] * (name.split(".")[0] in settings) + name.split(".")
-    if parts[0] not in SECTIONS or (
-        parts[0] == "settings" and parts[1:2] and parts[1] not in settings
-    ):
-        raise InputError(
-            f"The recipe has no setting {name!r}. {checks.suggestion(name, [*settings, *SECTIONS])}"
-        )
-    key: Key = ()
-    for part in parts:
-        here = document.get(key)
-        if isinstance(here, list):
-            steps = [next(iter(item), "") if isinstance(item, dict) else str(item) for item in here]
-            if part.isdecimal() and int(part) < len(here):
-                key += (int(part),)
-            else:
-                key += (steps.index(checks.choice(f"In {name}, the step", part, steps)), part)
-        elif isinstance(here, dict | None):
-            key += (part,)
-        else:
-            raise InputError(f"{name} reaches inside {here!r}, which has no parts. Set it whole.")
-        if isinstance(key[-2:][0], int) and isinstance(bare := document.get(key[:-1]), str):
-            document.get(key[:-2])[key[-2]] = {bare: None}  # a step written without arguments
-    return key
-
-
-def _place(document: Document, key: Key, value: Document) -> None:
-    parent = document.data
-    for part in key[:-1]:
-        if isinstance(parent, dict) and parent.get(part) is None:
-            parent[part] = {}
-        parent = parent[part]
-    parent[key[-1]] = copy.deepcopy(value.data)
-    document.origins = {k: origin for k, origin in document.origins.items() if k[: len(key)] != key}
-    document.origins |= {(*key, *k): origin for k, origin in value.origins.items()}
-
-
-def _choose_presets(document: Document, names: Collection[str], given: set[str]) -> None:
-    """Apply what the values of the settings ``names`` stand for, except to those ``given``."""
-    settings = document.mapping(("settings",))
-    given = {name.removeprefix("settings.").split(".")[0] for name in given}
-    for name in (name for name in document.mapping(("presets",), settings) if name in names):
-        choices = list(document.mapping(("presets", name)))
-        with document.at(("settings", name)):
-            if choices == [ANY]:
-                chosen = None if settings[name] is None else ANY
-            else:
-                chosen = checks.choice(name, settings[name], choices)
-        for choice in choices:
-            changed = document.mapping(("presets", name, choice), settings)
-            for setting in changed.keys() - given if choice == chosen else ():
-                value = document.part(("presets", name, choice, setting))
-                _place(document, ("settings", setting), value)
-
-
-def _substitute(document: Document) -> None:
-    """Replace each value ``$name`` by that setting."""
-    settings = document.mapping(("settings",))
-    if missing := [name for name, value in settings.items() if value == REQUIRED]:
-        flags = " ".join(f"--set {name}=…" for name in missing)
-        raise document.error(("settings", missing[0]), f"this recipe needs {flags}")
-    values = {name: document.part(("settings", name)) for name in settings}
-    waiting: list[tuple[Key, Any]] = [((s,), document.get((s,))) for s in SECTIONS[3:-1]]
-    count = 0
-    while waiting:
-        key, value = waiting.pop()
-        count += 1
-        if len(key) > 2 * yaml.MAX_DEPTH or count > yaml.MAX_VALUES:
-            raise document.error(
-                key, "settings refer to each other without end, or grow too large."
-            )
-        if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            waiting += [((*key, part), item) for part, item in items]
-        elif isinstance(value, str) and (match := _REFERENCE.fullmatch(value)):
-            if match[1] not in values:
-                raise document.error(
-                    key, f"there is no setting {value}. {checks.suggestion(match[1], values)}"
-                )
-            parent = document.get(key[:-1])
-            parent[key[-1]] = copy.deepcopy(values[match[1]].data)
-            document.origins |= {
-                (*key, *k): origin for k, origin in values[match[1]].origins.items()
-            }
-            count += len(values[match[1]].origins)
-            waiting.append((key, parent[key[-1]]))
-
-
 def label(value: Any) -> Any:
     """A swept value as a coordinate label: a number, or text."""
     if isinstance(value, int | float | str) and not isinstance(value, bool):
@@ -185,19 +64,33 @@ class Recipe:
     points: list[tuple[dict[str, Any], Document]]
 
 
-def _sweep(document: Document) -> dict[str, list[Any]]:
+def _swept_values(document: Document, name: str) -> list[Document]:
+    """The values of one sweep, marked so that the sweep, and whatever listed them, must be used."""
+    key = ("sweep", name)
+    where, marks = document.origin(key).where, document.origin(key).given
+    setting = settings.referred_to(document.get(key))
+    if setting in document.mapping(("settings",)):
+        document.trace.references.append((key, str(setting)))
+        key = ("settings", str(setting))
+    values = document.get(key)
+    if not isinstance(values, list) or not values:
+        raise document.error(key, f"the sweep over {name} must be a list of values.")
+    sweep = Given(where, f"the sweep over {name}", f"Drop it with --set sweep.{name}=null.")
+    document.trace.given.append(sweep)
+    parts = [document.part((*key, index)) for index in range(len(values))]
+    for part in parts:
+        part.origins = {
+            inner: replace(origin, given=origin.given | marks | {sweep})
+            for inner, origin in part.origins.items()
+        }
+    return parts
+
+
+def _labels(document: Document, swept: Mapping[str, list[Document]]) -> dict[str, list[Any]]:
+    """Each sweep's values as the labels of a coordinate."""
     sweep = {}
-    for name, values in document.mapping(("sweep",)).items():
-        if (match := _REFERENCE.fullmatch(str(values))) and match[1] in document.mapping(
-            ("settings",)
-        ):
-            _place(document, ("sweep", name), document.part(("settings", match[1])))
-            values = document.get(("sweep", name))
-        if not isinstance(values, list) or not values:
-            raise document.error(
-                ("sweep", name), f"the sweep over {name} must be a list of values."
-            )
-        names = [label(value) for value in values]
+    for name, values in swept.items():
+        names = [label(value.data) for value in values]
         sweep[name] = (
             names if all(isinstance(n, int | float) for n in names) else [*map(str, names)]
         )
@@ -212,52 +105,54 @@ def _sweep(document: Document) -> dict[str, list[Any]]:
     return sweep
 
 
-def _plain(value: Any) -> Any:
-    """A Python override as YAML would hold it."""
+def _resolved(
+    written: Document, overrides: Mapping[str, object], swept: Mapping[str, Document] | None
+) -> Document:
+    """The recipe with its presets, overrides and one value of each sweep in place.
 
-    def convert(item: Any) -> Any:
-        if isinstance(item, os.PathLike):
-            return os.fspath(item)
-        if hasattr(item, "tolist") or hasattr(item, "to_dict"):
-            return item.tolist() if hasattr(item, "tolist") else item.to_dict()
-        raise InputError(f"An override must be a plain value, a path or an array, not {item!r}.")
+    What chooses a preset comes first, so that all else can overrule the preset. Without ``swept``,
+    the presets that a sweep would choose are left out.
+    """
+    document, presets = written.copy(), written.mapping(("presets",))
 
-    return json.loads(json.dumps(value, default=convert))
+    def apply(choosing: bool) -> None:
+        for name, value in overrides.items():
+            if (settings.setting_named(name) in (*presets, "presets", "sweep")) == choosing:
+                settings.override(document, name, value)
+        for name, part in (swept or {}).items():
+            if (settings.setting_named(name) in presets) == choosing:
+                with document.at(("sweep", name)):
+                    key = settings.locate(document, name)
+                settings.place(document, key, part, f"the sweep over {name}")
 
-
-def _override(document: Document, overrides: Mapping[str, Any]) -> None:
-    for name, value in overrides.items():
-        if name in document.mapping(("sweep",)):
-            del document.data["sweep"][name]
-        whole = ("sweep", name.removeprefix("sweep.")) if name.startswith("sweep.") else None
-        given = Document(value, {(): Origin(f"--set {name}", Path())})
-        _place(document, whole or _locate(document, name), given)
+    apply(choosing=True)
+    sweeps = [*map(settings.setting_named, document.named(("sweep",)))]
+    chosen = presets.keys() & {*map(settings.setting_named, overrides), *sweeps}
+    settings.apply_presets(document, kept=chosen, skipped=sweeps if swept is None else [])
+    apply(choosing=False)
+    return document
 
 
 def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a shipped recipe by name, or any recipe by path."""
     path, folder = _find(recipe)
-    document = yaml.read(path, folder)
-    if not document.mapping((), SECTIONS):
-        raise document.error((), "the recipe is empty. It needs sources and arms.")
-    overrides = _plain(dict(overrides or {}))
-    presets = document.mapping(("presets",))
-    choices = {name: value for name, value in overrides.items() if name in presets}
-    _override(document, choices)
-    fixed = [name for name in presets if name not in document.mapping(("sweep",))]
-    _choose_presets(document, fixed, set(choices))
-    _override(document, overrides)
+    text, written = recipe_text(path), yaml.read(path, folder)
+    if not written.mapping((), SECTIONS):
+        raise written.error((), "the recipe is empty. It needs sources and arms.")
+    overrides = settings.plain_overrides(overrides)
+    written.trace.referred = settings.references_in(written.data)
+    usage.mark_edits(written, str(path), text, map(recipe_text, _shipped().values()))
 
-    sweep, points = _sweep(document), []
+    base = _resolved(written, overrides, None)
+    swept = {name: _swept_values(base, name) for name in base.named(("sweep",))}
+    sweep, points = _labels(base, swept), []
     for indices in itertools.product(*(range(len(values)) for values in sweep.values())):
-        point = Document(copy.deepcopy(document.data), dict(document.origins))
-        for name, index in zip(sweep, indices, strict=True):
-            with document.at(("sweep", name)):
-                _place(point, _locate(point, name), document.part(("sweep", name, index)))
-        _choose_presets(point, sweep, {*overrides, *sweep})
-        _substitute(point)
-        points.append(({n: sweep[n][i] for n, i in zip(sweep, indices, strict=True)}, point))
-    text = recipe_text(path)
-    return Recipe(
-        path.stem, text, str(document.get(("description",)) or ""), overrides, sweep, points
-    )
+        chosen = dict(zip(sweep, indices, strict=True))
+        point = _resolved(written, overrides, {n: swept[n][i] for n, i in chosen.items()})
+        point.trace.given = base.trace.given
+        point.trace.references += base.trace.references
+        settings.substitute(point)
+        points.append(({name: sweep[name][i] for name, i in chosen.items()}, point))
+    usage.require_referred_to(written, overrides.values())
+    usage.require_used([point for _, point in points])
+    return Recipe(path.stem, text, str(base.get(("description",)) or ""), overrides, sweep, points)

@@ -3,7 +3,6 @@
 import json
 import platform
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -19,22 +18,11 @@ from xhos.workflow.inputs import is_simulator
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe import Recipe
 from xhos.workflow.scorecard import scorecard
+from xhos.workflow.stage import LIBRARIES, NUMERICAL, version
 from xhos.workflow.store import FORMAT, Store
 from xhos.workflow.survey import OBSERVATION
 
-_PACKAGES = (
-    "xhos",
-    "numpy",
-    "scipy",
-    "numba",
-    "xarray",
-    "dask",
-    "pyccl",
-    "healpy",
-    "ducc0",
-    "tensorflow",
-    "tensorflow-probability",
-)
+_PACKAGES = ("xhos", *NUMERICAL, "dask", *LIBRARIES["posterior"])
 
 
 def _join(parts: Sequence[xr.Dataset], dim: str, names: Sequence[Any]) -> xr.Dataset:

@@ -3,18 +3,38 @@
 import functools
 import hashlib
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from xhos.workflow.inputs import fingerprint
+from xhos.files import shipped
+from xhos.workflow.stamps import fingerprint
+
+#: The libraries whose versions may change any stage, and those that matter only to some kinds.
+#: What is made from a stage follows it, since its name holds that stage's.
+NUMERICAL = ("numpy", "scipy", "numba", "xarray", "pandas", "astropy", "pyccl", "healpy", "ducc0")
+LIBRARIES = {
+    "posterior": ("tensorflow", "tensorflow-probability", "tf-keras"),
+    "figure": ("matplotlib", "getdist"),
+}
+
+
+@functools.cache
+def version(package: str) -> str | None:
+    """The installed version of a package, or None if it is not installed under that name."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 @functools.cache
 def code_digest() -> str:
     """Changes with xhos's own source, so that an upgrade never reuses an older stage."""
     files = sorted(f for f in Path(__file__).parents[1].rglob("*.*") if f.suffix in (".py", ".cu"))
-    code = (f.read_bytes() for f in files if f.parent.name not in ("catalogs", "recipes"))
-    return hashlib.sha256(b"".join(code)).hexdigest()
+    files = [file for file in files if file.parent.name not in ("catalogs", "recipes")]
+    files += sorted(shipped("catalogs").glob("*.yaml"))  # which hold some sources' defaults
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -28,7 +48,8 @@ class Stage:
 
     @classmethod
     def of(cls, kind: str, name: str, size: str, *inputs: Any) -> "Stage":
-        return cls(kind, fingerprint(code_digest(), kind, inputs), name, size)
+        versions = [version(package) for package in (*NUMERICAL, *LIBRARIES.get(kind, ()))]
+        return cls(kind, fingerprint(code_digest(), versions, kind, inputs), name, size)
 
     @property
     def file(self) -> str:

@@ -13,11 +13,12 @@ from xhos.maps.geometry import WITHIN, geometry
 from xhos.workflow import chains, graphs, jobs
 from xhos.workflow.cluster import Pool
 from xhos.workflow.inference import TEST
-from xhos.workflow.inputs import Source, fingerprint
+from xhos.workflow.inputs import Source
 from xhos.workflow.points import FISHER, Arm, Point
 from xhos.workflow.posterior_jobs import Infer, Inform, Probe, Search
 from xhos.workflow.readings import Drawing, Stored, frozen_edges, reading, unstored
 from xhos.workflow.stage import Stage, code_digest
+from xhos.workflow.stamps import fingerprint
 from xhos.workflow.store import Store
 from xhos.workflow.survey_jobs import Nulls, Sample
 from xhos.workflow.survey_plan import controls

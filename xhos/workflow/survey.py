@@ -15,7 +15,8 @@ from xhos.maps.geometry import geometry
 from xhos.workflow.catalogue import MARGIN, Catalogue
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document, Key
-from xhos.workflow.inputs import Inputs, Source, fingerprint, is_simulator
+from xhos.workflow.inputs import Inputs, Source, is_simulator
+from xhos.workflow.stamps import fingerprint
 
 KEYS = (
     "name",
@@ -36,8 +37,10 @@ _AT = ("survey",)
 
 def _observed(catalogue: Catalogue, name: str, like: xr.DataArray) -> Source:
     shear = catalogue.maps[name].isel(rotation=0, drop=True, missing_dims="ignore")
-    shear = shear.assign_coords(nz=like["nz"].variable) if "nz" in like.coords else shear
-    return Source(shear.hos.chunk(), fingerprint(name, catalogue.key), True, True)
+    redshifts = None
+    if "nz" in like.coords:
+        shear, redshifts = shear.assign_coords(nz=like["nz"].variable), like["nz"].values.tolist()
+    return Source(shear.hos.chunk(), fingerprint(name, catalogue.key, redshifts), True, True)
 
 
 def _middle(catalogue: Catalogue, simulations: xr.DataArray) -> list[int] | None:
@@ -82,6 +85,23 @@ def _require_own_redshifts(document: Document, sources: dict[str, Source]) -> No
             )
 
 
+def _require_nuisances_in_training(document: Document, train: str, mocks: str) -> None:
+    """Nuisances that the user sets for the whole survey must reach the training simulations."""
+    for key in (("sources", mocks, "nuisances"), (*_AT, "mock", "sky", "nuisances")):
+        setting = document.setting_at(key)
+        if setting is None or setting == document.setting_at(("sources", train, "nuisances")):
+            continue
+        origins = document.part(key).origins.values()
+        if document.get(key) and any(
+            given.name.split(".")[0] == setting for origin in origins for given in origin.given
+        ):
+            raise document.error(
+                key,
+                f"{setting} does not reach the source {train}, so no posterior would marginalise "
+                f"over it. Add \"nuisances: '${setting}'\" to that source, or leave it out.",
+            )
+
+
 @dataclass(frozen=True)
 class Survey:
     """``forward`` takes simulations to the maps that the ``observation``'s shear gives."""
@@ -110,6 +130,7 @@ class Survey:
             family = checks.choice("likelihood", given["likelihood"], [*FAMILIES, None])
             level = checks.number("level", given["level"], 0, 0.5)
             seed = checks.integer("seed", given["seed"])
+            _require_nuisances_in_training(document, str(train), mocks)
             if document.mapping((*_AT, "catalogue")).get("path") is not None:
                 _require_own_redshifts(document, sources)
             catalogue = Catalogue.of(document, inputs, geometry(maps))
