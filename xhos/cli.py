@@ -2,10 +2,12 @@
 
 import argparse
 import importlib.metadata
+import io
 import sys
 from collections.abc import Sequence
 
 from xhos.checks import InputError
+from xhos.files import say
 from xhos.workflow.recipe import list_recipes, recipe_text
 from xhos.workflow.settings import parse_override
 
@@ -50,6 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     unblind.add_argument("--yes", action="store_true", help="do not ask for confirmation")
     listing = commands.add_parser("list", help="list the recipes that ship with xhos")
     listing.add_argument("recipe", nargs="?", help="print this recipe, to read or to copy")
+    for command in (run, doctor, unblind, listing):
+        command.add_argument("--traceback", action="store_true", help="show where an error arose")
     return parser
 
 
@@ -58,33 +62,51 @@ def _confirmed() -> bool:
     return sys.stdin.readline().strip().lower() == "unblind"
 
 
-def _output(options: argparse.Namespace) -> str:
-    if options.command == "list":
-        if options.recipe:
-            return recipe_text(options.recipe)
-        return "\n".join(f"{name:18}{description}" for name, description in list_recipes().items())
-    if options.command == "unblind":
-        from xhos.workflow.unblinding import unblind
+def _overrides(options: argparse.Namespace) -> dict[str, object]:
+    given = [*map(parse_override, options.set)]
+    if options.gpu:
+        given.append(("cluster.gpu", True))
+    if options.workers is not None:
+        given.append(("cluster.workers", options.workers))
+    overrides: dict[str, object] = {}
+    for name, value in given:
+        if overrides.setdefault(name, value) != value:
+            raise InputError(f"{name} is set to both {overrides[name]!r} and {value!r}. Keep one.")
+    return overrides
 
-        arguments = options.folder, options.key, options.reason
-        return f"Report: {unblind(*arguments, lambda: options.yes or _confirmed()) / 'report.html'}"
 
-    from xhos.workflow.runner import dry_run, run
+def _list(options: argparse.Namespace) -> None:
+    if options.recipe is None:
+        say("\n".join(f"{name:18}{summary}" for name, summary in list_recipes().items()))
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a copy of a recipe is UTF-8 in any locale
+    say(recipe_text(options.recipe))
 
-    overrides = dict(map(parse_override, options.set))
-    overrides |= {"cluster.gpu": True} if options.gpu else {}
-    overrides |= {} if options.workers is None else {"cluster.workers": options.workers}
-    if options.dry_run:
-        return dry_run(options.recipe, options.out, overrides)
-    return str(
-        run(
-            options.recipe,
-            options.out,
-            overrides,
-            scheduler=options.scheduler,
-            default_cluster="local",
-        )
+
+def _unblind(options: argparse.Namespace) -> None:
+    from xhos.workflow.unblinding import unblind
+
+    if not (options.folder.strip() and options.key.strip()):
+        raise InputError("The folder or the key is empty. Name both.")
+    folder = unblind(
+        options.folder, options.key, options.reason, lambda: options.yes or _confirmed()
     )
+    say(f"Report: {folder / 'report.html'}")
+
+
+def _run(options: argparse.Namespace) -> None:
+    from xhos.workflow.runner import IncompleteRunError, dry_run, run
+
+    arguments = options.recipe, options.out, _overrides(options)
+    if options.dry_run:
+        say(dry_run(*arguments))
+        return
+    try:
+        say(str(run(*arguments, scheduler=options.scheduler, default_cluster="local")))
+    except IncompleteRunError as error:
+        say(str(error.results))
+        raise
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -95,9 +117,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             from xhos.workflow.doctor import examine
 
             return 0 if examine(options.scheduler) else 1
-        print(_output(options))
-    except (InputError, OSError) as error:
-        print(f"xhos: {error}", file=sys.stderr)
+        {"list": _list, "unblind": _unblind, "run": _run}[options.command](options)
+    except Exception as error:
+        if options.traceback:
+            raise
+        message = str(error)
+        if not isinstance(error, InputError | OSError):
+            message = f"unexpected {type(error).__name__}: {error}. --traceback shows where."
+        print(f"xhos: {message}", file=sys.stderr)  # which escapes what it cannot encode
         return 1
     except KeyboardInterrupt:
         print("xhos: interrupted. Run the same command to resume.", file=sys.stderr)

@@ -1,6 +1,7 @@
-"""Writing files whole or not at all, and finding the files that ship with xhos."""
+"""Writing files whole or not at all, writing text in any locale, and finding shipped files."""
 
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,17 @@ def atomic(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, f"{error.strerror or error}; cannot write", str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_text(text: str, path: Path) -> None:
+    """Write UTF-8 in any locale. A byte of a path that the locale could not read is escaped."""
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def say(text: str) -> None:
+    """Print ``text``, with escapes for the characters that the terminal's encoding lacks."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def shipped(folder: str) -> Path:

@@ -1,4 +1,4 @@
-"""A secret offset for each parameter, kept in a key's file."""
+"""A secret offset for each parameter, kept in a key's file, and draws concealed with it."""
 
 import hashlib
 import hmac
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
+from xhos.diagnostics import disclosure
 from xhos.diagnostics.draws import derive, parameter_names, select
 from xhos.files import PathLike, atomic
 from xhos.inference.priors import Prior
@@ -81,22 +82,91 @@ class Key:
                 content = {"xhos_key": FORMAT, "secret": self.secret, "spans": spans}
                 temporary.write_text(json.dumps(content), encoding="utf-8")
 
-    def _moved(self, draws: xr.DataArray, sign: int) -> xr.DataArray:
-        """Derived parameters are derived anew: shifted apart, they would give the offsets away."""
-        own = select(draws)
-        names = parameter_names(own)
-        shares = [int.from_bytes(self._digest(f"offset {name}")[:6]) / 2**48 for name in names]
+    def _share(self, purpose: str) -> float:
+        """A secret number between 0 and 1."""
+        return int.from_bytes(self._digest(purpose)[:6]) / 2**48
+
+    def _offsets(self, names: list[str], mock: bool = False) -> np.ndarray:
+        purpose = "mock offset" if mock else "offset"
         low, high = np.transpose([self.spans[name] for name in names])
-        moved = own.copy(data=own.values + sign * (low + (high - low) * shares))
-        return derive(moved, *(name for name in parameter_names(draws) if name not in names))
+        return low + (high - low) * [self._share(f"{purpose} {name}") for name in names]
+
+    def _ciphered(self, words: np.ndarray, nonce: str) -> np.ndarray:
+        """64-bit ``words`` encrypted, or decrypted, with the SHAKE-256 stream for ``nonce``."""
+        stream = hashlib.shake_256(self._digest(f"seal {nonce}")).digest(words.nbytes)
+        return words ^ np.frombuffer(stream, "<u8").reshape(words.shape)
+
+    def _nonce(self, values: np.ndarray) -> str:
+        """Differs for any two sets of draws, and so also shows whether sealed ones are whole."""
+        return self._digest(
+            f"nonce {hashlib.sha256(values.astype('<f8').tobytes()).hexdigest()}"
+        ).hex()
 
     def blind(self, draws: xr.DataArray) -> xr.DataArray:
         """``draws`` shifted, and without their prior or any true values."""
         telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
-        shifted = self._moved(draws.drop_vars(telling), 1)
+        draws = draws.drop_vars(telling)
+        fitted = select(draws)
+        shifted = _with_fitted(draws, fitted.values + self._offsets(parameter_names(fitted)))
         return shifted.assign_coords(blinded=labels.text(self.fingerprint))
 
+    def conceal(
+        self, draws: xr.DataArray, prior: Prior, simulated: np.ndarray, mock: bool = False
+    ) -> xr.DataArray:
+        """What may be stored of ``draws``: shifted ones to show, and the true ones encrypted.
+
+        The draws of an outlier are NaN, and so are those of a parameter that ``prior`` sets. Where
+        they come near its edges they are replaced by ones without edges, which the coordinate
+        ``smoothed`` marks. ``simulated`` holds the (cosmology, parameter) points of the training.
+        A ``mock`` shows its offsets, as its cosmology is known, and so gets others than real data.
+        """
+        draws = draws.transpose(..., "draw", "parameter")
+        true, shown = select(draws).values, self.blind(draws)
+        values = true + self._offsets(prior.names, mock)
+        # The margin is secret too, or being smoothed would tell how far off the edge is.
+        near = disclosure.near_an_edge(true, prior, 1.5 + 1.5 * self._share("margin"))
+        positive = np.array([low > 0 for low, _ in prior.bounds.values()])
+        positive &= (values > 0).reshape(-1, len(positive)).all(axis=0)
+        values[near] = disclosure.smoothed(values[near], positive)
+
+        # A route that finds no posterior inside the prior says so, and gives the prior's own draws.
+        lost = draws["outlier"].values | np.isinf(
+            draws["rhat"].values if "rhat" in draws.coords else 0
+        )
+        withheld = disclosure.set_by_prior(true, prior, simulated) | lost[..., None]
+        shown = _with_fitted(shown, np.where(withheld[..., None, :], np.nan, values))
+
+        nonce = self._nonce(draws.values)
+        sealed = self._ciphered(draws.values.astype(np.float64).view(np.uint64), nonce)
+        return shown.assign_coords(
+            smoothed=(draws.dims[:-2], near), sealed=(draws.dims, sealed), seal=labels.text(nonce)
+        )
+
     def unblind(self, draws: xr.DataArray) -> xr.DataArray:
+        """The true draws behind those of ``blind`` or ``conceal``."""
         if labels.read(draws, "blinded").item() != self.fingerprint:
             raise InputError("These draws were blinded with another key.")
-        return self._moved(draws.drop_vars("blinded"), -1)
+        plain = without_seal(draws).drop_vars(["blinded", "smoothed"], errors="ignore")
+        if "sealed" not in draws.coords:
+            fitted = select(plain)
+            return _with_fitted(plain, fitted.values - self._offsets(parameter_names(fitted)))
+        nonce = labels.read(draws, "seal").item()
+        values = self._ciphered(draws["sealed"].values, nonce).view(np.float64)
+        if self._nonce(values) != nonce:
+            raise InputError("These blinded draws are damaged. Delete their file, and run again.")
+        return plain.copy(data=values)
+
+
+def _with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+    """``draws`` with other values of the fitted parameters.
+
+    Derived parameters are derived anew: shifted apart, they would give the offsets away.
+    """
+    fitted = select(draws).copy(data=values)
+    names = parameter_names(fitted)
+    return derive(fitted, *(name for name in parameter_names(draws) if name not in names))
+
+
+def without_seal(draws: xr.DataArray) -> xr.DataArray:
+    """Stored draws without the encrypted ones that blinded draws carry."""
+    return draws.drop_vars(["sealed", "seal"], errors="ignore")

@@ -11,7 +11,7 @@ from xhos.maps import labels
 from xhos.maps.geometry import rows
 from xhos.plots import systematics
 from xhos.workflow import chains
-from xhos.workflow.figures import Drawer
+from xhos.workflow.figures import Drawer, Picture
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.store import Store
 
@@ -21,8 +21,10 @@ _RESPONDING = ("cl", "l1", "peaks", "minima", "pdf")
 class BiasFigures(Drawer):
     """``points`` are those of the first seed, and ``tables`` their comparisons."""
 
-    def __init__(self, store: Store, points: Sequence[Point], tables: Sequence[Any]) -> None:
-        super().__init__(store, points)
+    def __init__(
+        self, store: Store, points: Sequence[Point], errors: list[str], tables: Sequence[Any]
+    ) -> None:
+        super().__init__(store, points, errors)
         self.tables = tables
         self.pair: Any = self.point.systematic
         self.cases = [", ".join(f"{n} = {v}" for n, v in t["sweep"].items()) for t in tables]
@@ -33,11 +35,11 @@ class BiasFigures(Drawer):
             if arm.name in shared
         }
 
-    def _against_area(self, label: str, series: dict[str, Any], threshold: Any = None) -> str:
+    def _against_area(self, label: str, series: dict[str, Any], threshold: Any = None) -> Picture:
         arguments = [table["area_deg2"] for table in self.tables], series, label, threshold
         return self._cached("area", arguments, partial(systematics.against_area, *arguments))
 
-    def _trends(self) -> dict[str, str]:
+    def _trends(self) -> dict[str, Picture]:
         tensions, foms = {}, {}
         for name, arms in self.arms.items():
             own = [table["arms"][name] for table in self.tables]
@@ -47,7 +49,7 @@ class BiasFigures(Drawer):
         found = {"tension": self._against_area("tension, σ", tensions, self.pair.threshold)}
         return found | ({"fom": self._against_area("FoM on safe scales", foms)} if foms else {})
 
-    def _drift(self, arms: list[Any]) -> str:
+    def _drift(self, arms: list[Any]) -> Picture:
         def draw() -> Any:
             draws = [self.store.read(arm.biases["bias"])["draws"] for arm in arms]
             joined = draws[0]
@@ -60,7 +62,7 @@ class BiasFigures(Drawer):
 
         return self._cached("drift", [self.cases, [arm.biases["bias"].key for arm in arms]], draw)
 
-    def _searches(self) -> str | None:
+    def _searches(self) -> Picture | None:
         stages = {name: [a.cut for a in arms] for name, arms in self.arms.items() if arms[0].cut}
 
         def draw() -> Any:
@@ -73,14 +75,14 @@ class BiasFigures(Drawer):
         inputs = self.cases, {name: [stage.key for stage in own] for name, own in stages.items()}
         return self._cached("searches", inputs, draw) if stages else None
 
-    def _response(self, arm: Arm) -> str:
+    def _response(self, arm: Arm) -> Picture:
         stages = [arm.summaries[name] for name in (self.pair.clean, self.pair.contaminated)]
         inputs = [stage.key for stage in stages]
         return self._cached(
             "response", inputs, lambda: systematics.response(*map(self.store.read, stages))
         )
 
-    def _filters(self) -> list[str]:
+    def _filters(self) -> list[Picture]:
         source, found = self.point.sources[self.pair.clean], {}
         for arm in self.point.arms:
             if steps := chains.to_bands(arm.chain):
@@ -89,7 +91,7 @@ class BiasFigures(Drawer):
                 found[inputs] = self._cached("filters", inputs, partial(systematics.filters, bands))
         return list(found.values())
 
-    def frontier(self, frontier: dict[str, Any]) -> str:
+    def frontier(self, frontier: dict[str, Any]) -> Picture:
         """The figure of one of the record's ``frontiers``."""
         size = len(self.point.arms[0].fit["parameters"])
         return self._cached("frontier", frontier, partial(systematics.frontier, frontier, size))

@@ -32,14 +32,23 @@ def blind(
 ) -> Blind | None:
     """The section, checked. ``keys`` holds those of the sweep's other points."""
     at = ("blind", "key")
+    for key in (at, ("settings", str(document.setting_at(at)))):
+        if key in document.blanks and not document.origin(key).where.startswith("--set"):
+            raise document.error(key, "the key is left empty. Name its file, or write null.")
     if (name := document.mapping(("blind",), ["key"]).get("key")) is None:
         return None
     with document.at(at):
-        if not isinstance(name, str):
+        if not isinstance(name, str) or not name.strip():
             raise InputError(f"key must be the path of a file, not {name!r}.")
         observed = [own for own, source in sources.items() if source.observed]
         if not inference or not observed or inference["train"] in observed:
             raise InputError("blinding needs inference, and a source with observed: true.")
+        paired = [document.get(("systematic", role)) for role in ("clean", "contaminated", "other")]
+        if twins := [source for source in observed if source in paired]:
+            raise InputError(
+                f"{twins[0]} is observed, and so would be blinded, but the systematic needs its "
+                "true posterior. Measure the systematic in a run without a key."
+            )
         path = (document.origin(at).folder / Path(name).expanduser()).resolve()
         if path not in keys:
             keys[path] = Blind(path, Key.read(path) if path.exists() else Key.new())

@@ -45,7 +45,7 @@ def _real(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
         return inputs.once(fingerprint("catalogue", identity, stamp, _on(grid)), read)
 
 
-def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str]:
+def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str, xr.DataArray]:
     if unused := document.named(_REAL):
         raise document.error(_REAL, f"{unused[0]} is for a catalogue, and none is given. Name one.")
     named = document.mapping(_MOCK, ("sky", "area_deg2", *_GALAXIES))
@@ -74,7 +74,7 @@ def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
 
     digest = fingerprint("mock", sky.key, identity)
     with document.at(_MOCK):
-        return inputs.once(digest, observe), digest
+        return inputs.once(digest, observe), digest, sky.maps
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,22 @@ class Catalogue:
 
     maps: xr.Dataset
     key: str
-    is_mock: bool
+    sky: xr.DataArray | None  # the simulation that a mock is drawn from
     columns: dict[str, Any]
 
     @classmethod
     def of(cls, document: Document, inputs: Inputs, grid: Grid) -> "Catalogue":
         given = document.mapping(_REAL)
-        is_mock = given.get("path") is None
-        if not is_mock:
+        if given.get("path") is None:
+            maps, key, sky = _mock(document, inputs, grid)
+        else:
             document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
-        maps, key = (_mock if is_mock else _real)(document, inputs, grid)
-        return cls(maps.drop_vars(["noise", "steps"]), key, is_mock, given.get("columns") or {})
+            (maps, key), sky = _real(document, inputs, grid), None
+        return cls(maps.drop_vars(["noise", "steps"]), key, sky, given.get("columns") or {})
+
+    @property
+    def is_mock(self) -> bool:
+        return self.sky is not None
 
     @property
     def depth(self) -> xr.DataArray:

@@ -8,7 +8,7 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
@@ -17,6 +17,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.cuda import device
 from xhos.workflow.document import Document
+
+AnyJob = TypeVar("AnyJob", bound=Callable[[], object])
 
 QUEUES = {
     "slurm": "SLURMCluster",
@@ -156,6 +158,14 @@ def current_client() -> Any:
         return None
 
 
+def set_aside_unused(document: Document, scheduler: str | None) -> None:
+    """Note the parts of the ``cluster`` section that a running cluster overrules."""
+    unused = [name for name in document.named(("cluster",)) if name != "gpu"]
+    if unused and (scheduler or current_client()):
+        for name in unused:
+            document.set_aside(("cluster", name), "the work goes to a cluster that is running")
+
+
 def connect(address: str) -> Any:
     """A client of a running scheduler."""
     import distributed
@@ -169,6 +179,26 @@ def connect(address: str) -> Any:
         ) from None
 
 
+def _error_of(job: object, finish: Callable[[], object]) -> Exception | None:
+    """What ``finish`` raises, unless it is a fault of the disk or network, which ends the run."""
+    from distributed import KilledWorker
+
+    try:
+        finish()
+    except KilledWorker:
+        return InputError(
+            f"Several workers died while on {job}, most likely for lack of memory. "
+            "Use fewer workers or give each more, and run again to resume."
+        )
+    except Exception as error:
+        if isinstance(error, OSError | futures.CancelledError) and not isinstance(
+            error, InputError
+        ):
+            raise
+        return error
+    return None
+
+
 class Pool:
     """Runs jobs on a Dask client, or without one on this process's threads."""
 
@@ -178,24 +208,24 @@ class Pool:
     def _width(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self.client else self._threads
 
-    def run(self, jobs: Iterable[Callable[[], Any]], alone: bool = False) -> Iterator[Any]:
-        """Yield each job once it is done. Few are under way at once, so that nothing piles up.
+    def run(
+        self, jobs: Iterable[AnyJob], alone: bool = False
+    ) -> Iterator[tuple[AnyJob, Exception | None]]:
+        """Yield each job once it has ended, with its error if it raised one.
 
-        Jobs that must be ``alone`` in a process do not share this one's threads.
+        Few are under way at once, so that nothing piles up. Jobs that must be ``alone`` in a
+        process do not share this one's threads.
         """
         if not self.client and (alone or self._threads == 1):
             for job in jobs:
-                job()
-                yield job
+                yield job, _error_of(job, job)
             return
-        from distributed import KilledWorker
-
         executor = (
             self.client.get_executor(pure=False)
             if self.client
             else futures.ThreadPoolExecutor(self._threads)
         )
-        waiting, running = iter(jobs), dict[futures.Future, Any]()
+        waiting, running = iter(jobs), dict[futures.Future, AnyJob]()
         told = False
         try:
             while True:
@@ -210,13 +240,7 @@ class Pool:
                     return
                 for done in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
                     job = running.pop(done)
-                    done.result()
-                    yield job
-        except KilledWorker:
-            raise InputError(
-                f"Several workers died while on {job}, most likely for lack of memory. "
-                "Use fewer workers or give each more, and run again to resume."
-            ) from None
+                    yield job, _error_of(job, done.result)
         finally:
             for future in running:
                 future.cancel()

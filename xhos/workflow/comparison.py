@@ -13,11 +13,15 @@ from xhos.workflow.points import Point
 VERDICTS = ("fail", "uninformative", "inconclusive", "pass")
 
 
-def groups(points: Sequence[Point]) -> list[list[int]]:
-    """The positions of the points that differ only by their seed."""
+def groups(points: Sequence[Point], lost: bool = False) -> list[list[int]]:
+    """The positions of the points that differ only by their seed.
+
+    Those at which every arm failed count only with ``lost``.
+    """
     found: dict[str, list[int]] = {}
     for position, point in enumerate(points):
-        found.setdefault(repr(point.unseeded), []).append(position)
+        if point.arms or lost:
+            found.setdefault(repr(point.unseeded), []).append(position)
     return list(found.values())
 
 
@@ -82,7 +86,7 @@ def comparison(
     for name, standing in standings(foms, passed).items():
         rows[name] |= asdict(standing)
     for arm in lead.arms:
-        against = arm.entry.against
+        against = arm.entry.against if arm.entry.against in rows else None
         rows[arm.name] |= {"against": against, "published": arm.entry.published}
         rows[arm.name] |= ratio(rows[arm.name], rows[against]) if against else {}
     areas = (row["bias"]["area_deg2"] for row in rows.values() if "bias" in row)

@@ -12,6 +12,7 @@ from xhos import core
 from xhos.checks import InputError
 from xhos.core import selftest
 from xhos.core.cuda import device
+from xhos.files import say
 from xhos.workflow import cluster
 
 _PACKAGES = (
@@ -77,11 +78,11 @@ def examine(scheduler: str | None) -> bool:
     if scheduler is None:
         lines, passed = _machine()
         workers = cluster.local_workers()
-        print(*lines, f"Cluster: xhos run starts up to {workers} local workers", sep="\n")
+        say("\n".join([*lines, f"Cluster: xhos run starts up to {workers} local workers"]))
         return passed
     with cluster.connect(scheduler) as client:
         found = client.run(_machine)
-    print(f"Cluster: {len(found)} workers at {scheduler}", f"Here: {_versions()}", sep="\n")
+    say(f"Cluster: {len(found)} workers at {scheduler}\nHere: {_versions()}")
     for address, (lines, _) in found.items():
-        print(f"\nWorker {address}", *lines, sep="\n")
+        say("\n".join([f"\nWorker {address}", *lines]))
     return bool(found) and all(passed for _, passed in found.values())

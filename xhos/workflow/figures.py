@@ -2,18 +2,21 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xhos.diagnostics import merit
+from xhos.diagnostics.blinding import without_seal
 from xhos.files import atomic
 from xhos.inference.posterior import load_posterior
 from xhos.maps import labels
 from xhos.maps.geometry import geometry
 from xhos.maps.wavelets import starlet
+from xhos.workflow.failures import described
 from xhos.workflow.inference import TEST
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.stage import Stage
@@ -38,32 +41,78 @@ def data_url(content: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(content).decode()
 
 
+@dataclass(frozen=True)
+class Undrawn:
+    """Stands in the report for a figure that could not be drawn."""
+
+    error: str
+
+
+#: A figure as a data URL, or why there is none.
+Picture = str | Undrawn
+
+
+def shown_together(draws: Mapping[str, xr.DataArray]) -> xr.DataArray | None:
+    """The first observation's ``draws`` along ``arm``, without what blinding withholds.
+
+    Posteriors that are withheld whole are left out, and so are the parameters that any other
+    withholds. None if nothing is left.
+    """
+    firsts = {}
+    for name, stored in draws.items():
+        first = without_seal(stored).isel(dict.fromkeys(stored.dims[:-2], 0))
+        if first.notnull().any():
+            firsts[name] = first.drop_vars(["outlier", "rhat", "smoothed"], errors="ignore")
+    if not firsts:
+        return None
+    joined = xr.concat(firsts.values(), "arm", coords="minimal", compat="override")
+    joined = joined.assign_coords(arm=labels.text(list(firsts))).dropna("parameter")
+    return joined if joined.size else None
+
+
 class Drawer:
-    """Draws a figure only if the store lacks it."""
+    """Draws a figure only if the store lacks it. ``errors`` gains those that fail."""
 
-    def __init__(self, store: Store, points: Sequence[Point]) -> None:
-        self.store, self.points, self.point = store, points, points[0]
+    def __init__(self, store: Store, points: Sequence[Point], errors: list[str]) -> None:
+        self.store, self.points, self.point, self.errors = store, points, points[0], errors
 
-    def _cached(self, kind: str, inputs: Any, draw: Callable[[], Any]) -> str:
+    def _cached(self, kind: str, inputs: Any, draw: Callable[[], Any]) -> Picture:
         stage = Stage.of("figure", kind, "", kind, inputs)
         if not self.store.has(stage):
+            try:
+                content = png(draw)
+            except Exception as error:  # one figure must not cost a run its report
+                self.errors.append(f"{kind}: {described(error)}")
+                return Undrawn(described(error))
             with atomic(self.store.path(stage)) as temporary:
-                temporary.write_bytes(png(draw))
+                temporary.write_bytes(content)
         return data_url(self.store.path(stage).read_bytes())
+
+    def _corner(self, stages: Mapping[str, Stage]) -> Picture | None:
+        """The posteriors in ``stages``, or None if blinding withholds them all."""
+        draws = shown_together({name: self.store.read(stage) for name, stage in stages.items()})
+        if draws is None:
+            return None
+        keys = {name: stage.key for name, stage in stages.items()}
+        return self._cached("corner", keys, draws.hos.plot.corner)
 
 
 class Figures(Drawer):
     """The figures of ``points``, which differ only by their seed. Most are of the first."""
 
-    def _of_arms(self, kind: str, stages: dict[str, Any], draw: Callable[[Any], Any]) -> str:
-        def joined() -> Any:
+    def _coverage(self) -> Picture:
+        stages = {arm.name: arm.calibration for arm in self.point.arms if arm.calibration}
+
+        def draw() -> Any:
+            from xhos.plots.coverage import coverage
+
             parts = [self.store.read(stage) for stage in stages.values()]
             together = xr.concat(parts, "arm", coords="minimal", compat="override")
-            return draw(together.assign_coords(arm=labels.text(list(stages))))
+            return coverage(together.assign_coords(arm=labels.text(list(stages))))
 
-        return self._cached(kind, {name: stage.key for name, stage in stages.items()}, joined)
+        return self._cached("coverage", {name: stage.key for name, stage in stages.items()}, draw)
 
-    def _plot(self, stage: Stage) -> str:
+    def _plot(self, stage: Stage) -> Picture:
         return self._cached("plot", stage.key, lambda: self.store.read(stage).hos.plot())
 
     def _arguments(self, name: str) -> dict[str, Any] | None:
@@ -71,7 +120,7 @@ class Figures(Drawer):
         steps = (step for arm in self.point.arms for step in arm.entry.steps)
         return next((step.arguments for step in steps if step.name == name), None)
 
-    def _bands(self, preview: Stage) -> str:
+    def _bands(self, preview: Stage) -> Picture:
         settings = self._arguments("starlet") or {"bands": 4, "border": "reflect"}
 
         def draw() -> Any:
@@ -81,7 +130,7 @@ class Figures(Drawer):
 
         return self._cached("bands", [preview.key, settings], draw)
 
-    def _nulling(self, preview: Stage) -> str | None:
+    def _nulling(self, preview: Stage) -> Picture | None:
         if (arguments := self._arguments("bnt")) is None:
             return None
         steps = [s.digest for arm in self.point.arms for s in arm.entry.steps if s.name == "bnt"]
@@ -91,7 +140,7 @@ class Figures(Drawer):
             lambda: self.store.read(preview).hos.plot.nulling(**arguments),
         )
 
-    def _violins(self, source: str) -> str:
+    def _violins(self, source: str) -> Picture:
         runs: dict[str, list[Stage]] = {}
         for arm in (arm for point in self.points for arm in point.arms):
             runs.setdefault(arm.name, []).append(arm.draws[source])
@@ -100,14 +149,14 @@ class Figures(Drawer):
             from xhos.plots.posteriors import violins
 
             foms = {
-                name: [merit.fom(self.store.read(stage)).values for stage in stages]
+                name: [merit.fom(self.point.true_draws(self.store.read(s))).values for s in stages]
                 for name, stages in runs.items()
             }
             return violins(foms, self.point.arms[0].fit["parameters"])
 
         return self._cached("violins", {n: [s.key for s in own] for n, own in runs.items()}, draw)
 
-    def _losses(self, arm: Arm) -> str:
+    def _losses(self, arm: Arm) -> Picture:
         stage: Any = arm.posterior
         return self._cached(
             "losses", stage.key, lambda: load_posterior(self.store.path(stage)).history.hos.plot()
@@ -119,12 +168,9 @@ class Figures(Drawer):
         chosen = np.unique(np.linspace(0, len(arms) - 1, _OVERLAID).round().astype(int))
         corners = {name: {arms[i].name: arms[i].draws[name] for i in chosen} for name in observed}
         return {
-            "corner": {
-                name: self._of_arms("corner", stages, lambda draws: draws.hos.plot.corner())
-                for name, stages in corners.items()
-            },
+            "corner": {name: self._corner(stages) for name, stages in corners.items()},
             "violins": self._violins(observed[0]),
-            "coverage": self._of_arms("coverage", {a.name: a.calibration for a in arms}, _coverage),
+            "coverage": self._coverage(),
             "losses": {arm.name: self._losses(arm) for arm in arms if arm.reads_maps},
             "fisher": {
                 arm.name: {by: self._plot(stage) for by, stage in arm.fisher.items()}
@@ -136,18 +182,13 @@ class Figures(Drawer):
     def __call__(self) -> dict[str, Any]:
         point = self.point
         shown = point.train or next(iter(point.sources))
+        preview = point.previews.get(shown)
         return {
             "shown": shown,
             "maps": {name: self._plot(stage) for name, stage in point.previews.items()},
-            "bands": self._bands(point.previews[shown]),
-            "nulling": self._nulling(point.previews[shown]),
+            "bands": preview and self._bands(preview),
+            "nulling": preview and self._nulling(preview),
             "summaries": {
                 a.name: self._plot(a.summaries[shown]) for a in point.arms if a.summaries
             },
         } | (self._posteriors() if point.inference else {})
-
-
-def _coverage(calibration: xr.Dataset) -> Any:
-    from xhos.plots.coverage import coverage
-
-    return coverage(calibration)

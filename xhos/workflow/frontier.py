@@ -111,6 +111,8 @@ def frontiers(points: Sequence[Point], tables: Sequence[Any], store: Store) -> l
             for name, row in tables[position]["arms"].items():
                 if row.get("cut") and (key := repr((name, row["cut"]["cuts"]))) not in distinct:
                     distinct[key] = _strategy(seeded, name, row, store) | {"comparison": position}
+        if not distinct:  # every arm with a cut has failed
+            continue
         lead: Any = seeded[0].systematic
         strategies, table = list(distinct.values()), tables[positions[0]]
         base = _best([s for s in strategies if s["arm"] == lead.baseline], tension=lead.threshold)

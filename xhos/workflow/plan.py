@@ -31,6 +31,7 @@ from xhos.workflow.relevance import set_aside_unused
 from xhos.workflow.stage import Stage
 from xhos.workflow.stamps import fingerprint
 from xhos.workflow.statistic import Statistic
+from xhos.workflow.sufficiency import require_enough_samples
 from xhos.workflow.survey import OBSERVATION, Survey
 from xhos.workflow.survey_plan import add_checks
 from xhos.workflow.systematic import Systematic
@@ -84,7 +85,7 @@ class _Planner:
         self.inputs = Inputs()
         self.outputs: dict[str, _Output] = {}
         self.patched: dict[str, xr.DataArray] = {}
-        self.designs: dict[str, tuple[Any, Prior, int]] = {}
+        self.designs: dict[str, tuple[Prior | None, Design]] = {}
         self.keys: dict[Path, Blind] = {}
 
     def point(self, labels: dict[str, Any], turn: int, document: Document) -> Point:
@@ -200,8 +201,8 @@ class _Planner:
             )
         return Arm(name, entry, [], parts)
 
-    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, Prior, int]:
-        """The prior as given, the one in force, and the number of cosmologies that suit it."""
+    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Prior | None, Design]:
+        """The prior as given, and the training set's design under it."""
         source = point.sources[settings["train"]]
         names = settings["parameters"]
         prior = settings["prior"]
@@ -215,12 +216,12 @@ class _Planner:
                     prior = as_prior(prior, names)
                     prior = prior.within(samples) if settings["within_design"] else prior
                     design = Design.of(samples, names, prior)
-            cosmologies = len(np.unique(design.groups[design.weights > 0]))
-            self.designs[digest] = prior, design.prior, cosmologies
+            self.designs[digest] = prior, design
         return self.designs[digest]
 
     def inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
-        prior, in_force, cosmologies = self.design(point, settings)
+        prior, design = self.design(point, settings)
+        in_force, cosmologies = design.prior, len(np.unique(design.groups[design.weights > 0]))
         fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
         fit |= settings["training"] | arm.entry.fit
         if arm.reads_maps and fit["compressor"] not in ("vmim", "mse"):
@@ -228,7 +229,8 @@ class _Planner:
         arm.fit = fit | {"prior": prior}
         read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
         training = read.pop(settings["train"])
-        features = sum(self.outputs[digest].features.size for digest in training)
+        sizes = [self.outputs[digest].features.size for digest in training]
+        features = sum(sizes)
         size = (
             f"{features:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
         )
@@ -250,6 +252,7 @@ class _Planner:
             if point.blind and point.is_blind(name):
                 key = point.blind.cover(in_force)
                 inputs += [key.fingerprint, [key.spans[own] for own in in_force.names]]
+                inputs.append(point.is_mock(name))
             size = f"{count:,} × {settings['draws']:,} draws"
             arm.draws[name] = Stage.of("draws", f"{arm.name} of {name}", size, inputs)
         inputs = [arm.posterior.key, settings["derived"]]
@@ -268,7 +271,10 @@ class _Planner:
         if arm.name in settings["fisher"] and not point.turn:
             self.fisher(point, arm, settings["parameters"])
         if point.survey and not (point.turn or arm.reads_maps):
-            add_checks(point, point.survey, arm, features)
+            add_checks(point, point.survey, arm, sizes)
+        if fit["compressor"] == "linear":
+            with point.document.at(("arms", arm.name)):
+                require_enough_samples(arm, sizes, point.sources[settings["train"]], design)
 
     def search(self, point: Point, arm: Arm, names: list[str]) -> None:
         pair: Any = point.systematic
@@ -286,7 +292,8 @@ class _Planner:
                 ("inference", "fisher"), f"{arm.name} must end in bins of ν per channel and band."
             )
         needed = output.features.size // output.dims["band"] + 10
-        mocks = (n for n, s in point.sources.items() if _mocks_of_one(s.maps, names) >= needed)
+        stored = {name: s for name, s in point.sources.items() if not point.is_blind(name)}
+        mocks = (name for name, s in stored.items() if _mocks_of_one(s.maps, names) >= needed)
         if (name := next(mocks, None)) is not None:
             point.fiducial, inputs = name, (arm.inputs[name], arm.inputs[str(point.train)], names)
             arm.fisher = {by: Stage.of("fisher", arm.name, f"by {by}", inputs, by) for by in FISHER}

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import xarray as xr
+
+from xhos.inference.design import has_truth
+from xhos.maps.geometry import rows
 from xhos.workflow import arms
 from xhos.workflow.blinding import Blind
 from xhos.workflow.chains import Step
@@ -65,6 +69,15 @@ class Arm:
         summaries = [*self.summaries.values(), *self.controls.values()]
         return [*self.edges.values(), *summaries, *self.fitted, *checked]
 
+    @property
+    def needs(self) -> list[Stage]:
+        """Its stages, after those that it reads of the arms that it joins."""
+        read: list[Stage] = []
+        for part in self.joins:
+            read += [*part.edges.values(), *part.summaries.values(), *part.controls.values()]
+            read += [part.cut] if part.cut else []
+        return read + self.stages
+
 
 @dataclass
 class Point:
@@ -83,10 +96,31 @@ class Point:
     fiducial: str | None = None  # the source that Fisher information is taken at
     previews: dict[str, Stage] = field(default_factory=dict)
     arms: list[Arm] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)  # after a run: why each lost arm failed
 
     def is_blind(self, source: str) -> bool:
-        """Whether nothing of this source may be stored but its shifted draws."""
+        """Whether nothing of this source may be stored but its concealed draws."""
         return bool(self.blind and self.sources[source].observed)
+
+    def is_mock(self, source: str) -> bool:
+        """Whether the cosmology of an observed source is known to be no secret."""
+        if self.survey:
+            return self.survey.catalogue.is_mock
+        samples = rows(self.sources[source].maps)
+        names = self.inference["parameters"] if self.inference else []
+        return any(has_truth(samples, [name], samples.dims) for name in names)
+
+    def true_draws(self, stored: xr.DataArray) -> xr.DataArray:
+        """Stored draws as they were before any blinding, for figures that tell of no position."""
+        return (
+            self.blind.key.unblind(stored) if self.blind and "blinded" in stored.coords else stored
+        )
+
+    @property
+    def exposed(self) -> list[str]:
+        """The observed sources that are not blinded."""
+        observed = (name for name, source in self.sources.items() if source.observed)
+        return [] if self.blind else [name for name in observed if name != self.train]
 
     @property
     def unseeded(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The jobs that follow the summaries: cuts, posteriors, and their checks."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,21 @@ class Infer(Job):
     draws: dict[Stage, Drawing]
     calibrations: dict[Stage, Stage]
     biases: dict[Stage, tuple[Any, Any]]
+
+    @property
+    def outputs(self) -> list[Stage]:
+        return [self.posterior, *self.draws, *self.calibrations, *self.biases]
+
+    def apart(self) -> Iterator["Infer"]:
+        """A job for each set of draws and each bias, if the posterior is stored."""
+        if self.store.has(self.posterior):
+            for stage, drawing in self.draws.items():
+                checks = {
+                    check: draws for check, draws in self.calibrations.items() if draws == stage
+                }
+                yield replace(self, draws={stage: drawing}, calibrations=checks, biases={})
+            for stage, pair in self.biases.items():
+                yield replace(self, draws={}, calibrations={}, biases={stage: pair})
 
     def _train(self) -> None:
         folder = self.store.checkpoints(self.posterior)
@@ -90,6 +106,10 @@ class Search(Job):
     arguments: dict[str, Any]
     stage: Stage
 
+    @property
+    def outputs(self) -> list[Stage]:
+        return [self.stage]
+
     def work(self) -> None:
         clean, contaminated, varied = map(self.store.read, self.summaries)
         try:
@@ -104,6 +124,10 @@ class Probe(Job):
     """The leak checks of (posterior, its reading of the training maps), on one held-out set."""
 
     stages: dict[Stage, tuple[Stage, Unstored]]
+
+    @property
+    def outputs(self) -> list[Stage]:
+        return list(self.stages)
 
     def work(self) -> None:
         mocks = None
@@ -131,6 +155,10 @@ class Inform(Job):
     varied: Stage
     parameters: list[str]
     stages: dict[Stage, tuple[str, ...]]
+
+    @property
+    def outputs(self) -> list[Stage]:
+        return list(self.stages)
 
     def work(self) -> None:
         fiducial, varied = self.store.read(self.fiducial), self.store.read(self.varied)

@@ -99,7 +99,7 @@ def reading(store: Store, point: Point, arm: Arm, name: str) -> Reading:
 
 @dataclass(frozen=True)
 class Drawing:
-    """The draws to make for one source: of ``most`` samples, and shifted if there is a ``key``."""
+    """The draws to make for one source: of ``most`` samples, concealed if there is a ``key``."""
 
     source: str
     reading: Reading
@@ -107,6 +107,7 @@ class Drawing:
     derived: list[str]
     key: Key | None = None
     most: int | None = None
+    mock: bool = False
 
     @classmethod
     def of(cls, store: Store, point: Point, arm: Arm, name: str) -> "Drawing":
@@ -115,7 +116,9 @@ class Drawing:
         if name == TEST:
             return cls(name, read, TEST_DRAWS, settings["derived"], most=TEST_MOCKS)
         key = point.blind.key if point.blind and point.is_blind(name) else None
-        return cls(name, read, settings["draws"], settings["derived"], key)
+        return cls(
+            name, read, settings["draws"], settings["derived"], key, mock=point.is_mock(name)
+        )
 
     def draw(self, route: Any, store: Store, seed: int) -> xr.DataArray:
         """From a posterior or a likelihood."""
@@ -125,4 +128,4 @@ class Drawing:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", OutlierWarning)  # results count them
             draws = derive(route.sample(x, self.draws, seed), *self.derived)
-        return self.key.blind(draws) if self.key else draws
+        return self.key.conceal(draws, route.prior, route.seen, self.mock) if self.key else draws

@@ -1,7 +1,9 @@
 """Gathering a run's stages into ``results.json`` and ``results.nc``."""
 
 import json
+import math
 import platform
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +11,12 @@ import numpy as np
 import xarray as xr
 
 from xhos.diagnostics import merit
+from xhos.diagnostics.blinding import without_seal
+from xhos.diagnostics.draws import select
 from xhos.diagnostics.safety import SafeCut
 from xhos.inference.posterior import load_posterior
 from xhos.maps import labels
+from xhos.workflow import modelled, usage
 from xhos.workflow.comparison import comparison, groups, slopes
 from xhos.workflow.frontier import frontiers
 from xhos.workflow.inputs import is_simulator
@@ -30,15 +35,36 @@ def _join(parts: Sequence[xr.Dataset], dim: str, names: Sequence[Any]) -> xr.Dat
     return xr.concat(parts, dim, data_vars="all", join="outer").assign_coords({dim: index})
 
 
-def _merits(draws: xr.DataArray) -> xr.Dataset:
-    """The figure of merit and the marginals, as medians over a source's observations."""
-    leading = draws.dims[:-2]
-    low, median, high = np.quantile(merit.fom(draws), [0.16, 0.5, 0.84])
-    marginals = merit.marginals(draws).median(leading) if leading else merit.marginals(draws)
+def _merits(stored: xr.DataArray, point: Point) -> xr.Dataset:
+    """The figure of merit and the marginals, as medians over a source's observations.
+
+    Blinding leaves the figure of merit and the widths of the fitted parameters as they are. All
+    else is of the draws that may be shown, and is NaN where those are withheld.
+    """
+    draws, true = without_seal(stored), point.true_draws(stored)
+    low, median, high = np.quantile(merit.fom(true), [0.16, 0.5, 0.84])
+    marginals = merit.marginals(draws)
+    if "blinded" in draws.coords:
+        widths = merit.marginals(select(true))["sd"]
+        marginals["sd"].loc[{"parameter": widths["parameter"].values}] = widths.values
+    if leading := draws.dims[:-2]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN")
+            marginals = marginals.median(leading)
     counts = {"observations": draws["outlier"].size, "outliers": int(draws["outlier"].sum())}
     return marginals.reset_coords(drop=True).assign(
         {"fom": median, "fom_low": low, "fom_high": high} | counts
     )
+
+
+def _posterior(stored: xr.DataArray, merits: xr.Dataset) -> dict[str, Any]:
+    """The entry for one source's draws. If they are blinded, it says what is shown of them."""
+    entry = _values(merits)
+    if "blinded" in stored.coords:
+        entry["smoothed"] = bool(stored["smoothed"].any())
+        for marginal in entry["parameters"].values():
+            marginal["withheld"] = math.isnan(marginal["mean"])
+    return entry
 
 
 def _values(dataset: xr.Dataset) -> dict[str, Any]:
@@ -51,7 +77,7 @@ def _values(dataset: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
+def _arm(point: Point, arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
     files: dict[str, Any] = {
         "edges": [stage.file for stage in arm.edges.values()],
         "summaries": {name: stage.file for name, stage in arm.summaries.items()},
@@ -60,10 +86,14 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         return {"files": files}, xr.Dataset()
     files |= {"posterior": arm.posterior.file, "calibration": arm.calibration.file}
     files["draws"] = {name: stage.file for name, stage in arm.draws.items()}
-    merits = {name: _merits(store.read(stage)) for name, stage in arm.draws.items()}
+    merits, sources = {}, {}
+    for name, stage in arm.draws.items():
+        draws = store.read(stage)
+        merits[name] = _merits(draws, point)
+        sources[name] = _posterior(draws, merits[name])
     calibration = store.read(arm.calibration)
     entry = {
-        "sources": {name: _values(dataset) for name, dataset in merits.items()},
+        "sources": sources,
         "calibration": _values(calibration),
         "posterior": load_posterior(store.path(arm.posterior)).info,
         "files": files,
@@ -82,9 +112,11 @@ def _arm(arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Dataset]:
         entry["cut"]["of_features"] = cut.table["features"].max().item()
     if arm.sampled:
         files["mcmc"] = {name: stage.file for name, stage in arm.sampled.items()}
-        drawn = _values(_merits(store.read(arm.sampled[OBSERVATION])))
+        draws = store.read(arm.sampled[OBSERVATION])
+        others = store.read(arm.likelihood["likelihood"])["marginalised"].item()
         entry["mcmc"] = {
-            OBSERVATION: drawn,
+            OBSERVATION: _posterior(draws, _merits(draws, point)),
+            "marginalised": json.loads(others),
             "calibration": _values(store.read(arm.likelihood["calibration"])),
         }
     if arm.fisher:
@@ -103,35 +135,64 @@ def _seeds(point: Point) -> dict[str, int]:
     return seeds | ({"inference": point.inference["seed"]} if point.inference else {})
 
 
-def collect(
-    recipe: Recipe, points: Sequence[Point], store: Store
-) -> tuple[dict[str, Any], xr.Dataset]:
-    """The contents of ``results.json`` and of ``results.nc``."""
-    entries, datasets = [], []
-    for point in points:
-        arms = {arm.name: _arm(arm, store) for arm in point.arms}
-        datasets.append(_join([dataset for _, dataset in arms.values()], "arm", list(arms)))
-        entries.append(
-            {
-                "sweep": point.labels,
-                "sources": point.document.get(("sources",)),
-                "seeds": _seeds(point),
-                "previews": {name: stage.file for name, stage in point.previews.items()},
-                "arms": {name: entry for name, (entry, _) in arms.items()},
-                "blinded": [name for name in point.sources if point.is_blind(name)],
-            }
-        )
+def _point(point: Point, arms: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The entry for one point of the sweep, which says what was really done there."""
+    document = point.document
+    used = usage.used_settings(document)
+    drawn = {name: source.maps for name, source in point.sources.items()}
+    if point.survey and point.survey.catalogue.sky is not None:
+        drawn[OBSERVATION] = point.survey.catalogue.sky
+    return {
+        "sweep": point.labels,
+        "sources": document.get(("sources",)),
+        "recipe": usage.as_run(document),
+        "unused_settings": [name for name in document.named(("settings",)) if name not in used],
+        "parameters": modelled.parameters(point),
+        "nuisances": {name: modelled.drawn(maps) for name, maps in drawn.items()},
+        "seeds": _seeds(point),
+        "previews": {name: stage.file for name, stage in point.previews.items()},
+        "arms": arms,
+        "failed": point.failed,
+        "blinded": [name for name in point.sources if point.is_blind(name)],
+        "not_blinded": point.exposed,
+    }
+
+
+def _dataset(
+    recipe: Recipe, points: Sequence[Point], tables: Sequence[dict[str, xr.Dataset]]
+) -> xr.Dataset:
+    """The ``tables`` of each point's arms as one, over ``arm`` and the sweep."""
+    names = labels.text(
+        [*dict.fromkeys(n for p in points for n in (*(a.name for a in p.arms), *p.failed))]
+    )
+    joined = [_join([*arms.values()], "arm", [*arms]) if arms else None for arms in tables]
+    empty = next(dataset for dataset in joined if dataset is not None).isel(arm=[])
+    datasets = [(empty if dataset is None else dataset).reindex(arm=names) for dataset in joined]
+    if any(point.failed for point in points):
+        reasons = ([point.failed.get(name, "") for name in names] for point in points)
+        datasets = [
+            dataset.assign(failure=("arm", labels.text(why)))
+            for dataset, why in zip(datasets, reasons, strict=True)
+        ]
     for name, values in reversed(recipe.sweep.items()):
         size = len(values)
         datasets = [
             _join(datasets[i : i + size], name, values) for i in range(0, len(datasets), size)
         ]
-    dataset = datasets[0].reindex(
-        arm=labels.text([*dict.fromkeys(a.name for p in points for a in p.arms)])
-    )
-    dataset = dataset.assign(
-        {n: dataset[n].fillna("") for n in ("verdict", "reason") if n in dataset}
-    )
+    dataset = datasets[0].reindex(arm=names)
+    return dataset.assign({n: dataset[n].fillna("") for n in ("verdict", "reason") if n in dataset})
+
+
+def collect(
+    recipe: Recipe, points: Sequence[Point], store: Store
+) -> tuple[dict[str, Any], xr.Dataset]:
+    """The contents of ``results.json`` and of ``results.nc``, for ``points`` with finished arms."""
+    entries, tables = [], []
+    for point in points:
+        arms = {arm.name: _arm(point, arm, store) for arm in point.arms}
+        tables.append({name: table for name, (_, table) in arms.items()})
+        entries.append(_point(point, {name: entry for name, (entry, _) in arms.items()}))
+    firsts = [points[group[0]] for group in groups(points, lost=True)]
     record: dict[str, Any] = {
         "format": FORMAT,
         "recipe": {
@@ -145,8 +206,13 @@ def collect(
         "blinded": points[0].blind and points[0].blind.key.fingerprint,
         "scorecards": [
             scorecard([points[i] for i in group], store)
-            for group in groups(points)
+            for group in groups(points, lost=True)
             if points[group[0]].survey
+        ],
+        "failures": [
+            {"arm": name, "sweep": point.unseeded, "error": error}
+            for point in firsts
+            for name, error in point.failed.items()
         ],
         "sweep": recipe.sweep,
         "points": entries,
@@ -158,4 +224,6 @@ def collect(
     }
     record["slopes"] = slopes(record["comparisons"])
     record["frontiers"] = frontiers(points, record["comparisons"], store)
-    return json.loads(json.dumps(record), parse_constant=lambda _: None), dataset
+    return json.loads(json.dumps(record), parse_constant=lambda _: None), _dataset(
+        recipe, points, tables
+    )

@@ -1,6 +1,8 @@
 """A finished run, opened from its folder."""
 
 import json
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.diagnostics.blinding import without_seal
 from xhos.diagnostics.safety import SafeCut
 from xhos.files import PathLike
 from xhos.inference.posterior import Posterior, load_posterior
@@ -52,11 +55,40 @@ def _warnings(arm: dict[str, Any]) -> list[str]:
         for name, check in arm.get("leaks", {}).items()
         if check["verdict"] == "leak"
     ]
-    return lines + [
-        f"{merits['outliers']} of {source} lie far outside the training set"
-        for source, merits in arm["sources"].items()
-        if merits["outliers"] and source != TEST
-    ]
+    for source, merits in arm["sources"].items():
+        if merits["outliers"] and source != TEST:
+            lines.append(f"{merits['outliers']} of {source} lie far outside the training set")
+        marginals = merits["parameters"].items()
+        if withheld := [name for name, marginal in marginals if marginal.get("withheld")]:
+            lines.append(f"withheld for {source} until it is unblinded: {', '.join(withheld)}")
+    return lines
+
+
+def not_blinded(sources: Iterable[str]) -> list[str]:
+    """The line which says that these observed sources are not blinded, if there are any."""
+    if names := list(dict.fromkeys(sources)):
+        return [f"Not blinded: the results for {checks.listing(names)} are the true ones."]
+    return []
+
+
+def failures(record: dict[str, Any]) -> list[str]:
+    """A line for each arm that failed in a run, and for each figure that could not be drawn."""
+    lines = []
+    for failure in record.get("failures", []):
+        where = "".join(f", {name}={value}" for name, value in failure["sweep"].items())
+        lines.append(f"{failure['arm']}{where} FAILED: {failure['error']}")
+    return lines + [f"A figure FAILED: {error}" for error in record.get("failed_figures", [])]
+
+
+def _with_nan_if_withheld(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry.get("withheld") is not True:
+        return entry
+    return {name: math.nan if value is None else value for name, value in entry.items()}
+
+
+def parse_record(text: str) -> dict[str, Any]:
+    """The contents of ``results.json``. Withheld marginals, null in the file, are NaN."""
+    return json.loads(text, object_hook=_with_nan_if_withheld)
 
 
 def scores(card: dict[str, Any]) -> list[str]:
@@ -100,7 +132,9 @@ class Results:
                 lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
         lines += (line for card in self.record.get("scorecards", []) for line in scores(card))
         lines += ["Blinded. xhos unblind removes the offset."] * bool(self.record.get("blinded"))
+        lines += not_blinded(n for p in self.record["points"] for n in p.get("not_blinded", ()))
         lines += map(_recommendation, self.record.get("frontiers", []))
+        lines += failures(self.record)
         return "\n".join([*lines, f"Report: {self.report}"])
 
     @property
@@ -122,6 +156,9 @@ class Results:
                     f"{name} was swept over {checks.listing(sweep[name])}, not {value!r}."
                 )
         points = [p for p in self.record["points"] if labels.items() <= p["sweep"].items()]
+        errors = [p["failed"][arm] for p in points if arm in p.get("failed", ())]
+        if errors:
+            raise InputError(f"The arm {arm} failed, and has no results: {errors[0]}")
         checks.choice("arm", arm, [*dict.fromkeys(name for p in points for name in p["arms"])])
         files = [p["arms"][arm]["files"] for p in points if arm in p["arms"]]
         if not (found := [entry[kind] for entry in files if entry.get(kind)]):
@@ -147,12 +184,15 @@ class Results:
         return summary
 
     def draws(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
-        """An arm's draws for a source, by default the first. "test" is the held-out mocks."""
-        return read_netcdf(self._file("draws", arm, source, point))
+        """An arm's draws for a source, by default the first. "test" is the held-out mocks.
+
+        Those of a blinded source are shifted, and NaN where they would give the offset away.
+        """
+        return without_seal(read_netcdf(self._file("draws", arm, source, point)))
 
     def mcmc(self, arm: str, source: str | None = None, **point: Any) -> xr.DataArray:
         """The same from a survey's likelihood, by default for its observation."""
-        return read_netcdf(self._file("mcmc", arm, source, point))
+        return without_seal(read_netcdf(self._file("mcmc", arm, source, point)))
 
     def leaks(self, arm: str, **point: Any) -> xr.Dataset:
         """An arm's leak checks, and its channels' shares of variance at the largest scales."""
@@ -179,7 +219,7 @@ def open_results(folder: PathLike) -> Results:
     """Open the folder of a finished run."""
     path = existing(Path(folder) / "results.json")
     with reading(path):
-        record = json.loads(path.read_text(encoding="utf-8"))
+        record = parse_record(path.read_text(encoding="utf-8"))
         if record["format"] != FORMAT:
             raise InputError(
                 f"{path} has format {record['format']}, from a later xhos. Upgrade xhos."

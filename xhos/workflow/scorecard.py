@@ -1,6 +1,6 @@
 """A survey's scorecard: each check with its figure and verdict, and what is not modelled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from xhos.diagnostics import merit
 from xhos.inference.mcmc import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
+from xhos.workflow import modelled
 from xhos.workflow.comparison import VERDICTS
 from xhos.workflow.inputs import is_simulator
 from xhos.workflow.points import Arm, Point
@@ -79,7 +80,7 @@ def _agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
     return {"tension": tension.median().item(), "gap": gaps.max("parameter").median().item()}
 
 
-def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
+def _likelihood(point: Point, arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     found = {name: value.item() for name, value in store.read(arm.likelihood["likelihood"]).items()}
     yield (
         "The covariance has converged",
@@ -102,7 +103,9 @@ def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     yield "The chains have converged", f"R̂ = {rhat:.3f}", _verdict(rhat < MAX_RHAT)
     yield _calibrated("likelihood", store.read(arm.likelihood["calibration"]))
     seen, mocks = (
-        _agreement(store.read(arm.draws[name]), store.read(arm.sampled[name]))
+        _agreement(
+            *(point.true_draws(store.read(route[name])) for route in (arm.draws, arm.sampled))
+        )
         for name in (OBSERVATION, survey.mocks)
     )
     yield (
@@ -113,7 +116,7 @@ def _likelihood(arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     )
 
 
-def _arm(seeded: Sequence[Any], survey: Survey, store: Store) -> Iterator[Row]:
+def _arm(point: Point, seeded: Sequence[Any], survey: Survey, store: Store) -> Iterator[Row]:
     """Of one arm at each seed. The worst calibration counts, and the rest is of the first."""
     arm = seeded[0]
     yield from _nulls(store.read(arm.nulls), survey.level) if arm.nulls else ()
@@ -132,21 +135,30 @@ def _arm(seeded: Sequence[Any], survey: Survey, store: Store) -> Iterator[Row]:
             ", ".join(leaking) or "no leak",
             _verdict(not leaking),
         )
-    yield from _likelihood(arm, survey, store) if arm.sampled else ()
+    yield from _likelihood(point, arm, survey, store) if arm.sampled else ()
 
 
 def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
-    """Each nuisance that varies, as inferred or marginalised, and all that is left out."""
-    drawn = nuisances.marginals(point.sources[str(point.train)].maps)
-    inferred = (point.inference or {})["parameters"]
-    roles = {name: "inferred" if name in inferred else "marginalised" for name in drawn}
+    """Each nuisance of the simulations, as inferred, marginalised or fixed, and all left out."""
+    maps = point.sources[str(point.train)].maps
+    roles, varied = {}, set()
+    for name, parameter in modelled.parameters(point).items():
+        if kind := modelled.nuisance_kind(name, maps):
+            roles[name] = parameter["role"]
+            if parameter["role"] != "fixed":
+                varied.add(kind)
     left = [
         f"uncertainty in {meaning}"
         for kind, (meaning, *_) in nuisances.KINDS.items()
-        if not any(name.startswith(kind) for name in drawn)
+        if kind not in varied
     ]
     lognormal = is_simulator(point.document, str(point.train))
     return roles, [*[_LOGNORMAL] * lognormal, *left, *UNMODELLED]
+
+
+def failed_checks(failed: Mapping[str, str]) -> list[tuple[str, str, str, str]]:
+    """A row for each arm that failed, from the reasons by its name."""
+    return [(name, "The arm ran to its end", error, "fail") for name, error in failed.items()]
 
 
 def as_checks(rows: Sequence[Sequence[str]]) -> list[dict[str, str]]:
@@ -169,7 +181,8 @@ def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
     rows = [("", *sound)]
     for name in (arm.name for arm in point.arms):
         seeded = [arm for own in points for arm in own.arms if arm.name == name]
-        rows += [(name, *row) for row in _arm(seeded, survey, store)]
+        rows += [(name, *row) for row in _arm(point, seeded, survey, store)]
+    rows += failed_checks(point.failed)
     roles, unmodelled = _modelled(point)
     return {
         "name": survey.name,

@@ -180,7 +180,7 @@ def override(document: Document, name: str, value: object) -> None:
         if document.get(key[:depth]) is None and earlier.startswith("--set"):
             raise InputError(f"{flag} reaches inside what {earlier} has dropped. Leave one out.")
 
-    origins = {(): Origin(flag, Path())}
+    origins: dict[Key, Origin] = {(): Origin(flag, Path())}
     for inner, leaf in _leaves(value):
         if leaf is not None and not (inner and referred_to(leaf)):
             given = Given(flag, ".".join(map(str, (name, *inner))))

@@ -3,15 +3,18 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 from tqdm.auto import tqdm
 
+from xhos.checks import InputError
 from xhos.diagnostics.safety import SafeCut
-from xhos.maps.geometry import WITHIN, geometry
+from xhos.maps.geometry import geometry
 from xhos.workflow import chains, graphs, jobs
 from xhos.workflow.cluster import Pool
+from xhos.workflow.failures import Failures, described
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
 from xhos.workflow.points import FISHER, Arm, Point
@@ -33,20 +36,34 @@ GPU_BLOCK_BYTES = 512 * 2**20
 _PROBED_TOGETHER = 4
 
 
-def _first_map(maps: xr.DataArray) -> xr.DataArray:
-    return maps.isel({dim: 0 for dim in maps.dims if dim not in (*WITHIN, "component")})
-
-
 def _freezing_maps(maps: xr.DataArray) -> xr.DataArray:
     most = max(FREEZE_PIXELS // math.prod(geometry(maps).shape), 4)
     return jobs.spread(maps, FREEZE_COSMOLOGIES, most)
 
 
+def _outputs(job: jobs.Job) -> list[Stage]:
+    """The stages that ``job`` is to store, whole or in part."""
+    if isinstance(job, jobs.Prepare | jobs.Summarise):
+        return list(job.stages)
+    assert isinstance(job, Infer | Search | Probe | Inform | Nulls | Sample)
+    return job.outputs
+
+
+def _apart(job: jobs.Job) -> list[jobs.Job]:
+    """A job that serves several arms or points as one for each, so that they can fail alone."""
+    parts: list[jobs.Job] = list(job.apart()) if isinstance(job, Infer) else []
+    if isinstance(job, jobs.Prepare | jobs.Summarise | Probe) and len(job.stages) > 1:
+        for stage, task in job.stages.items():
+            parts.append(replace(job, stages={stage: task}))  # type: ignore[arg-type]
+    return parts
+
+
 class Work:
-    """What is left to do of a plan."""
+    """What is left to do of a plan. An arm that fails is given up, and the others go on."""
 
     def __init__(self, points: Sequence[Point], store: Store, gpu: bool, progress: bool) -> None:
         self.points, self.store, self.gpu, self.progress = points, store, gpu, progress
+        self.failures = Failures()
         self._sources = {s.key: (name, s) for p in points for name, s in p.sources.items()}
         blanks = (point.survey.blank for point in points if point.survey)
         self._sources |= {blank.key: ("noise alone", blank) for blank in blanks}
@@ -65,8 +82,19 @@ class Work:
         copies = self._copies()
         self._run(pool, "posteriors", self._inferences(copies), alone=True)
         for stage, original in copies.items():
-            self.store.copy(original, stage)
+            if self.store.has(original):
+                self.store.copy(original, stage)
+            else:
+                self.failures.add([stage], self.failures.errors[original])
         self._run(pool, "checks", [*self._checks(), *self._survey_checks()], alone=True)
+
+    def _arms(self, point: Point) -> list[Arm]:
+        """Those that have not failed so far."""
+        return [arm for arm in point.arms if not self.failures.stopped(arm)]
+
+    def _wanted(self) -> set[Stage]:
+        """The stages that some arm can still use."""
+        return {stage for p in self.points for arm in self._arms(p) for stage in arm.needs}
 
     def _say(self, stages: Iterable[Stage]) -> None:
         for stage in stages if self.progress else ():
@@ -77,8 +105,28 @@ class Work:
     ) -> None:
         total = len(todo) if total is None else total
         hidden = None if self.progress and total else True
-        for _ in tqdm(pool.run(todo, alone), label, total, leave=False, disable=hidden):
-            pass
+        for job, error in tqdm(pool.run(todo, alone), label, total, leave=False, disable=hidden):
+            if error is None:
+                continue
+            if parts := _apart(job):
+                for part, part_error in pool.run(filter(self._lacks, parts), alone):
+                    if part_error is not None:
+                        self._give_up(part, part_error)
+            else:
+                self._give_up(job, error)
+
+    def _lacks(self, job: jobs.Job) -> list[Stage]:
+        """The stages of ``job`` that are neither stored nor known to fail."""
+        return [s for s in _outputs(job) if not (self.store.has(s) or s in self.failures.errors)]
+
+    def _give_up(self, job: jobs.Job, error: Exception) -> None:
+        if not isinstance(error, InputError):
+            cause, error = error, InputError(f"Making {job}: {described(error)}")
+            error.__cause__ = cause
+        if stages := self._lacks(job):
+            self.failures.add(stages, error)
+            if self.progress:
+                tqdm.write(f"{'FAILED':12}{stages[0].name}: {error}", file=sys.stderr)
 
     def _job(self, name: str) -> tuple[Store, str, str]:
         return self.store, code_digest(), name
@@ -91,7 +139,9 @@ class Work:
                     key = point.sources[str(point.train)].key, _freezing_maps
                     wanted.setdefault(key, {})[stage] = arm.chain[: position + 1]
             for name, stage in point.previews.items():
-                wanted.setdefault((point.sources[name].key, _first_map), {})[stage] = point.prepare
+                wanted.setdefault((point.sources[name].key, graphs.first_map), {})[stage] = (
+                    point.prepare
+                )
         for (digest, select), stages in wanted.items():
             if stages := {s: chain for s, chain in stages.items() if not self.store.has(s)}:
                 name, source = self._sources[digest]
@@ -103,43 +153,46 @@ class Work:
 
     def _summaries(self, pool: Pool) -> None:
         """All chains of one source run together, so that it is read or simulated once."""
-        wanted: dict[str, dict[Stage, Any]] = {}
+        todo: dict[str, dict[Stage, Any]] = {}
+        wanted = self._wanted()
         for point in self.points:
             for arm in point.arms:
                 made = {s: (point.sources[n], arm.chain) for n, s in arm.summaries.items()}
                 made |= {s: controls(point, arm)[n][::2] for n, s in arm.controls.items()}
                 for stage, (source, chain) in made.items():
-                    if not self.store.has(stage):
+                    if stage in wanted and not self.store.has(stage):
                         edges = frozen_edges(self.store, arm)
-                        wanted.setdefault(source.key, {})[stage] = chain, edges
-        for digest, stages in wanted.items():
-            self._say(stages)
-            self._summarise(pool, *self._sources[digest], stages)
+                        todo.setdefault(source.key, {})[stage] = chain, edges
+        for digest, stages in todo.items():
+            if stages := {stage: stages[stage] for stage in stages if stage in wanted}:
+                self._say(stages)
+                self._summarise(pool, *self._sources[digest], stages)
+            if self.failures.errors:
+                wanted = self._wanted()
 
     def _summarise(self, pool: Pool, name: str, source: Source, stages: dict[Stage, Any]) -> None:
-        store, observed = self.store, bool(source.observed)
+        store, observed, errors = self.store, bool(source.observed), self.failures.errors
         spans = graphs.spans(source.maps, self._block_bytes)
         missing = {span: [s for s in stages if not store.has_block(s, span)] for span in spans}
         missing = {span: todo for span, todo in missing.items() if todo}
-        todo = (
-            jobs.Summarise(
-                *self._job(f"maps {block.rows.start} to {block.rows.stop} of {name}"),
-                block,
-                observed,
-                self.gpu,
-                {stage: stages[stage] for stage in missing[block.rows]},
-            )
-            for block in graphs.split(source.maps, list(missing))
-        )
-        self._run(pool, name, todo, len(missing))
+
+        def todo() -> Iterator[jobs.Summarise]:
+            for block in graphs.split(source.maps, list(missing)):
+                if left := {s: stages[s] for s in missing[block.rows] if s not in errors}:
+                    named = self._job(f"maps {block.rows.start} to {block.rows.stop} of {name}")
+                    yield jobs.Summarise(*named, block, observed, self.gpu, left)
+
+        self._run(pool, name, todo(), len(missing))
         for stage, (chain, edges) in stages.items():
-            store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
+            if stage not in errors:
+                store.join_blocks(stage, chains.apply(chain, source.maps, observed, edges), spans)
 
     def _searches(self) -> list[Search]:
-        found = {}
+        found, wanted = {}, self._wanted()
         for point in self.points:
             for arm in point.arms:
-                if (pair := point.systematic) and arm.cut and not self.store.has(arm.cut):
+                pair = point.systematic
+                if pair and arm.cut and arm.cut in wanted and not self.store.has(arm.cut):
                     read = [
                         arm.summaries[str(n)] for n in (pair.clean, pair.contaminated, point.train)
                     ]
@@ -160,7 +213,7 @@ class Work:
         firsts: dict[str, Arm] = {}
         copies: dict[Stage, Stage] = {}
         for point in self.points:
-            for arm, cut in ((arm, arm.cut) for arm in point.arms if arm.cut):
+            for arm, cut in ((arm, arm.cut) for arm in self._arms(point) if arm.cut):
                 cuts = SafeCut(self.store.read(cut)).cuts
                 pair: Any = point.systematic
                 same = fingerprint(
@@ -173,7 +226,7 @@ class Work:
         """One job for each distinct posterior, the longest first."""
         found: dict[Stage, Infer] = {}
         for point in self.points:
-            for arm in point.arms:
+            for arm in self._arms(point):
                 if not (point.inference and arm.posterior and arm.calibration) or all(
                     stage in copies or self.store.has(stage) for stage in arm.fitted
                 ):
@@ -196,7 +249,7 @@ class Work:
     def _checks(self) -> Iterator[jobs.Job]:
         for point in self.points:
             train, probed = str(point.train), {}
-            for arm in point.arms:
+            for arm in self._arms(point):
                 if arm.leaks and arm.posterior and not self.store.has(arm.leaks):
                     probed[arm.leaks] = (
                         arm.posterior,
@@ -215,7 +268,7 @@ class Work:
 
     def _survey_checks(self) -> Iterator[jobs.Job]:
         for point in self.points:
-            for arm in point.arms:
+            for arm in self._arms(point):
                 if not all(map(self.store.has, [*arm.sampled.values(), *arm.likelihood.values()])):
                     self._say([arm.likelihood["likelihood"]])
                     yield Sample.of(self._job(f"the likelihood of {arm.name}"), point, arm)

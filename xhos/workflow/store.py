@@ -18,7 +18,7 @@ import xarray as xr
 from xarray.backends.locks import HDF5_LOCK
 
 from xhos.checks import InputError
-from xhos.files import atomic
+from xhos.files import atomic, write_text
 from xhos.sources.paths import reading
 from xhos.workflow.stage import Stage
 
@@ -26,13 +26,19 @@ FORMAT = 1
 PUBLISHED = ("report.html", "results.json", "results.nc")
 
 
+def _name(array: xr.DataArray) -> str:
+    """The array's name in a file, which no coordinate has, such as a table's column ``cl``."""
+    name = str(array.name or "values")
+    while name in array.coords or name in array.dims:
+        name += "_values"
+    return name
+
+
 def write_netcdf(value: xr.DataArray | xr.Dataset, path: Path) -> None:
     """Write an array or a dataset, stamped with the format's version."""
     # HDF5 does not recover from a failed write, so it writes to memory and Python to the disk.
     # The lock is named because xarray would otherwise ask a Dask scheduler for one.
-    dataset = (
-        value if isinstance(value, xr.Dataset) else value.to_dataset(name=value.name or "values")
-    )
+    dataset = value if isinstance(value, xr.Dataset) else value.to_dataset(name=_name(value))
     content = io.BytesIO()
     with xr.backends.H5NetCDFStore.open(content, mode="w", lock=HDF5_LOCK) as target:
         dataset.drop_encoding().assign_attrs(xhos_format=FORMAT).dump_to_store(target)
@@ -68,7 +74,7 @@ class Store:
         """Raise if a run here would have to overwrite a file that no run wrote."""
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{self.root} is a file. Give --out a folder.")
-        ours = self._ledger.read_text().split() if self._ledger.exists() else []
+        ours = self._ledger.read_text("utf-8").split() if self._ledger.exists() else []
         for path in (self.root / name for name in PUBLISHED):
             if path.is_symlink() or (
                 path.exists() and (path.is_dir() or _digest(path) not in ours)
@@ -101,11 +107,11 @@ class Store:
     def blinding(self) -> str | None:
         """The fingerprint of the one key that this folder's runs are blinded with, if any."""
         path = self._ledger.with_name("blinding")
-        return path.read_text() if path.exists() else None
+        return path.read_text("utf-8") if path.exists() else None
 
     def mark_blinded(self, fingerprint: str) -> None:
         with atomic(self._ledger.with_name("blinding")) as temporary:
-            temporary.write_text(fingerprint)
+            write_text(fingerprint, temporary)
 
     def has_stages(self) -> bool:
         return any((self.root / "stages").glob("*.nc"))
@@ -160,7 +166,7 @@ class Store:
                 file.dimensions.update(
                     {d: n for d, n in summary.sizes.items() if d not in file.dimensions}
                 )
-                variable = file.create_variable(summary.name, summary.dims, summary.dtype)
+                variable = file.create_variable(_name(summary), summary.dims, summary.dtype)
                 for rows in spans:
                     with reading(self._block(stage, rows)):
                         values = np.load(self._block(stage, rows))
@@ -172,5 +178,5 @@ class Store:
         self.check()
         with atomic(self.root / name) as temporary:
             write(temporary)
-            with self._ledger.open("a") as ledger:
+            with self._ledger.open("a", encoding="utf-8") as ledger:
                 ledger.write(f"\n{_digest(temporary)}")

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import xarray as xr
-
-from xhos.maps import blocks, labels
+from xhos.maps import blocks
 from xhos.workflow import chains, graphs
-from xhos.workflow.figures import Drawer
+from xhos.workflow.figures import Drawer, Picture
 from xhos.workflow.points import Arm
 from xhos.workflow.survey import OBSERVATION
 
@@ -15,23 +13,12 @@ _MOCKS, _BYTES = 48, 2**28
 _BINS = {"l1": 24, "joint_l1": 12}
 
 
-def _together(neural: xr.DataArray, sampled: xr.DataArray) -> xr.DataArray:
-    """Both routes' draws along ``arm``, to be drawn together."""
-    both = [own.drop_vars(["outlier", "rhat"], errors="ignore") for own in (neural, sampled)]
-    joined = xr.concat(both, "arm", coords="minimal", compat="override")
-    return joined.assign_coords(arm=labels.text(["neural posterior", "likelihood"]))
-
-
 class SurveyFigures(Drawer):
-    def _routes(self, arm: Arm) -> str:
-        stages = arm.draws[OBSERVATION], arm.sampled[OBSERVATION]
-        return self._cached(
-            "routes",
-            [stage.key for stage in stages],
-            lambda: _together(*map(self.store.read, stages)).hos.plot.corner(),
-        )
+    def _routes(self, arm: Arm) -> Picture | None:
+        routes = {"neural posterior": arm.draws, "likelihood": arm.sampled}
+        return self._corner({name: stages[OBSERVATION] for name, stages in routes.items()})
 
-    def _gaussian(self, chain: list[Any], statistic: str) -> str:
+    def _gaussian(self, chain: list[Any], statistic: str) -> Picture:
         survey: Any = self.point.survey
         source = self.point.sources[survey.mocks]
 

@@ -1,5 +1,6 @@
 """The jobs that check a survey's analysis: null tests, and the second route to its posterior."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,6 +48,10 @@ class Nulls(Job):
     tests: dict[str, Test]
     stage: Any
 
+    @property
+    def outputs(self) -> list[Stage]:
+        return [self.stage]
+
     @classmethod
     def of(cls, job: tuple[Store, str, str], point: Point, arm: Arm) -> "Nulls":
         names = [*arm.parts[0].controls, "fit", *SPLITS]
@@ -79,6 +84,10 @@ class Sample(Job):
     calibration: Stage
     checks: Stage
 
+    @property
+    def outputs(self) -> list[Stage]:
+        return [*self.draws, self.calibration, self.checks]
+
     @classmethod
     def of(cls, job: tuple[Store, str, str], point: Point, arm: Arm) -> "Sample":
         survey: Any = point.survey
@@ -106,4 +115,5 @@ class Sample(Job):
                 store.write(stage, drawing.draw(route, store, seed))
             if drawing.source == TEST:
                 store.write(self.calibration, calibration(store.read(stage), seed))
-        store.write(self.checks, route.checks)
+        others = route.sampled.names[len(route.parameters) :]
+        store.write(self.checks, route.checks.assign(marginalised=labels.text(json.dumps(others))))

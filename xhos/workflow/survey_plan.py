@@ -2,13 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
+from xhos import checks
+from xhos.cosmology.models import FIDUCIAL
 from xhos.inference.covariance import require_enough
+from xhos.inference.design import has_truth
 from xhos.maps.geometry import rows
+from xhos.sources import nuisances
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.stage import Stage
 from xhos.workflow.survey import OBSERVATION, Survey
+
+#: The test of Gaussianity needs this many mocks, however few the features.
+MIN_MOCKS = 20
 
 
 def controls(point: Point, arm: Arm) -> dict[str, tuple[Source, Source, list[Any]]]:
@@ -21,13 +30,39 @@ def controls(point: Point, arm: Arm) -> dict[str, tuple[Source, Source, list[Any
     }
 
 
-def add_checks(point: Point, survey: Survey, arm: Arm, features: int) -> None:
-    """Name the stages of an arm whose vector, before any safe cut, has so many ``features``."""
-    train, cuts = str(point.train), [part.cut and part.cut.key for part in arm.parts]
-    read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
-    for name in (survey.mocks, train) if not any(cuts) else ():
+def _require_enough(point: Point, survey: Survey, arm: Arm, sizes: list[int]) -> None:
+    """Raise if the null tests or the likelihood are sure to have too few mocks."""
+    # A safe cut is not known yet, but it leaves at least one feature.
+    features = sum(1 if part.cut else size for part, size in zip(arm.parts, sizes, strict=True))
+    for name in (survey.mocks, str(point.train)):
         with point.document.at(("sources", name)):
             require_enough(rows(point.sources[name].maps).size, features)
+    if survey.family and (count := rows(point.sources[survey.mocks].maps).size) < MIN_MOCKS:
+        raise point.document.error(
+            ("sources", survey.mocks),
+            f"{count} mocks are too few for the likelihood's checks. Give at least {MIN_MOCKS}.",
+        )
+
+
+def _require_labelled_mocks(point: Point, survey: Survey, parameters: list[str]) -> None:
+    """The likelihood compares each mock with the emulator at that mock's own parameters."""
+    simulations, mocks = (rows(point.sources[n].maps) for n in (str(point.train), survey.mocks))
+    known = (name for name in FIDUCIAL if has_truth(simulations, [name], simulations.dims))
+    varied = [name for name in known if np.ptp(simulations[name].values)]
+    names = dict.fromkeys([*parameters, *varied, *nuisances.marginals(simulations)])
+    if missing := [name for name in names if not has_truth(mocks, [name], mocks.dims)]:
+        raise point.document.error(
+            ("sources", survey.mocks),
+            f"the likelihood needs each mock's {checks.listing(missing)}. Open the mocks as a "
+            "suite with a table and the simulations' nuisances, or set likelihood to null.",
+        )
+
+
+def add_checks(point: Point, survey: Survey, arm: Arm, sizes: list[int]) -> None:
+    """Name the stages of an arm whose parts have so many features, before any safe cut."""
+    cuts = [part.cut and part.cut.key for part in arm.parts]
+    read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
+    _require_enough(point, survey, arm, sizes)
 
     for name, (source, _, chain) in controls(point, arm).items() if not arm.joins else ():
         inputs = source.key, [step.digest for step in chain], [s.key for s in arm.edges.values()]
@@ -36,6 +71,7 @@ def add_checks(point: Point, survey: Survey, arm: Arm, features: int) -> None:
     arm.nulls = Stage.of("nulls", arm.name, "p-values", read, cuts, arm.fit["parameters"])
 
     if survey.family:
+        _require_labelled_mocks(point, survey, arm.fit["parameters"])
         posterior: Any = arm.posterior  # which stands for the prior, the split and the seed
         same = posterior.key, read[survey.mocks], survey.family
         for name in (OBSERVATION, survey.mocks, TEST):

@@ -13,13 +13,13 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.diagnostics import merit
 from xhos.diagnostics.blinding import Key
-from xhos.files import PathLike, atomic
+from xhos.files import PathLike, atomic, say, write_text
 from xhos.maps import labels
 from xhos.workflow import report
 from xhos.workflow.blinding import UNBLINDED
 from xhos.workflow.figures import data_url, png
 from xhos.workflow.results import Results, open_results, scores
-from xhos.workflow.scorecard import as_checks
+from xhos.workflow.scorecard import as_checks, failed_checks
 from xhos.workflow.store import FORMAT, read_netcdf, write_netcdf
 
 _ROUTES = {"draws": "neural", "mcmc": "likelihood"}
@@ -27,11 +27,12 @@ _ROUTES = {"draws": "neural", "mcmc": "likelihood"}
 
 def _plain_scorecard(name: str, point: dict[str, Any]) -> dict[str, Any]:
     """For a run without a survey: its arms' calibrations and outliers."""
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for label, arm in point["arms"].items():
         far = sum(arm["sources"][source]["outliers"] for source in point["blinded"])
         rows.append((label, "Calibration", *map(arm["calibration"].get, ("reason", "verdict"))))
         rows.append((label, "Outliers", str(far), "fail" if far else "pass"))
+    rows += failed_checks(point.get("failed", {}))
     return {"name": name, "sweep": point["sweep"], "checks": as_checks(rows)}
 
 
@@ -46,6 +47,8 @@ def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
                 for kind, route in _ROUTES.items()
                 if source in arm["files"].get(kind, ())
             }
+            if not files:  # every arm failed here
+                continue
             parts = [key.unblind(read_netcdf(results.folder / file)) for file in files.values()]
             parts = [part.drop_vars(["outlier", "rhat"], errors="ignore") for part in parts]
             joined = xr.concat(parts, "arm", coords="minimal", compat="override")
@@ -61,6 +64,13 @@ def _marginals(draws: xr.DataArray) -> dict[str, Any]:
         arm: found.sel(arm=arm).reset_coords(drop=True).to_pandas().to_dict("index")
         for arm in found["arm"].values
     }
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container, whose user may have no name
+        return "an unnamed user"
 
 
 def unblind(
@@ -81,7 +91,7 @@ def unblind(
         raise InputError(f"{key} is not the key that blinded {results.folder}. Give that one.")
     name, points = results.record["recipe"]["name"], results.record["points"]
     cards = results.record["scorecards"] or [_plain_scorecard(name, point) for point in points]
-    print(*(line for card in cards for line in scores(card)), sep="\n", flush=True)
+    say("\n".join(line for card in cards for line in scores(card)))
     verdicts = [row["verdict"] for card in cards for row in card["checks"]]
     failed = sum(verdict not in ("pass", "not applicable") for verdict in verdicts)
     if failed and not (reason or "").strip():
@@ -96,7 +106,7 @@ def unblind(
     record: dict[str, Any] = {
         "format": FORMAT,
         "time": now.isoformat(timespec="seconds"),
-        "user": getpass.getuser(),
+        "user": _user(),
         "key": secret.fingerprint,
         "reason": reason,
         "failed": failed,
@@ -115,9 +125,7 @@ def unblind(
     }
     target = results.folder / UNBLINDED / now.strftime("%Y-%m-%dT%H%M%S.%fZ")
     target.mkdir(parents=True)
-    writers: dict[str, Any] = {
-        n: partial(Path.write_text, data=text, encoding="utf-8") for n, text in texts.items()
-    }
+    writers: dict[str, Any] = {name: partial(write_text, text) for name, text in texts.items()}
     for title, draws in opened.items():  # after the record, so that no draws lie there without it
         writers[record["posteriors"][title]["file"]] = partial(write_netcdf, draws)
     for file, write in writers.items():

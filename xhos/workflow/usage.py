@@ -85,6 +85,26 @@ def used_settings(document: Document) -> set[str]:
     return used | _used_presets(document, used)
 
 
+def as_run(document: Document) -> dict[str, object]:
+    """The recipe of one point, with its settings in place and without what was not used."""
+
+    def kept(value: object, key: Key) -> object:
+        if isinstance(value, dict):
+            live = (name for name in value if (*key, name) not in document.trace.aside)
+            return {name: kept(value[name], (*key, name)) for name in live}
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            items = (kept(item, (*key, i)) for i, item in enumerate(value))
+            return [
+                item for item in items if not (isinstance(item, dict) and item.keys() == {"when"})
+            ]
+        return value
+
+    sections = [
+        name for name in document.named(()) if name in WORKING and _is_live(document, (name,))
+    ]
+    return {name: kept(document.get((name,)), (name,)) for name in sections}
+
+
 def _used(document: Document) -> set[Given]:
     presets = _used_presets(document, used_settings(document))
     return {
@@ -117,7 +137,8 @@ def _why_unused(document: Document, given: Given) -> str:
 def require_used(documents: Sequence[Document]) -> None:
     """Raise unless each value that the user gave is used at one of these points of a sweep."""
     used = set().union(*map(_used, documents))
-    document, problems = documents[0], {}
+    document = documents[0]
+    problems: dict[str, str] = {}
     for given in document.trace.given:
         cause = document.trace.replaced.get(given, "")
         is_overruled = cause.startswith("--set") and not given.where.startswith("--set")

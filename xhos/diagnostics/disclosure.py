@@ -1,0 +1,76 @@
+"""What a shifted posterior may show without giving its offset away.
+
+Everyone knows the prior. So any feature of it that survives in shifted draws, such as an edge or
+its centre, tells how far they were shifted. Draws are (…, draw, parameter) arrays here, with the
+parameters in the prior's order.
+"""
+
+import numpy as np
+
+from xhos.diagnostics.merit import covariance
+from xhos.inference import outlines
+from xhos.inference.priors import Prior
+
+#: A posterior over this share of the prior's width has its mean near the prior's, whatever the sky.
+MAX_WIDTH = 0.8
+#: One whose mean is within this many of its widths of an edge is piled up there. A Gaussian that is
+#: cut off at its peak has 1.3, and one that is cut off a width beyond it has 1.6.
+MIN_CLEARANCE = 1.6
+#: So is one within this share of the prior's width of an edge, however narrow it is.
+MIN_GAP = 0.1
+
+
+def _nears_outline(mean: np.ndarray, matrix: np.ndarray, corners: list[list[float]]) -> np.ndarray:
+    """Whether ellipses of (…, 2) ``mean`` and (…, 2, 2) covariance ``matrix`` cross a polygon."""
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    ring = mean[..., None] + np.linalg.cholesky(matrix) @ [np.cos(angles), np.sin(angles)]
+    return np.asarray(~outlines.inside(ring[..., 0, :], ring[..., 1, :], *corners).all(axis=-1))
+
+
+def set_by_prior(theta: np.ndarray, prior: Prior, simulated: np.ndarray) -> np.ndarray:
+    """For (…, parameter), whether the prior, and not the data, says where the posterior lies.
+
+    That is so if it is nearly as wide as the prior, or is piled up at an edge. ``simulated`` holds
+    the (cosmology, parameter) points that were trained on, which may be narrower than the prior.
+    """
+    widths = np.minimum(prior.sample(1024).values.std(axis=0), simulated.std(axis=0))
+    mean, spread = theta.mean(axis=-2), theta.std(axis=-2)
+    low, high = np.transpose(list(prior.bounds.values()))
+    # A network's posterior also ends where its simulations do.
+    low, high = np.maximum(low, simulated.min(axis=0)), np.minimum(high, simulated.max(axis=0))
+    gap = np.minimum(mean - low, high - mean)
+    is_set = (
+        (spread > MAX_WIDTH * widths) | (gap < MIN_CLEARANCE * spread) | (gap < MIN_GAP * widths)
+    )
+    reach = MIN_CLEARANCE**2 * covariance(theta) + np.diag(MIN_GAP * widths) ** 2
+    for polygon in prior.to_dict()["polygons"]:
+        pair = [prior.names.index(name) for name in polygon]
+        matrix = reach[..., pair, :][..., pair]
+        is_set[..., pair] |= _nears_outline(mean[..., pair], matrix, [*polygon.values()])[..., None]
+    return is_set
+
+
+def near_an_edge(theta: np.ndarray, prior: Prior, stretch: float) -> np.ndarray:
+    """For (…), whether any draw would leave the prior if it lay ``stretch`` times as far out."""
+    mean = theta.mean(axis=-2, keepdims=True)
+    return np.asarray(~prior.contains(mean + stretch * (theta - mean)).all(axis=-1))
+
+
+def smoothed(theta: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """Draws with the means, widths and correlations of ``theta``, and without any edge.
+
+    They are Gaussian, in the logarithm for the parameters that are ``positive``. These then stay
+    positive, and a power law between them, such as that of Ωm and σ8, keeps its curve.
+    """
+    logs = theta.astype(float)
+    logs[..., positive] = np.log(theta[..., positive])
+    noise = np.random.default_rng(0).standard_normal(theta.shape[-2:])
+    noise -= noise.mean(axis=0)
+    noise = noise @ np.linalg.inv(np.linalg.cholesky(covariance(noise))).T
+    variances, axes = np.linalg.eigh(covariance(logs))
+    root = (axes * np.sqrt(variances.clip(0))[..., None, :]) @ axes.swapaxes(-1, -2)
+    drawn = logs.mean(axis=-2, keepdims=True) + noise @ root
+    drawn[..., positive] = np.exp(drawn[..., positive])
+    drawn -= drawn.mean(axis=-2, keepdims=True)
+    drawn *= theta.std(axis=-2, keepdims=True) / drawn.std(axis=-2, keepdims=True).clip(1e-300)
+    return drawn + theta.mean(axis=-2, keepdims=True)
