@@ -1,9 +1,11 @@
 """Recipes are checked whole, and every error has a file, a line and a remedy."""
 
+import numpy as np
 import pytest
 
 import xhos
 from xhos.cli import main
+from xhos.inference import linear
 from xhos.workflow.settings import parse_override
 
 BOMB = "".join(f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '0'] * 9)}]\n" for i in range(9))
@@ -27,6 +29,7 @@ BOMB = "".join(f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '0'] * 9)}]\n
         ("edges: frozen", "edges: {frozen: {bins: 0}}", 13, "bins must be"),
         ("[cl]", "[demean]", 14, "ends in maps, not in a summary"),
         ("[cl]", "[cl, cut: {channel: 7}]", 14, "matches nothing"),
+        ("[cl]", "[cl, cut: {channel: [[1], 2]}]", 14, "wrong form"),
         ("[cl]", "[__init__]", 14, "no step"),
         ("n_gal: 10", "n_gal: ???", 2, "needs --set n_gal="),
         ("n_gal: 10", "n_gal: $n_gal", 2, "without end"),
@@ -68,6 +71,7 @@ def test_every_point_of_a_sweep_is_checked(recipe, sweep, message):
             "no simulations",
         ),
         ({"inference.training.max_step": 5}, "Did you mean 'max_steps'"),
+        ({"inference.parameters": []}, "one or more parameters"),
         ({"inference.derived": ["S9"]}, "derived"),
         ({"sources.fiducial.pixels": 64}, "made another way"),
         ({"cosmologys": 5}, "Did you mean 'cosmologies'"),
@@ -135,3 +139,30 @@ def test_the_command_lists_recipes_and_reports_errors_plainly(capsys):
 )
 def test_set_takes_yaml_or_a_path(text, value):
     assert parse_override(f"key={text}") == ("key", value)
+
+
+def test_the_linear_compressor_is_refused_too_few_samples_at_planning(no_compute):
+    """Six of eight cosmologies are for training, and 4 bins in one band power give 10 features."""
+    settings = {"cosmologies": 8, "inference.compressor": "linear", "arms.joint_l1": None}
+    spectra = settings | {"arms.l1": None, "arms.cl": [{"cl": {"edges": [100, 900]}}]}
+    with no_compute():
+        assert xhos.dry_run("quickstart", overrides=spectra | {"realisations": 7})
+        with pytest.raises(xhos.InputError, match=r"needs 40 or more .* the split leaves 36"):
+            xhos.dry_run("quickstart", overrides=spectra | {"realisations": 6})
+    points = np.random.default_rng(0).random((40, 12))
+    linear.compression(points[:, :2], points[:, 2:])
+    with pytest.raises(xhos.InputError):
+        linear.compression(points[1:, :2], points[1:, 2:])
+
+
+def test_bins_that_stay_empty_do_not_count_against_the_linear_compressor():
+    settings = {"cosmologies": 8, "realisations": 8, "inference.compressor": "linear"}
+    settings |= {"sources.fiducial": None, "sources.simulations.pixels": 16}
+
+    def with_edges(edges):
+        steps = [{"starlet": {"bands": 1}}, {"l1": {"edges": edges}}]
+        return settings | {"arms": {"l1": steps}}
+
+    assert "80 features" in xhos.dry_run("quickstart", overrides=with_edges([-9, *range(90, 110)]))
+    with pytest.raises(xhos.InputError, match="the split leaves 48"):
+        xhos.dry_run("quickstart", overrides=with_edges({"even": [-2, 2, 20]}))

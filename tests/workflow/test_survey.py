@@ -99,14 +99,23 @@ def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_
     assert "fail           B modes are as in the simulations" in repr(wrong)
 
 
-def test_a_blinded_run_stores_only_shifted_draws(results, opened):
+def test_a_blinded_run_stores_nothing_that_the_prior_places(results, opened):
+    """So short a training leaves the posterior as wide as the prior."""
     true, shifted = opened.draws("cl", "observation"), results.draws("cl", "observation")
-    offsets = (shifted.values - true.values)[:, :3]
-    np.testing.assert_allclose(shifted[:, 3], shifted[:, 1] * np.sqrt(shifted[:, 0] / 0.3))
-    np.testing.assert_allclose(offsets, np.tile(offsets[0], (300, 1)), atol=1e-12)
-    assert np.abs(offsets[0]).min() > 1e-9
-    found = results.record["points"][0]["arms"]["cl"]["sources"]["observation"]["parameters"]
-    assert found["S8"]["mean"] == pytest.approx(shifted.sel(parameter="S8").mean())
+    assert shifted.isnull().all()
+    found, expected = (
+        run.record["points"][0]["arms"]["cl"]["sources"]["observation"] for run in (results, opened)
+    )
+    assert found["fom"] == expected["fom"]
+    assert found["parameters"]["Om"]["sd"] == expected["parameters"]["Om"]["sd"]
+    assert found["parameters"]["S8"]["withheld"]
+    assert np.isnan(found["parameters"]["S8"]["sd"])
+    assert results.dataset["mean"].sel(source="observation").isnull().all()
+    assert "withheld for observation" in repr(results)
+    assert xhos.open_results(results.folder).record == results.record
+    for run, is_said in ((results, False), (opened, True)):
+        for text in (repr(run), run.report.read_text()):
+            assert ("Not blinded" in text) == is_said
     for draws in (shifted, results.mcmc("cl")):
         assert "prior" not in draws.coords
         assert to_getdist(draws).ranges.getLower("Om") is None
@@ -164,29 +173,45 @@ def test_unblinding_needs_the_key_shows_the_checks_and_is_recorded(
     np.testing.assert_allclose(draws, opened.draws("cl", "observation"), atol=1e-12)
 
 
-def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_figures):
-    maps = {"catalog": "lognormal_patches", "pixels": 16, "shells": 2, "realisations": 8}
-    np.save(tmp_path / "sky.npy", np.random.default_rng(0).normal(0, 0.012, (4, 16, 16)))
-    sky = {"files": "sky.npy", "pixel_arcmin": 7.5, "observed": True}
-    training = {"max_steps": 20, "flow_layers": 1}
+def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_figures, rng):
+    """White noise whose amplitude is the parameter, and the same sky in the wrong units."""
+    amplitudes = np.linspace(1, 3, 60)
+    for i, amplitude in enumerate(amplitudes):
+        np.save(tmp_path / f"sim{i}.npy", rng.normal(0, amplitude, (6, 1, 24, 24)))
+    rows = (f"{i},{amplitude}" for i, amplitude in enumerate(amplitudes))
+    (tmp_path / "table.csv").write_text("\n".join(["id,s8", *rows]))
+    np.save(tmp_path / "sky.npy", sky := rng.normal(0, 2, (24, 24)))
+    np.save(tmp_path / "faulty.npy", 10 * sky)
+    suite = {"catalog": "suite", "maps": "sim{id}.npy", "table": "table.csv", "key": "id"}
+    observed = {n: {"files": f"{n}.npy", "observed": True} for n in ("sky", "faulty")}
+    inference = {"train": "simulations", "parameters": ["s8"], "compressor": "linear"}
     recipe = {
-        "sources": {"simulations": maps | {"cosmologies": 8}, "sky": sky},
-        "prepare": [{"add_noise": {"sigma_e": 0.26, "n_gal": 10, "seed": 1}}],
-        "arms": {"cl": ["cl"]},
-        "inference": {"train": "simulations", "parameters": ["Om"], "training": training},
+        "sources": {
+            name: source | {"pixel_arcmin": 5}
+            for name, source in ({"simulations": suite} | observed).items()
+        },
+        "arms": {"cl": [{"cl": {"edges": [200, 2000]}}]},
+        "inference": inference | {"training": {"max_steps": 300, "flow_layers": 1}},
         "blind": {"key": "my.key"},
     }
     (tmp_path / "r.yaml").write_text(json.dumps(recipe))
     results = xhos.run(tmp_path / "r.yaml", tmp_path / "out", {"inference.leaks": False})
     made = xhos.unblind(results.folder, tmp_path / "my.key", "a trial")
-    assert "inconclusive   Calibration" in capsys.readouterr().out
-    true = xr.load_dataarray(made / "draws-1.nc")[0]
-    assert results.posterior("cl").prior.contains(true.values).all()
-    assert (
-        np.ptp(true.values - results.draws("cl").values)
-        < 1e-12
-        < abs(true - results.draws("cl")).min()
-    )
+    assert "fail           Outliers" in capsys.readouterr().out
+
+    true, faulty = (xr.load_dataarray(made / f"draws-{n}.nc")[0] for n in (1, 2))
+    assert abs(true.mean() - 2) < 3 * true.std() < 1
+    shifted = Key.read(tmp_path / "my.key").blind(true)
+    assert abs(shifted.mean() - true.mean()) > 1e-9
+    assert results.draws("cl", "sky").mean() == pytest.approx(shifted.mean())
+    assert results.draws("cl", "sky").std() == pytest.approx(true.std())
+    assert results.posterior("cl").prior.contains(faulty.values).all()
+    assert results.draws("cl", "faulty").isnull().all()
+
+    recipe["blind"] = {"key": "BLANK"}
+    (tmp_path / "r.yaml").write_text(json.dumps(recipe).replace('"BLANK"', ""))
+    with pytest.raises(xhos.InputError, match="the key is left empty"):
+        xhos.dry_run(tmp_path / "r.yaml", tmp_path / "other")
 
 
 def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
@@ -203,6 +228,12 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
     ("changed", "message"),
     [
         ({"mocks": 25}, "25 mocks are too few for the covariance of 20 features"),
+        (
+            {"mocks": 15, "arms.cl": [{"cl": {"edges": [60, 500], "cross": False}}], "ell": None},
+            "at least 20",
+        ),
+        ({"fiducial.nuisances": None}, "likelihood needs each mock's A_IA, m1"),
+        ({"n_gal": 3}, "n_gal has no effect, since it is for the mock catalogue"),
         ({"pixels": 30}, "Simulate 38 × 38 or more"),
         ({"columns": {"e1": COLUMN, "bin": None}}, "catalogue has 1 bins"),
         ({"catalogue": None}, "convention is for a catalogue"),
@@ -214,6 +245,15 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
 def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message):
     with pytest.raises(xhos.InputError, match=message):
         xhos.dry_run("survey", tmp_path, settings | changed)
+
+
+def test_the_observation_follows_the_redshifts_of_its_simulations(settings, tmp_path):
+    table = np.loadtxt(settings["nz"])
+    np.savetxt(tmp_path / "nz.txt", table * [1.1, 1, 1, 1, 1])
+    points = (
+        plan(load("survey", settings | more))[0] for more in ({}, {"nz": tmp_path / "nz.txt"})
+    )
+    assert len({point.sources["observation"].key for point in points}) == 2
 
 
 def test_a_footprint_also_masks_a_real_catalogue(settings, tmp_path):

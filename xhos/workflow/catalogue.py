@@ -49,7 +49,7 @@ def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
     if unused := document.named(_REAL):
         raise document.error(_REAL, f"{unused[0]} is for a catalogue, and none is given. Name one.")
     named = document.mapping(_MOCK, ("sky", "area_deg2", *_GALAXIES))
-    if missing := [name for name in ("sky", "sigma_e", "n_gal") if name not in named]:
+    if missing := [name for name in ("sky", "sigma_e", "n_gal") if named.get(name) is None]:
         needs = f"a catalogue with a path, or a mock with {checks.listing(missing)}"
         raise document.error(_MOCK, f"a survey needs {needs}.")
     sky = inputs.source(document, (*_MOCK, "sky"))

@@ -110,7 +110,10 @@ class Document:
         except RecipeError:
             raise
         except InputError as error:
-            raise self.error(key, str(error)) from None
+            raise self.error(key, str(error)) from error.__cause__
+        except (TypeError, ValueError) as error:  # as NumPy raises for a list of the wrong shape
+            message = f"a value here has the wrong form ({type(error).__name__}: {error})"
+            raise self.error(key, message) from error
 
     def get(self, key: Key) -> Any:
         """The value at ``key``, or None if there is none."""

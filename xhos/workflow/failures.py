@@ -36,7 +36,7 @@ class Failures:
     def survivors(self, points: Sequence[Point]) -> list[Point]:
         """``points`` with only their finished arms, and the reasons why the others failed.
 
-        An arm that failed at one seed is left out at every seed, as its seeds are reported together.
+        An arm that failed at one seed is left out at every seed, as they are reported together.
         """
         reasons: dict[str, dict[str, str]] = {}
         for point in points:

@@ -56,6 +56,8 @@ def inference_settings(document: Document, sources: dict[str, Source]) -> dict[s
     for name, rule in rules.items():
         with document.at(("inference", name)):
             settings[name] = rule(settings[name])
+    if not settings["parameters"]:
+        raise document.error(("inference", "parameters"), "name one or more parameters to infer.")
     if training.get("test") == 0:
         raise document.error(
             ("inference", "training", "test"), "test must be above 0, for calibration."

@@ -144,7 +144,8 @@ class Results:
     @property
     def dataset(self) -> xr.Dataset:
         """Figures of merit, marginals and calibration over arm, source and the sweep."""
-        return read_netcdf(self.folder / "results.nc")
+        stored = read_netcdf(self.folder / "results.nc")
+        return stored if isinstance(stored, xr.Dataset) else stored.to_dataset()
 
     def _file(self, kind: str, arm: str, source: str | None, labels: dict[str, Any]) -> Path:
         sweep = self.record["sweep"]

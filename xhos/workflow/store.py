@@ -26,19 +26,13 @@ FORMAT = 1
 PUBLISHED = ("report.html", "results.json", "results.nc")
 
 
-def _name(array: xr.DataArray) -> str:
-    """The array's name in a file, which no coordinate has, such as a table's column ``cl``."""
-    name = str(array.name or "values")
-    while name in array.coords or name in array.dims:
-        name += "_values"
-    return name
-
-
 def write_netcdf(value: xr.DataArray | xr.Dataset, path: Path) -> None:
     """Write an array or a dataset, stamped with the format's version."""
     # HDF5 does not recover from a failed write, so it writes to memory and Python to the disk.
     # The lock is named because xarray would otherwise ask a Dask scheduler for one.
-    dataset = value if isinstance(value, xr.Dataset) else value.to_dataset(name=_name(value))
+    dataset = (
+        value if isinstance(value, xr.Dataset) else value.to_dataset(name=value.name or "values")
+    )
     content = io.BytesIO()
     with xr.backends.H5NetCDFStore.open(content, mode="w", lock=HDF5_LOCK) as target:
         dataset.drop_encoding().assign_attrs(xhos_format=FORMAT).dump_to_store(target)
@@ -166,7 +160,7 @@ class Store:
                 file.dimensions.update(
                     {d: n for d, n in summary.sizes.items() if d not in file.dimensions}
                 )
-                variable = file.create_variable(_name(summary), summary.dims, summary.dtype)
+                variable = file.create_variable(summary.name, summary.dims, summary.dtype)
                 for rows in spans:
                     with reading(self._block(stage, rows)):
                         values = np.load(self._block(stage, rows))

@@ -50,14 +50,17 @@ class SourceLoader(SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-class _SourceFinder(PathFinder):
-    @classmethod
+class _SourceFinder:
+    """Finds the user's modules as Python does, and leaves all others to it."""
+
+    @staticmethod
     def find_spec(
-        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = super().find_spec(fullname, path, target)
-        if spec and is_users(spec):
-            spec.loader = SourceLoader(fullname, str(spec.origin))
+        spec = PathFinder.find_spec(fullname, path, target)
+        if spec is None or not is_users(spec):
+            return None
+        spec.loader = SourceLoader(fullname, str(spec.origin))
         return spec
 
 
@@ -80,18 +83,19 @@ def imported_anew(folder: Path, modules: dict[str, ModuleType]) -> Iterator[None
     """Within this, each of the user's modules is run anew when it is first imported.
 
     ``folder`` is searched first, as for a script in it. ``modules`` holds those that count as
-    imported already, and gains the new ones. They stay imported until ``restore``.
+    imported already, and gains the new ones. Until ``restore``, they stay imported, and
+    no bytecode is read for the user's modules.
     """
     with _LOCK:
-        earlier, position = _take_out(), sys.meta_path.index(PathFinder)
+        earlier = _take_out()
         sys.modules.update(modules)
-        sys.meta_path.insert(position, _SourceFinder)
+        if _SourceFinder not in sys.meta_path:
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), _SourceFinder)
         sys.path.insert(0, str(folder))
-        sys.path_importer_cache.pop(str(folder), None)
+        PathFinder.invalidate_caches()
         try:
             yield
         finally:
-            sys.meta_path.remove(_SourceFinder)
             sys.path.remove(str(folder))
             if str(folder) not in sys.path:  # for imports that a function makes only now and then
                 sys.path.append(str(folder))
@@ -117,5 +121,7 @@ def restore() -> None:
     with _LOCK:
         sys.modules.update(_displaced)
         sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
+        if _SourceFinder in sys.meta_path:
+            sys.meta_path.remove(_SourceFinder)
         _displaced.clear()
         _added_folders.clear()

@@ -1,0 +1,125 @@
+"""Concealed draws give no offset away, and open to the very draws that went in."""
+
+import hypothesis
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import strategies as st
+from scipy import stats
+
+import xhos
+from xhos.diagnostics.blinding import Key, without_seal
+
+PRIOR = xhos.Prior(Om=(0.1, 0.5), s8=(0.5, 1.1))
+DESIGN = PRIOR.sample(500).values
+
+
+def key(number=0, prior=PRIOR):
+    return Key(f"{number:064x}", {}).covering(prior)
+
+
+def posterior(om, s8, outlier=False, **coords):
+    """Draws of Gaussians, each a (mean, s.d.), that the prior cuts off."""
+    columns = [
+        stats.truncnorm((low - mean) / sd, (high - mean) / sd, mean, sd).rvs(2000, seed)
+        for seed, ((mean, sd), (low, high)) in enumerate(
+            zip((om, s8), PRIOR.bounds.values(), strict=True)
+        )
+    ]
+    return labelled(np.column_stack(columns), outlier, **coords).hos.derive("S8")
+
+
+def labelled(values, outlier=False, names=("Om", "s8"), **coords):
+    coords |= {"parameter": list(names), "outlier": outlier}
+    return xr.DataArray(values, coords, ("draw", "parameter"))
+
+
+def withheld(draws):
+    return list(draws["parameter"].values[draws.isnull().all("draw")])
+
+
+def test_a_posterior_far_from_every_edge_is_only_shifted():
+    true = posterior((0.3, 0.01), (0.8, 0.01))
+    shown = key().conceal(true, PRIOR, DESIGN)
+    np.testing.assert_array_equal(shown, key().blind(true))
+    assert not shown["smoothed"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hidden"),
+    [
+        ({"outlier": True}, ["Om", "s8", "S8"]),
+        ({"rhat": np.inf}, ["Om", "s8", "S8"]),  # chains that never entered the prior
+        ({"om": (0.5, 0.03)}, ["Om", "S8"]),
+        ({"om": (0.0, 0.02)}, ["Om", "S8"]),
+        ({"s8": (1.09, 0.001)}, ["s8", "S8"]),
+        ({"s8": (0.8, 9)}, ["s8", "S8"]),
+        ({"rhat": 1.05}, []),
+    ],
+)
+def test_what_the_prior_places_is_withheld(arguments, hidden):
+    true = posterior(**{"om": (0.3, 0.02), "s8": (0.8, 0.02)} | arguments)
+    assert withheld(key().conceal(true, PRIOR, DESIGN)) == hidden
+
+
+def test_the_prior_is_that_of_the_design_where_that_is_narrower(rng):
+    """A Gaussian nuisance that the data do not constrain is narrow beside its design's range."""
+    design = np.column_stack([rng.uniform(0.1, 0.5, 900), rng.normal(0, 0.01, 900)])
+    prior = xhos.Prior(Om=(0.1, 0.5), m=(design[:, 1].min(), design[:, 1].max()))
+    true = labelled(rng.normal([0.3, 0], 0.01, (2000, 2)), names=prior.names)
+    assert withheld(key(0, prior).conceal(true, prior, design)) == ["m"]
+
+
+def test_a_posterior_against_a_slanted_outline_is_withheld(rng):
+    corners = {"Om": [0.1, 0.5, 0.1], "s8": [0.5, 0.5, 1.1]}
+    prior = xhos.Prior(Om=(0.1, 0.5), s8=(0.5, 1.1), polygons=[corners])
+    for centre, hidden in (([0.3, 0.8], ["Om", "s8"]), ([0.22, 0.68], [])):
+        points = rng.normal(centre, 0.01, (4000, 2))
+        true = labelled(points[prior.contains(points)])
+        assert withheld(key().conceal(true, prior, prior.sample(500).values)) == hidden
+
+
+def test_draws_that_reach_an_edge_do_not_end_there():
+    true = posterior((0.19, 0.05), (0.8, 0.03))
+    shown = key().conceal(true, PRIOR, DESIGN)
+    offset, width = (shown - true).mean("draw")[0], true.std("draw")[0]
+    assert abs(key().blind(true).min("draw")[0] - 0.1 - offset) < 0.02 * width
+    assert shown["smoothed"]
+    np.testing.assert_allclose(shown.std("draw")[:2], true.std("draw")[:2])
+    np.testing.assert_allclose(shown.mean("draw")[:2], key().blind(true).mean("draw")[:2])
+
+    # Draws with the same moments and no such edge look alike, so the shape cannot tell of it.
+    other = true.copy()
+    other[:, 0] = stats.zscore(stats.norm.ppf(np.linspace(0.001, 0.999, 2000))).clip(-2, 2)
+    other[:, 0] = stats.zscore(other[:, 0].values) * width.item() + true[:, 0].mean().item()
+    other[:, 0] = np.random.default_rng(0).permutation(other[:, 0].values)
+    alike = key().conceal(other, PRIOR, DESIGN)
+    assert abs(alike.min("draw")[0] - shown.min("draw")[0]) < 0.15 * width
+
+
+def test_a_mock_tells_nothing_of_the_offsets_of_real_data():
+    true = posterior((0.3, 0.01), (0.8, 0.01))
+    offsets = [
+        [(key(n).conceal(true, PRIOR, DESIGN, mock) - true)[0, 0] for mock in (True, False)]
+        for n in range(25)
+    ]
+    assert abs(np.corrcoef(np.transpose(offsets))[0, 1]) < 0.5
+
+
+@hypothesis.given(st.floats(0, 0.6), st.floats(0.002, 0.5), st.booleans(), st.integers(0, 99))
+def test_whatever_is_shown_the_key_opens_the_true_draws(mean, width, outlier, number):
+    true = posterior((mean, width), (0.8, 0.03), outlier)
+    stored = key(number).conceal(true, PRIOR, DESIGN)
+    xr.testing.assert_equal(key(number).unblind(stored), true)
+    assert not np.isin(stored["sealed"].values.view(float), true).any()
+    assert not np.isin(without_seal(stored), true).any()
+    assert withheld(stored) or (np.isfinite(stored).all() and (stored > 0).all())
+
+
+def test_each_observation_is_judged_alone_and_damage_is_noticed():
+    both = [posterior((0.3, 0.01), (0.8, 0.01), outlier) for outlier in (False, True)]
+    stored = key().conceal(xr.concat(both, "sample", coords=["outlier"]), PRIOR, DESIGN)
+    assert [withheld(draws) for draws in stored] == [[], ["Om", "s8", "S8"]]
+    stored["sealed"].values[0, 0, 0] ^= np.uint64(1)
+    with pytest.raises(xhos.InputError, match="damaged"):
+        key().unblind(stored)
