@@ -118,7 +118,6 @@ def test_a_blinded_run_stores_nothing_that_the_prior_places(results, opened):
             assert ("Not blinded" in text) == is_said
     for draws in (shifted, results.mcmc("cl")):
         assert "prior" not in draws.coords
-        assert to_getdist(draws).ranges.getLower("Om") is None
 
     secrets = [true, opened.summary("cl", "observation")]
     secrets += [
@@ -180,7 +179,7 @@ def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_
         np.save(tmp_path / f"sim{i}.npy", rng.normal(0, amplitude, (6, 1, 24, 24)))
     rows = (f"{i},{amplitude}" for i, amplitude in enumerate(amplitudes))
     (tmp_path / "table.csv").write_text("\n".join(["id,s8", *rows]))
-    np.save(tmp_path / "sky.npy", sky := rng.normal(0, 2, (24, 24)))
+    np.save(tmp_path / "sky.npy", sky := rng.normal(0, 2, (1, 24, 24)))
     np.save(tmp_path / "faulty.npy", 10 * sky)
     suite = {"catalog": "suite", "maps": "sim{id}.npy", "table": "table.csv", "key": "id"}
     observed = {n: {"files": f"{n}.npy", "observed": True} for n in ("sky", "faulty")}
@@ -205,6 +204,7 @@ def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_
     assert abs(shifted.mean() - true.mean()) > 1e-9
     assert results.draws("cl", "sky").mean() == pytest.approx(shifted.mean())
     assert results.draws("cl", "sky").std() == pytest.approx(true.std())
+    assert to_getdist(results.draws("cl", "sky")).ranges.getLower("s8") is None
     assert results.posterior("cl").prior.contains(faulty.values).all()
     assert results.draws("cl", "faulty").isnull().all()
 
