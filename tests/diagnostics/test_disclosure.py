@@ -1,6 +1,9 @@
 """Concealed draws give no offset away, and open to the very draws that went in."""
 
+from types import SimpleNamespace
+
 import hypothesis
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +12,7 @@ from scipy import stats
 
 import xhos
 from xhos.diagnostics.blinding import Key, without_seal
+from xhos.workflow.contours import contours
 
 PRIOR = xhos.Prior(Om=(0.1, 0.5), s8=(0.5, 1.1))
 DESIGN = PRIOR.sample(500).values
@@ -123,3 +127,15 @@ def test_each_observation_is_judged_alone_and_damage_is_noticed():
     stored["sealed"].values[0, 0, 0] ^= np.uint64(1)
     with pytest.raises(xhos.InputError, match="damaged"):
         key().unblind(stored)
+
+
+def test_a_figure_shows_no_position_that_is_withheld():
+    point = SimpleNamespace(true_draws=key().unblind)
+    wide, faulty = posterior((0.3, 9), (0.8, 0.02)), posterior((0.3, 0.01), (0.8, 0.01), True)
+    stored = {name: key().conceal(d, PRIOR, DESIGN) for name, d in (("a", wide), ("b", faulty))}
+    assert contours({"b": stored["b"]}, point) is None
+    figure = contours(stored, point)()
+    assert [text.get_text() for text in figure.legends[0].texts] == ["a"]
+    for axes in figure.axes:
+        assert sum(axes.get_xlim()) == pytest.approx(0, abs=0.1)
+    plt.close(figure)

@@ -177,6 +177,26 @@ def test_one_corrupt_file_among_many_is_named(address, tmp_path, rng):
     )
 
 
+def test_workers_follow_a_statistics_helper_and_survive_its_failure(address, tmp_path, rng):
+    np.save(tmp_path / "maps.npy", rng.standard_normal((16, 16)))
+    (tmp_path / "mine.py").write_text(
+        "import helper\ndef level(nu):\n    return 1 / helper.LEVEL if nu.max() < 9 else 0"
+    )
+    (tmp_path / "r.yaml").write_text(
+        "sources: {m: {files: maps.npy, pixel_arcmin: 5}}\narms:\n  cl: [cl]\n"
+        "  mine: [starlet: {bands: 1}, measure: {function: 'mine.py:level', sigma: 1}]"
+    )
+
+    def run(level):
+        (tmp_path / "helper.py").write_text(f"LEVEL = {level}")
+        return xhos.run(tmp_path / "r.yaml", tmp_path / "out", scheduler=address)
+
+    with pytest.raises(xhos.InputError, match=r"mine FAILED: .*line 3: ZeroDivision") as raised:
+        run(0)
+    assert raised.value.results.summary("cl").size
+    assert [run(level).summary("mine").item() for level in (1, 2, 4)] == [1, 0.5, 0.25]
+
+
 def test_an_unreachable_scheduler_is_an_error(undisturbed, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     with (

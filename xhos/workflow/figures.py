@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 
 from xhos.diagnostics import merit
-from xhos.diagnostics.blinding import without_seal
 from xhos.files import atomic
 from xhos.inference.posterior import load_posterior
 from xhos.maps import labels
 from xhos.maps.geometry import geometry
 from xhos.maps.wavelets import starlet
+from xhos.workflow.contours import contours
 from xhos.workflow.failures import described
 from xhos.workflow.inference import TEST
 from xhos.workflow.points import Arm, Point
@@ -52,24 +52,6 @@ class Undrawn:
 Picture = str | Undrawn
 
 
-def shown_together(draws: Mapping[str, xr.DataArray]) -> xr.DataArray | None:
-    """The first observation's ``draws`` along ``arm``, without what blinding withholds.
-
-    Posteriors that are withheld whole are left out, and so are the parameters that any other
-    withholds. None if nothing is left.
-    """
-    firsts = {}
-    for name, stored in draws.items():
-        first = without_seal(stored).isel(dict.fromkeys(stored.dims[:-2], 0))
-        if first.notnull().any():
-            firsts[name] = first.drop_vars(["outlier", "rhat", "smoothed"], errors="ignore")
-    if not firsts:
-        return None
-    joined = xr.concat(firsts.values(), "arm", coords="minimal", compat="override")
-    joined = joined.assign_coords(arm=labels.text(list(firsts))).dropna("parameter")
-    return joined if joined.size else None
-
-
 class Drawer:
     """Draws a figure only if the store lacks it. ``errors`` gains those that fail."""
 
@@ -89,12 +71,11 @@ class Drawer:
         return data_url(self.store.path(stage).read_bytes())
 
     def _corner(self, stages: Mapping[str, Stage]) -> Picture | None:
-        """The posteriors in ``stages``, or None if blinding withholds them all."""
-        draws = shown_together({name: self.store.read(stage) for name, stage in stages.items()})
-        if draws is None:
+        """The posteriors in ``stages``, as far as blinding allows; None if it allows nothing."""
+        stored = {name: self.store.read(stage) for name, stage in stages.items()}
+        if (draw := contours(stored, self.point)) is None:
             return None
-        keys = {name: stage.key for name, stage in stages.items()}
-        return self._cached("corner", keys, draws.hos.plot.corner)
+        return self._cached("corner", {name: stage.key for name, stage in stages.items()}, draw)
 
 
 class Figures(Drawer):
