@@ -12,7 +12,7 @@ settings:
   footprint: null     # a mask, for the catalogue or the mock
   nz: null            # the bins' n(z); a mock has four like those of Stage III without it
   key: survey.key     # the file of the blinding key, made on the first run; null does not blind
-  nuisances:
+  nuisances:          # of the simulator; a suite of yours takes them, and nz, where it says $nuisances and $nz
     m: {mean: 0, sd: 0.01}
     dz: {mean: 0, sd: 0.015}
     A_IA: [-1.5, 1.5]

@@ -178,7 +178,7 @@ def test_one_corrupt_file_among_many_is_named(address, tmp_path, rng):
 
 
 def test_workers_follow_a_statistics_helper_and_survive_its_failure(address, tmp_path, rng):
-    np.save(tmp_path / "maps.npy", rng.standard_normal((16, 16)))
+    np.save(tmp_path / "maps.npy", rng.standard_normal((1, 16, 16)))
     (tmp_path / "mine.py").write_text(
         "import helper\ndef level(nu):\n    return 1 / helper.LEVEL if nu.max() < 9 else 0"
     )

@@ -49,6 +49,8 @@ CONNECT_SECONDS = 5
 WORKER_BYTES = 2 * 2**30
 #: A job may well carry a survey's mask and depth, which Dask would warn of.
 _LARGE_JOBS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+#: Dask would give up a local worker that dies again soon after its restart, and then wait for ever.
+_KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "30d"}
 _LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -179,6 +181,10 @@ def connect(address: str) -> Any:
         ) from None
 
 
+class WorkersDiedError(InputError):
+    """A job was on several workers that died. Another job on them may have been the cause."""
+
+
 def _error_of(job: object, finish: Callable[[], object]) -> Exception | None:
     """What ``finish`` raises, unless it is a fault of the disk or network, which ends the run."""
     from distributed import KilledWorker
@@ -186,7 +192,7 @@ def _error_of(job: object, finish: Callable[[], object]) -> Exception | None:
     try:
         finish()
     except KilledWorker:
-        return InputError(
+        return WorkersDiedError(
             f"Several workers died while on {job}, most likely for lack of memory. "
             "Use fewer workers or give each more, and run again to resume."
         )
@@ -238,7 +244,11 @@ class Pool:
                             running[executor.submit(upcoming)] = upcoming
                 if not running:
                     return
-                for done in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
+                ended = futures.wait(running, 5, futures.FIRST_COMPLETED).done
+                errors = (_error_of(running[done], done.result) for done in ended)
+                if any(isinstance(error, WorkersDiedError) for error in errors):
+                    ended = futures.wait(running).done  # so that a job can be tried again by itself
+                for done in ended:
                     job = running.pop(done)
                     yield job, _error_of(job, done.result)
         finally:
@@ -258,6 +268,8 @@ def pool(cluster: Cluster, scheduler: str | None, default: str, jobs: int) -> It
         if cluster.gpu and not client and kind not in QUEUES:
             device.library()
         if not client and kind != "threads":
+            if kind not in QUEUES:
+                stack.enter_context(dask.config.set(_KEEP_RESTARTING))
             started = stack.enter_context(_start(cluster, jobs))
             client = stack.enter_context(distributed.Client(started, set_as_default=False))
         yield Pool(client, cluster.workers or (1 if cluster.gpu else CPU_COUNT))

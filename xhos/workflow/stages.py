@@ -13,7 +13,7 @@ from xhos.checks import InputError
 from xhos.diagnostics.safety import SafeCut
 from xhos.maps.geometry import geometry
 from xhos.workflow import chains, graphs, jobs
-from xhos.workflow.cluster import Pool
+from xhos.workflow.cluster import Pool, WorkersDiedError
 from xhos.workflow.failures import Failures, described
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
@@ -108,12 +108,17 @@ class Work:
         for job, error in tqdm(pool.run(todo, alone), label, total, leave=False, disable=hidden):
             if error is None:
                 continue
-            if parts := _apart(job):
-                for part, part_error in pool.run(filter(self._lacks, parts), alone):
+            parts = _apart(job)
+            if isinstance(error, WorkersDiedError):  # one by one, so that none takes another along
+                retries = [[part] for part in parts or [job]]
+            else:
+                retries = [parts] if parts else []
+            if not retries:
+                self._give_up(job, error)
+            for retry in retries:
+                for part, part_error in pool.run(filter(self._lacks, retry), alone):
                     if part_error is not None:
                         self._give_up(part, part_error)
-            else:
-                self._give_up(job, error)
 
     def _lacks(self, job: jobs.Job) -> list[Stage]:
         """The stages of ``job`` that are neither stored nor known to fail."""
