@@ -12,7 +12,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.maps import labels
+from xhos.maps import alterations, labels, placement
 from xhos.maps.components import COMPONENTS, signs
 from xhos.maps.flat import MAX_SIDE, Flat, flat_maps
 from xhos.maps.geometry import MAX_CHANNELS
@@ -175,10 +175,11 @@ def read_catalogue(
 ) -> xr.Dataset:
     """Bin galaxies into HEALPix or flat maps, streaming the rows.
 
-    ``path`` is FITS, HDF5 or Parquet files, or tables in memory. ``convention`` says where the
-    shapes' x and y point, such as "east-north". ``columns`` names those for ra, dec, e1, e2, and
-    optionally weight and bin, or z to bin by ``z_edges``. Shapes are divided by ``response``. A
-    pixel with under ``coverage`` times the median weight is masked.
+    ``path`` is FITS, LDAC, HDF5, Parquet or npy files, with some rows or one column in each, or
+    tables in memory. ``convention`` says where the shapes' x and y point, such as "east-north".
+    ``columns`` names those for ra, dec, e1, e2, and optionally weight and bin, or z to bin by
+    ``z_edges``. Shapes are divided by ``response``. A pixel with under ``coverage`` times the
+    median weight is masked.
 
     The result has the ``shear`` with its noise recorded, ``rotated`` for shapes turned at random,
     ``weight``, the ``sigma_e`` and map of ``n_gal`` that give simulations the same noise, and the
@@ -208,4 +209,9 @@ def read_catalogue(
     )
     if isinstance(projection, Tangent):
         survey["centre"] = "angle", np.degrees([projection.ra, projection.dec])
-    return survey
+        grid, middle = projection.grid, survey["centre"].values.tolist()
+        survey = survey.assign_coords(
+            placement.tangent(grid.shape, grid.pixel_arcmin, middle).coords()
+        )
+    shears = {name: alterations.sealed(survey[name]).variable for name in ("shear", "rotated")}
+    return alterations.with_all_witnesses(survey.assign(shears))

@@ -13,13 +13,11 @@ from xhos import checks
 from xhos.core import cpu, harmonics
 from xhos.core.keys import keys
 from xhos.cosmology.shells import Shells
-from xhos.maps import blocks
+from xhos.maps import alterations, blocks
 from xhos.maps.healpix import Healpix, healpix_maps
 from xhos.sources.simulations import Cosmology, Matter, Simulations, dense, spread
 
 NSIDES = tuple(2**power for power in range(2, 11))
-#: HEALPix's pixels are rhombi, and so this much wider than squares in the mean.
-_STRETCH = 1.035
 
 
 @lru_cache(maxsize=2)
@@ -27,14 +25,6 @@ def _legendre(lmax: int) -> tuple[np.ndarray, np.ndarray]:
     """P_ℓ at the nodes of a quadrature that is exact for a product of three, and its weights."""
     nodes, weights = special.roots_legendre(3 * lmax // 2 + 2)
     return special.legendre_p_all(lmax, nodes)[0], weights
-
-
-def pixel_window(ell: np.ndarray, nside: int) -> np.ndarray:
-    """HEALPix's pixel window to 2%, as the mean over directions for a square of the same area."""
-    angles = (np.arange(8)[:, None] + 0.5) * np.pi / 32
-    cycles = np.sqrt(ell * (ell + 1.0) * np.pi / 3) / nside / (2 * np.pi) * _STRETCH
-    squares = (np.sinc(cycles * np.cos(angles)) * np.sinc(cycles * np.sin(angles))) ** 2
-    return np.sqrt(squares.mean(axis=0))
 
 
 @lru_cache(maxsize=16)
@@ -51,7 +41,7 @@ def _gaussian_shells(
     ell, (nodes, shells) = np.arange(3 * nside), _matter_shells(matter, nside, cosmology)
     logs = np.log(ell.clip(1))
     power = np.exp([np.interp(logs, np.log(nodes), row) for row in np.log(shells.spectra(baryons))])
-    power *= pixel_window(ell, nside) ** 2 * (ell > 0)
+    power *= harmonics.pixel_window(ell, nside) ** 2 * (ell > 0)
     # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
     (legendre, weights), modes = _legendre(ell[-1]), (2 * ell + 1) / (4 * np.pi)
     correlation = np.log1p(((power * modes) @ legendre).clip(-0.99))
@@ -113,4 +103,5 @@ def lognormal_sphere(
     jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
     simulator = _Simulator(matter, grid.nside)
     data = blocks.generate("lognormal", simulator, jobs, [1] * len(jobs), shape, np.float32)
-    return matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))
+    maps = matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))
+    return alterations.sealed(maps, without_holes=True)

@@ -1,6 +1,7 @@
 """Summaries as labelled vectors."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, holes, labels
+from xhos.summaries.estimators import SHEAR_MODES
 
 #: The dimensions that a vector flattens, in order.
-SUMMARY_DIMS = ("channel", "pair", "band", "term", "snr", "snr_i", "snr_j", "ell")
+SUMMARY_DIMS = ("channel", "pair", "band", "term", "mode", "snr", "snr_i", "snr_j", "ell")
 
 #: Every vector's numeric coordinates, NaN where they do not apply, and what summaries call them.
 NUMBERS = {
@@ -27,11 +29,23 @@ TEXTS = {
     "statistic": ("statistic",),
     "channel_i": ("channel_i", "channel"),
     "channel_j": ("channel_j",),
-    "term": ("term",),
+    "term": ("term", "mode"),
     "frame": ("frame",),
     "steps": ("steps",),
 }
 _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
+
+
+def _without_other_modes(names: Iterable[str], summary: xr.DataArray) -> list[str]:
+    """``names``, less "mode" unless it labels a shear's spectra. It may label E and B maps."""
+    of_shear = "mode" in summary.coords and np.isin(summary["mode"], SHEAR_MODES).all()
+    return [name for name in names if name != "mode" or of_shear]
+
+
+def summary_dims(summary: xr.DataArray) -> list[str]:
+    """The dimensions of a summary or a vector that lie within one sample's, in order."""
+    present = [dim for dim in (*SUMMARY_DIMS, "feature") if dim in summary.dims]
+    return _without_other_modes(present, summary)
 
 
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
@@ -45,16 +59,21 @@ def _open_ended(summary: xr.DataArray) -> xr.DataArray:
 
 
 def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
+    """Each feature's name, such as "l1 2 bnt band 1 snr 0:0.5"."""
     names = []
-    for row in zip(*columns.values(), strict=True):
-        f = dict(zip(columns, row, strict=True))
-        parts = [f["statistic"], f["channel_i"] + ("x" + f["channel_j"] if f["channel_j"] else "")]
-        parts += [f["frame"]] * (f["frame"] != "standard")
-        parts += [] if np.isnan(f["band"]) else [f"band {f['band']:g}"]
-        parts += [f["term"]]
-        axes = ["ell"] if np.isnan(f["band"]) else ["snr", "snr_j"]
-        ranges = [(axis, f[f"{axis}_low"], f[f"{axis}_high"]) for axis in axes]
-        parts += [f"{axis} {low:.5g}:{high:.5g}" for axis, low, high in ranges if low < high]
+    for row in zip(*(values.tolist() for values in columns.values()), strict=True):
+        feature = dict(zip(columns, row, strict=True))
+        channels = "x".join(filter(None, [feature["channel_i"], feature["channel_j"]]))
+        parts, has_band = [feature["statistic"], channels], not math.isnan(feature["band"])
+        if feature["frame"] != "standard":
+            parts.append(feature["frame"])
+        if has_band:
+            parts.append(f"band {feature['band']:g}")
+        parts.append(feature["term"])
+        for axis in ("snr", "snr_j") if has_band else ("ell",):
+            low, high = feature[f"{axis}_low"], feature[f"{axis}_high"]
+            if low < high:
+                parts.append(f"{axis} {low:.5g}:{high:.5g}")
         names.append(" ".join(filter(None, parts)))
     return labels.text(names)
 
@@ -78,7 +97,7 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
             "Summarise maps with .hos.cl() or .hos.starlet().hos.l1(), or rename the dimension "
             "of your own summary to 'feature'."
         )
-    dims = [dim for dim in SUMMARY_DIMS if dim in summary.dims]
+    dims = summary_dims(summary)
     summary = _open_ended(summary).transpose(..., *dims)
     summary = summary.assign_coords(frame=labels.text(frames.frame(summary)))
     if "channel" not in summary.coords and "channel_i" not in summary.coords:
@@ -87,8 +106,9 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
         )
 
     size = int(np.prod([summary.sizes[dim] for dim in dims]))
-    columns, used = {}, set(_SPENT)
-    for name, sources in (TEXTS | NUMBERS).items():
+    columns, used = {}, set(_without_other_modes(_SPENT, summary))
+    for name, candidates in (TEXTS | NUMBERS).items():
+        sources = _without_other_modes(candidates, summary)
         used.update(sources)
         source = next((source for source in sources if source in summary.coords), None)
         blank = "" if name in TEXTS else np.nan
@@ -104,10 +124,7 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     described = {name: ("feature", values) for name, values in columns.items()}
     flat = flat.assign_coords({"feature": _names(columns), **described})
     if holes.NAME in summary.coords:
-        # Joining lazy vectors would compute it, to compare, if it did not lie along their features.
-        flags = summary.coords.variables[holes.NAME]
-        flags = flags.any([dim for dim in flags.dims if dim in dims])
-        flat = labels.assign(flat, {holes.NAME: flags.set_dims(flat.sizes)})
+        flat = labels.assign(flat, {holes.NAME: holes.along_features(summary, dims, size)})
     if "dropped" not in summary.coords:
         return flat
     if (gone := labels.read(summary, "dropped", dims)).all():
