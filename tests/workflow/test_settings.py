@@ -47,7 +47,7 @@ def files(tmp_path, monkeypatch, rng):
         ("survey", {"pixels": 60}, "--set pixels: pixels has no effect"),
         ("survey", {"geometry": "flat", "nside": 64}, "nside .* the preset for geometry"),
         ("survey", {"arms.l1": None, "bands": 2}, "bands .* --set arms.l1"),
-        ("survey", {"arms.l1.starlet.bands": 2, "arms.l1": None}, "--set arms.l1 replaces it"),
+        ("survey", {"arms.l1.starlet.bands": 2, "arms.l1": None}, "--set arms.l1=null replaces it"),
         ("survey", {"arms.l1": None, "arms.l1.starlet.bands": 2}, "has dropped"),
         ("survey", {"arms.L1": None}, "drops nothing. Did you mean 'l1'"),
         ("survey", {"nuisances.AIA": None}, "drops nothing. Did you mean 'A_IA'"),

@@ -98,9 +98,8 @@ class Key:
 
     def _nonce(self, values: np.ndarray) -> str:
         """Differs for any two sets of draws, and so also shows whether sealed ones are whole."""
-        return self._digest(
-            f"nonce {hashlib.sha256(values.astype('<f8').tobytes()).hexdigest()}"
-        ).hex()
+        content = hashlib.sha256(values.astype("<f8").tobytes()).hexdigest()
+        return self._digest(f"nonce {content}").hex()
 
     def blind(self, draws: xr.DataArray) -> xr.DataArray:
         """``draws`` shifted, and without their prior or any true values."""

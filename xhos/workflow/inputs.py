@@ -70,9 +70,8 @@ class Inputs:
                 raise InputError("function must name a file and a function in it: mine.py:skew.")
             path = paths.existing(document.origin(key).folder / Path(file).expanduser())
             text = fingerprint(paths.read_text(path, 2**20))
-            script = self.once(
-                fingerprint("script", path.absolute()), lambda: Script(path.absolute())
-            )
+            path = path.absolute()
+            script = self.once(fingerprint("script", path), lambda: Script(path))
             return Statistic(script, name), [text, name]
 
     def argument(self, document: Document, key: Key) -> tuple[Any, Any]:

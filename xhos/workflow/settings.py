@@ -186,7 +186,7 @@ def override(document: Document, name: str, value: object) -> None:
             given = Given(flag, ".".join(map(str, (name, *inner))))
             origins[inner] = Origin(flag, Path(), frozenset([given]))
             document.trace.given.append(given)
-    place(document, key, Document(value, origins), flag)
+    place(document, key, Document(value, origins), f"{flag}=null" if value is None else flag)
 
 
 def apply_presets(document: Document, kept: Collection[str], skipped: Collection[str]) -> None:

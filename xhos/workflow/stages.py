@@ -144,9 +144,8 @@ class Work:
                     key = point.sources[str(point.train)].key, _freezing_maps
                     wanted.setdefault(key, {})[stage] = arm.chain[: position + 1]
             for name, stage in point.previews.items():
-                wanted.setdefault((point.sources[name].key, graphs.first_map), {})[stage] = (
-                    point.prepare
-                )
+                key = point.sources[name].key, graphs.first_map
+                wanted.setdefault(key, {})[stage] = point.prepare
         for (digest, select), stages in wanted.items():
             if stages := {s: chain for s, chain in stages.items() if not self.store.has(s)}:
                 name, source = self._sources[digest]

@@ -81,7 +81,7 @@ class Script:
     def identity(self) -> str:
         """A digest of all that the script is so far known to depend on."""
         return fingerprint(
-            sorted(self.code.values()),
+            [self.code[path] for path in sorted(self.code)],
             [stamp(path) for path in self.dependencies.data],
             [file_stamp(path) for path in sorted(self.dependencies.packages)],
             [(name, os.environ[name]) for name in sorted(self.dependencies.variables)],

@@ -73,7 +73,8 @@ def _used_presets(document: Document, used: set[str]) -> set[str]:
         # A path that switches a preset on is there to be read, and the preset only goes with it.
         is_switch = list(document.mapping(("presets", name))) == [ANY]
         is_read_too = is_switch and name in document.trace.referred
-        if name in used or not changed or not (is_read_too or (used | presets).isdisjoint(changed)):
+        changes_matter = not changed or not (used | presets).isdisjoint(changed)
+        if name in used or (changes_matter and not is_read_too):
             presets.add(name)
     return presets
 
@@ -99,23 +100,18 @@ def as_run(document: Document) -> dict[str, object]:
             ]
         return value
 
-    sections = [
-        name for name in document.named(()) if name in WORKING and _is_live(document, (name,))
-    ]
+    sections = (name for name in WORKING if document.get((name,)) and _is_live(document, (name,)))
     return {name: kept(document.get((name,)), (name,)) for name in sections}
 
 
 def _used(document: Document) -> set[Given]:
     presets = _used_presets(document, used_settings(document))
-    return {
-        given
-        for key, origin in document.origins.items()
-        if origin.given
-        and (
-            _is_live(document, key) or (len(key) > 1 and key[0] == "settings" and key[1] in presets)
-        )
-        for given in origin.given
-    }
+    used: set[Given] = set()
+    for key, origin in document.origins.items():
+        chooses_preset = len(key) > 1 and key[0] == "settings" and key[1] in presets
+        if origin.given and (chooses_preset or _is_live(document, key)):
+            used |= origin.given
+    return used
 
 
 def _why_unused(document: Document, given: Given) -> str:
@@ -126,7 +122,9 @@ def _why_unused(document: Document, given: Given) -> str:
     reasons = list(filter(None, (_reason_aside(document, key) for key in places)))
     if overrides or (causes and not reasons):
         replacements = checks.listing(dict.fromkeys(overrides or causes))
-        return f"each '${setting}' in the recipe is replaced, by {replacements}"
+        if all(cause.endswith("=null") for cause in causes):
+            return f"what reads it is dropped by {replacements}"
+        return f"what reads it is replaced by {replacements}, without a '${setting}'"
     if reasons:
         return reasons[0]
     if given in document.trace.replaced:
