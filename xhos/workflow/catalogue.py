@@ -13,7 +13,8 @@ from xhos.maps.geometry import WITHIN, Grid, geometry
 from xhos.sources.catalogues import read_catalogue
 from xhos.sources.galaxies import CENTRE
 from xhos.workflow.document import Document
-from xhos.workflow.inputs import Inputs, fingerprint
+from xhos.workflow.inputs import Inputs
+from xhos.workflow.stamps import contents, fingerprint
 
 #: Flat simulations must be this many times as wide as the survey, for the shear from around it.
 MARGIN = 1.25
@@ -33,22 +34,22 @@ def _real(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
     values, identity = inputs.arguments(document, _REAL)
     mask, stamp = inputs.argument(document, _MASK)
 
-    def read() -> xr.Dataset:
+    def read() -> tuple[xr.Dataset, str]:
         found = read_catalogue(**{n: v for n, v in values.items() if v is not None}, **_on(grid))
         if mask is not None:  # the forward model masks the pixels without galaxies
             found["n_gal"] = found["n_gal"].hos.mask(mask).fillna(0).variable
-        return found
+        # The rows are read in every run, so the maps themselves can name it, wherever they lay.
+        return found, contents(found)
 
-    digest = fingerprint("catalogue", identity, stamp, _on(grid))
     with document.at(_REAL):
-        return inputs.once(digest, read), digest
+        return inputs.once(fingerprint("catalogue", identity, stamp, _on(grid)), read)
 
 
-def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str]:
+def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, str, xr.DataArray]:
     if unused := document.named(_REAL):
         raise document.error(_REAL, f"{unused[0]} is for a catalogue, and none is given. Name one.")
     named = document.mapping(_MOCK, ("sky", "area_deg2", *_GALAXIES))
-    if missing := [name for name in ("sky", "sigma_e", "n_gal") if name not in named]:
+    if missing := [name for name in ("sky", "sigma_e", "n_gal") if named.get(name) is None]:
         needs = f"a catalogue with a path, or a mock with {checks.listing(missing)}"
         raise document.error(_MOCK, f"a survey needs {needs}.")
     sky = inputs.source(document, (*_MOCK, "sky"))
@@ -73,7 +74,7 @@ def _mock(document: Document, inputs: Inputs, grid: Grid) -> tuple[xr.Dataset, s
 
     digest = fingerprint("mock", sky.key, identity)
     with document.at(_MOCK):
-        return inputs.once(digest, observe), digest
+        return inputs.once(digest, observe), digest, sky.maps
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,22 @@ class Catalogue:
 
     maps: xr.Dataset
     key: str
-    is_mock: bool
+    sky: xr.DataArray | None  # the simulation that a mock is drawn from
     columns: dict[str, Any]
 
     @classmethod
     def of(cls, document: Document, inputs: Inputs, grid: Grid) -> "Catalogue":
         given = document.mapping(_REAL)
-        is_mock = given.get("path") is None
-        maps, key = (_mock if is_mock else _real)(document, inputs, grid)
-        return cls(maps.drop_vars(["noise", "steps"]), key, is_mock, given.get("columns") or {})
+        if given.get("path") is None:
+            maps, key, sky = _mock(document, inputs, grid)
+        else:
+            document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
+            (maps, key), sky = _real(document, inputs, grid), None
+        return cls(maps.drop_vars(["noise", "steps"]), key, sky, given.get("columns") or {})
+
+    @property
+    def is_mock(self) -> bool:
+        return self.sky is not None
 
     @property
     def depth(self) -> xr.DataArray:

@@ -8,7 +8,7 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 from dask.system import CPU_COUNT
@@ -17,6 +17,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.cuda import device
 from xhos.workflow.document import Document
+
+AnyJob = TypeVar("AnyJob", bound=Callable[[], object])
 
 QUEUES = {
     "slurm": "SLURMCluster",
@@ -47,6 +49,8 @@ CONNECT_SECONDS = 5
 WORKER_BYTES = 2 * 2**30
 #: A job may well carry a survey's mask and depth, which Dask would warn of.
 _LARGE_JOBS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+#: Dask would give up a local worker that dies again soon after its restart, and then wait for ever.
+_KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "30d"}
 _LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -156,6 +160,14 @@ def current_client() -> Any:
         return None
 
 
+def set_aside_unused(document: Document, scheduler: str | None) -> None:
+    """Note the parts of the ``cluster`` section that a running cluster overrules."""
+    unused = [name for name in document.named(("cluster",)) if name != "gpu"]
+    if unused and (scheduler or current_client()):
+        for name in unused:
+            document.set_aside(("cluster", name), "the work goes to a cluster that is running")
+
+
 def connect(address: str) -> Any:
     """A client of a running scheduler."""
     import distributed
@@ -169,6 +181,30 @@ def connect(address: str) -> Any:
         ) from None
 
 
+class WorkersDiedError(InputError):
+    """A job was on several workers that died. Another job on them may have been the cause."""
+
+
+def _error_of(job: object, finish: Callable[[], object]) -> Exception | None:
+    """What ``finish`` raises, unless it is a fault of the disk or network, which ends the run."""
+    from distributed import KilledWorker
+
+    try:
+        finish()
+    except KilledWorker:
+        return WorkersDiedError(
+            f"Several workers died while on {job}, most likely for lack of memory. "
+            "Use fewer workers or give each more, and run again to resume."
+        )
+    except Exception as error:
+        if isinstance(error, OSError | futures.CancelledError) and not isinstance(
+            error, InputError
+        ):
+            raise
+        return error
+    return None
+
+
 class Pool:
     """Runs jobs on a Dask client, or without one on this process's threads."""
 
@@ -178,24 +214,24 @@ class Pool:
     def _width(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self.client else self._threads
 
-    def run(self, jobs: Iterable[Callable[[], Any]], alone: bool = False) -> Iterator[Any]:
-        """Yield each job once it is done. Few are under way at once, so that nothing piles up.
+    def run(
+        self, jobs: Iterable[AnyJob], alone: bool = False
+    ) -> Iterator[tuple[AnyJob, Exception | None]]:
+        """Yield each job once it has ended, with its error if it raised one.
 
-        Jobs that must be ``alone`` in a process do not share this one's threads.
+        Few are under way at once, so that nothing piles up. Jobs that must be ``alone`` in a
+        process do not share this one's threads.
         """
         if not self.client and (alone or self._threads == 1):
             for job in jobs:
-                job()
-                yield job
+                yield job, _error_of(job, job)
             return
-        from distributed import KilledWorker
-
         executor = (
             self.client.get_executor(pure=False)
             if self.client
             else futures.ThreadPoolExecutor(self._threads)
         )
-        waiting, running = iter(jobs), dict[futures.Future, Any]()
+        waiting, running = iter(jobs), dict[futures.Future, AnyJob]()
         told = False
         try:
             while True:
@@ -208,15 +244,13 @@ class Pool:
                             running[executor.submit(upcoming)] = upcoming
                 if not running:
                     return
-                for done in futures.wait(running, 5, futures.FIRST_COMPLETED).done:
+                ended = futures.wait(running, 5, futures.FIRST_COMPLETED).done
+                errors = (_error_of(running[done], done.result) for done in ended)
+                if any(isinstance(error, WorkersDiedError) for error in errors):
+                    ended = futures.wait(running).done  # so that a job can be tried again by itself
+                for done in ended:
                     job = running.pop(done)
-                    done.result()
-                    yield job
-        except KilledWorker:
-            raise InputError(
-                f"Several workers died while on {job}, most likely for lack of memory. "
-                "Use fewer workers or give each more, and run again to resume."
-            ) from None
+                    yield job, _error_of(job, done.result)
         finally:
             for future in running:
                 future.cancel()
@@ -234,6 +268,8 @@ def pool(cluster: Cluster, scheduler: str | None, default: str, jobs: int) -> It
         if cluster.gpu and not client and kind not in QUEUES:
             device.library()
         if not client and kind != "threads":
+            if kind not in QUEUES:
+                stack.enter_context(dask.config.set(_KEEP_RESTARTING))
             started = stack.enter_context(_start(cluster, jobs))
             client = stack.enter_context(distributed.Client(started, set_as_default=False))
         yield Pool(client, cluster.workers or (1 if cluster.gpu else CPU_COUNT))

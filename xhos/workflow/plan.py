@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,20 @@ from xhos.workflow import arms, chains
 from xhos.workflow.blinding import Blind, blind
 from xhos.workflow.chains import Step
 from xhos.workflow.document import Document
+from xhos.workflow.graphs import first_map
 from xhos.workflow.inference import TEST, inference_settings
-from xhos.workflow.inputs import Inputs, Source, fingerprint
+from xhos.workflow.inputs import Inputs, Source
 from xhos.workflow.points import FISHER, SEEDS, Arm, Point
 from xhos.workflow.recipe import Recipe
+from xhos.workflow.relevance import set_aside_unused
 from xhos.workflow.stage import Stage
+from xhos.workflow.stamps import fingerprint
+from xhos.workflow.statistic import Statistic
+from xhos.workflow.sufficiency import require_enough_samples
 from xhos.workflow.survey import OBSERVATION, Survey
 from xhos.workflow.survey_plan import add_checks
 from xhos.workflow.systematic import Systematic
+from xhos.workflow.usage import require_used
 
 _RESULT_NAMES = (
     "arm",
@@ -78,7 +85,7 @@ class _Planner:
         self.inputs = Inputs()
         self.outputs: dict[str, _Output] = {}
         self.patched: dict[str, xr.DataArray] = {}
-        self.designs: dict[str, tuple[Any, Prior, int]] = {}
+        self.designs: dict[str, tuple[Prior | None, Design]] = {}
         self.keys: dict[Path, Blind] = {}
 
     def point(self, labels: dict[str, Any], turn: int, document: Document) -> Point:
@@ -139,8 +146,22 @@ class _Planner:
             self.patched[key] = chains.apply(chain, source.maps, bool(source.observed))
         return replace(source, maps=self.patched[key], key=key)
 
+    def identified(self, chain: list[Step], point: Point) -> list[Step]:
+        """``chain``, with all that a user's statistic depends on in the digest of its step."""
+        source, chain = next(iter(point.sources.values())), list(chain)
+        for position, step in enumerate(chain):
+            if isinstance(statistic := step.arguments.get("function"), Statistic):
+                steps = chain[: position + 1]
+                trial = partial(chains.apply, steps, first_map(source.maps), bool(source.observed))
+                tried = fingerprint(source.key, [s.digest for s in steps], statistic.script.token)
+                identity = self.inputs.once(
+                    tried, partial(statistic.identity, trial, step.arguments)
+                )
+                chain[position] = replace(step, digest=fingerprint(step.digest, identity))
+        return chain
+
     def arm(self, point: Point, name: str, entry: arms.Entry) -> Arm:
-        arm = Arm(name, entry, point.prepare + entry.steps)
+        arm = Arm(name, entry, self.identified(point.prepare + entry.steps, point))
         digests = [step.digest for step in arm.chain]
         for position, step in enumerate(arm.chain):
             if step.freeze is not None:
@@ -180,8 +201,8 @@ class _Planner:
             )
         return Arm(name, entry, [], parts)
 
-    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Any, Prior, int]:
-        """The prior as given, the one in force, and the number of cosmologies that suit it."""
+    def design(self, point: Point, settings: dict[str, Any]) -> tuple[Prior | None, Design]:
+        """The prior as given, and the training set's design under it."""
         source = point.sources[settings["train"]]
         names = settings["parameters"]
         prior = settings["prior"]
@@ -195,12 +216,12 @@ class _Planner:
                     prior = as_prior(prior, names)
                     prior = prior.within(samples) if settings["within_design"] else prior
                     design = Design.of(samples, names, prior)
-            cosmologies = len(np.unique(design.groups[design.weights > 0]))
-            self.designs[digest] = prior, design.prior, cosmologies
+            self.designs[digest] = prior, design
         return self.designs[digest]
 
     def inference(self, point: Point, arm: Arm, settings: dict[str, Any]) -> None:
-        prior, in_force, cosmologies = self.design(point, settings)
+        prior, design = self.design(point, settings)
+        in_force, cosmologies = design.prior, len(np.unique(design.groups[design.weights > 0]))
         fit = {name: settings[name] for name in ("parameters", "compressor", "flow", "seed")}
         fit |= settings["training"] | arm.entry.fit
         if arm.reads_maps and fit["compressor"] not in ("vmim", "mse"):
@@ -208,7 +229,8 @@ class _Planner:
         arm.fit = fit | {"prior": prior}
         read = {name: [part.inputs[name] for part in arm.parts] for name in point.sources}
         training = read.pop(settings["train"])
-        features = sum(self.outputs[digest].features.size for digest in training)
+        sizes = [self.outputs[digest].features.size for digest in training]
+        features = sum(sizes)
         size = (
             f"{features:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
         )
@@ -230,6 +252,7 @@ class _Planner:
             if point.blind and point.is_blind(name):
                 key = point.blind.cover(in_force)
                 inputs += [key.fingerprint, [key.spans[own] for own in in_force.names]]
+                inputs.append(point.is_mock(name))
             size = f"{count:,} × {settings['draws']:,} draws"
             arm.draws[name] = Stage.of("draws", f"{arm.name} of {name}", size, inputs)
         inputs = [arm.posterior.key, settings["derived"]]
@@ -248,7 +271,10 @@ class _Planner:
         if arm.name in settings["fisher"] and not point.turn:
             self.fisher(point, arm, settings["parameters"])
         if point.survey and not (point.turn or arm.reads_maps):
-            add_checks(point, point.survey, arm, features)
+            add_checks(point, point.survey, arm, sizes)
+        if fit["compressor"] == "linear":
+            with point.document.at(("arms", arm.name)):
+                require_enough_samples(arm, sizes, point.sources[settings["train"]], design)
 
     def search(self, point: Point, arm: Arm, names: list[str]) -> None:
         pair: Any = point.systematic
@@ -266,7 +292,8 @@ class _Planner:
                 ("inference", "fisher"), f"{arm.name} must end in bins of ν per channel and band."
             )
         needed = output.features.size // output.dims["band"] + 10
-        mocks = (n for n, s in point.sources.items() if _mocks_of_one(s.maps, names) >= needed)
+        stored = {name: s for name, s in point.sources.items() if not point.is_blind(name)}
+        mocks = (name for name, s in stored.items() if _mocks_of_one(s.maps, names) >= needed)
         if (name := next(mocks, None)) is not None:
             point.fiducial, inputs = name, (arm.inputs[name], arm.inputs[str(point.train)], names)
             arm.fisher = {by: Stage.of("fisher", arm.name, f"by {by}", inputs, by) for by in FISHER}
@@ -283,4 +310,6 @@ def plan(recipe: Recipe) -> list[Point]:
     for labels, document in recipe.points:
         turns = (recipe.sweep[name].index(labels[name]) for name in SEEDS if name in labels)
         points.append(planner.point(labels, max(turns, default=0), document))
+    set_aside_unused(points)
+    require_used([point.document for point in points])
     return points

@@ -18,7 +18,7 @@ import xarray as xr
 from xarray.backends.locks import HDF5_LOCK
 
 from xhos.checks import InputError
-from xhos.files import atomic
+from xhos.files import atomic, write_text
 from xhos.sources.paths import reading
 from xhos.workflow.stage import Stage
 
@@ -68,7 +68,7 @@ class Store:
         """Raise if a run here would have to overwrite a file that no run wrote."""
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{self.root} is a file. Give --out a folder.")
-        ours = self._ledger.read_text().split() if self._ledger.exists() else []
+        ours = self._ledger.read_text("utf-8").split() if self._ledger.exists() else []
         for path in (self.root / name for name in PUBLISHED):
             if path.is_symlink() or (
                 path.exists() and (path.is_dir() or _digest(path) not in ours)
@@ -101,11 +101,11 @@ class Store:
     def blinding(self) -> str | None:
         """The fingerprint of the one key that this folder's runs are blinded with, if any."""
         path = self._ledger.with_name("blinding")
-        return path.read_text() if path.exists() else None
+        return path.read_text("utf-8") if path.exists() else None
 
     def mark_blinded(self, fingerprint: str) -> None:
         with atomic(self._ledger.with_name("blinding")) as temporary:
-            temporary.write_text(fingerprint)
+            write_text(fingerprint, temporary)
 
     def has_stages(self) -> bool:
         return any((self.root / "stages").glob("*.nc"))
@@ -172,5 +172,5 @@ class Store:
         self.check()
         with atomic(self.root / name) as temporary:
             write(temporary)
-            with self._ledger.open("a") as ledger:
+            with self._ledger.open("a", encoding="utf-8") as ledger:
                 ledger.write(f"\n{_digest(temporary)}")
