@@ -1,7 +1,7 @@
 description: How much do baryons bias C_ℓ, peaks and the ℓ1-norm, how does that grow with area, and what is left after safe cuts?
 
 settings:
-  cosmogrid: null     # its folder, to run on CosmoGrid at the published settings
+  cosmogrid: null     # the folder of CosmoGrid V1, to run at the published settings
   sigma_e: 0.26
   n_gal: 6.75
   threshold: 0.3      # in σ
@@ -34,9 +34,9 @@ presets:
       ell: {even: [37, 1037, 25]}
       l1: {edges: {even: [-13, 13, 40]}, outside: drop}
       peaks: {edges: {even: [-2, 10, 30]}, outside: drop}
-      simulations: {catalog: cosmogrid, root: $cosmogrid}
-      clean: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial}
-      contaminated: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, baryons: true}
+      simulations: {catalog: cosmogrid, root: $cosmogrid, version: v1}
+      clean: {catalog: cosmogrid, root: $cosmogrid, version: v1, subset: fiducial}
+      contaminated: {catalog: cosmogrid, root: $cosmogrid, version: v1, subset: fiducial, baryons: true}
 
 sources:  # for another systematic, replace the last two by any paired sets
   simulations: $simulations

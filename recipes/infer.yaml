@@ -11,6 +11,7 @@ settings:
   order: null         # ring or nested, for HEALPix files that do not state it
   variable: null      # needed if a file holds several maps
   dims: null          # of the simulations' files, such as [sample, y, x]
+  observation_dims: null  # the same for the observation, if it has more than six bins
   sigma_e: ???        # per shear component
   n_gal: ???          # per arcmin² and bin
   mask: null          # a file, or {path: ..., variable: ...}
@@ -35,6 +36,7 @@ sources:
     order: $order
     variable: $variable
     along: $along
+    dims: $observation_dims
     observed: $observed
 
 prepare:

@@ -2,6 +2,7 @@ description: How close do fixed statistics come to a network? From the auto ℓ1
 
 settings:
   cosmogrid: null     # its folder, to run on CosmoGrid at the published size
+  baryons: false      # true for CosmoGrid's baryonified maps, which are all that v1.1's grid has
   size: short         # or long, or published; see presets
   sigma_e: 0.26
   n_gal: 10
@@ -22,8 +23,8 @@ presets:
   cosmogrid:
     any:
       size: published
-      simulations: {catalog: cosmogrid, root: $cosmogrid, cosmologies: $cosmologies, permutations: 2}
-      fiducial: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, permutations: 50}
+      simulations: {<<: &suite {catalog: cosmogrid, root: $cosmogrid, nside: 512, baryons: $baryons}, cosmologies: $cosmologies, permutations: 2}
+      fiducial: {<<: *suite, subset: fiducial, permutations: 50}
       patches: {patches: {lmax: 1024}}
   size:
     short: {}

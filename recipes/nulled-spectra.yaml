@@ -1,7 +1,7 @@
 description: Is it cheaper to make C_ℓ safe from baryons by cutting the first nulled bin alone than by cutting every bin?
 
 settings:
-  cosmogrid: null     # its folder, to run on CosmoGrid at the published settings
+  cosmogrid: null     # the folder of CosmoGrid V1, to run at the published settings
   sigma_e: 0.26
   n_gal: 6.75
   threshold: 0.3      # in σ
@@ -31,9 +31,9 @@ presets:
       bnt:
         bnt:
           matrix: [[1, 0, 0, 0], [-1, 1, 0, 0], [0.4521097, -1.4521097, 1, 0], [0, 0.25127807, -1.251278, 1]]
-      simulations: {catalog: cosmogrid, root: $cosmogrid}
-      clean: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial}
-      contaminated: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, baryons: true}
+      simulations: {catalog: cosmogrid, root: $cosmogrid, version: v1}
+      clean: {catalog: cosmogrid, root: $cosmogrid, version: v1, subset: fiducial}
+      contaminated: {catalog: cosmogrid, root: $cosmogrid, version: v1, subset: fiducial, baryons: true}
 
 sources:  # for another systematic, replace the last two by any paired sets
   simulations: $simulations

@@ -1,7 +1,7 @@
 description: What survives BNT nulling? The share of the figure of merit that each summary keeps, by how jointly it reads the bins.
 
 settings:
-  cosmogrid: null     # its folder, to run on CosmoGrid at the published size
+  cosmogrid: null     # the folder of CosmoGrid V1, to run at the published size
   size: short         # or long, or published; see presets
   sigma_e: 0.26
   n_gal: 10
@@ -23,8 +23,8 @@ presets:
   cosmogrid:
     any:
       size: published
-      simulations: {catalog: cosmogrid, root: $cosmogrid, cosmologies: $cosmologies, permutations: 2}
-      fiducial: {catalog: cosmogrid, root: $cosmogrid, subset: fiducial, permutations: 50}
+      simulations: {catalog: cosmogrid, root: $cosmogrid, version: v1, cosmologies: $cosmologies, permutations: 2}
+      fiducial: {catalog: cosmogrid, root: $cosmogrid, version: v1, subset: fiducial, permutations: 50}
       patches: {patches: {lmax: 1024}}
       bnt:
         bnt:

@@ -5,7 +5,7 @@ settings:
   pixel_arcmin: null  # needed unless the files state it
   order: null         # ring or nested, for HEALPix files that do not state it
   variable: null      # needed if a file holds several maps
-  dims: null          # such as [sample, y, x]; by default a third axis counts redshift bins
+  dims: null          # such as [sample, y, x]; by default a third axis of up to six counts redshift bins
   along: sample       # or channel, if each file is one redshift bin
   observed: ???       # true if the maps already hold shape noise, false to add it
   sigma_e: ???        # per shear component

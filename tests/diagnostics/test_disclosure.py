@@ -1,7 +1,5 @@
 """Concealed draws give no offset away, and open to the very draws that went in."""
 
-from types import SimpleNamespace
-
 import hypothesis
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,7 +10,7 @@ from scipy import stats
 
 import xhos
 from xhos.diagnostics.blinding import Key, without_seal
-from xhos.workflow.contours import contours
+from xhos.workflow.contours import _shown, contours
 
 PRIOR = xhos.Prior(Om=(0.1, 0.5), s8=(0.5, 1.1))
 DESIGN = PRIOR.sample(500).values
@@ -46,7 +44,7 @@ def test_a_posterior_far_from_every_edge_is_only_shifted():
     true = posterior((0.3, 0.01), (0.8, 0.01))
     shown = key().conceal(true, PRIOR, DESIGN)
     np.testing.assert_array_equal(shown, key().blind(true))
-    assert not shown["smoothed"]
+    assert not shown["near_edge"]
 
 
 @pytest.mark.parametrize(
@@ -57,21 +55,18 @@ def test_a_posterior_far_from_every_edge_is_only_shifted():
         ({"om": (0.5, 0.03)}, ["Om", "S8"]),
         ({"om": (0.0, 0.02)}, ["Om", "S8"]),
         ({"s8": (1.09, 0.001)}, ["s8", "S8"]),
-        ({"s8": (0.8, 9)}, ["s8", "S8"]),
+        ({"s8": (0.8, 9)}, []),  # as wide as the prior, and piled up nowhere
         ({"rhat": 1.05}, []),
     ],
 )
-def test_what_the_prior_places_is_withheld(arguments, hidden):
+def test_what_an_edge_of_the_prior_places_is_withheld(arguments, hidden):
     true = posterior(**{"om": (0.3, 0.02), "s8": (0.8, 0.02)} | arguments)
     assert withheld(key().conceal(true, PRIOR, DESIGN)) == hidden
 
 
-def test_the_prior_is_that_of_the_design_where_that_is_narrower(rng):
-    """A Gaussian nuisance that the data do not constrain is narrow beside its design's range."""
-    design = np.column_stack([rng.uniform(0.1, 0.5, 900), rng.normal(0, 0.01, 900)])
-    prior = xhos.Prior(Om=(0.1, 0.5), m=(design[:, 1].min(), design[:, 1].max()))
-    true = labelled(rng.normal([0.3, 0], 0.01, (2000, 2)), names=prior.names)
-    assert withheld(key(0, prior).conceal(true, prior, design)) == ["m"]
+def test_the_edge_is_that_of_the_design_where_that_is_narrower():
+    true, design = posterior((0.395, 0.005), (0.8, 0.01)), DESIGN[DESIGN[:, 0] < 0.4]
+    assert withheld(key().conceal(true, PRIOR, design)) == ["Om", "S8"]
 
 
 def test_a_posterior_against_a_slanted_outline_is_withheld(rng):
@@ -83,12 +78,11 @@ def test_a_posterior_against_a_slanted_outline_is_withheld(rng):
         assert withheld(key().conceal(true, prior, prior.sample(500).values)) == hidden
 
 
-def test_draws_that_reach_an_edge_do_not_end_there():
+def test_contours_that_reach_an_edge_do_not_end_there():
     true = posterior((0.19, 0.05), (0.8, 0.03))
-    shown = key().conceal(true, PRIOR, DESIGN)
+    shown = _shown(key().conceal(true, PRIOR, DESIGN))
     offset, width = (shown - true).mean("draw")[0], true.std("draw")[0]
     assert abs(key().blind(true).min("draw")[0] - 0.1 - offset) < 0.02 * width
-    assert shown["smoothed"]
     np.testing.assert_allclose(shown.std("draw")[:2], true.std("draw")[:2])
     np.testing.assert_allclose(shown.mean("draw")[:2], key().blind(true).mean("draw")[:2])
 
@@ -97,7 +91,7 @@ def test_draws_that_reach_an_edge_do_not_end_there():
     other[:, 0] = stats.zscore(stats.norm.ppf(np.linspace(0.001, 0.999, 2000))).clip(-2, 2)
     other[:, 0] = stats.zscore(other[:, 0].values) * width.item() + true[:, 0].mean().item()
     other[:, 0] = np.random.default_rng(0).permutation(other[:, 0].values)
-    alike = key().conceal(other, PRIOR, DESIGN)
+    alike = _shown(key().conceal(other, PRIOR, DESIGN))
     assert abs(alike.min("draw")[0] - shown.min("draw")[0]) < 0.15 * width
 
 
@@ -130,12 +124,10 @@ def test_each_observation_is_judged_alone_and_damage_is_noticed():
 
 
 def test_a_figure_shows_no_position_that_is_withheld():
-    point = SimpleNamespace(true_draws=key().unblind)
-    wide, faulty = posterior((0.3, 9), (0.8, 0.02)), posterior((0.3, 0.01), (0.8, 0.01), True)
-    stored = {name: key().conceal(d, PRIOR, DESIGN) for name, d in (("a", wide), ("b", faulty))}
-    assert contours({"b": stored["b"]}, point) is None
-    figure = contours(stored, point)()
+    piled, faulty = posterior((0.5, 0.02), (0.8, 0.02)), posterior((0.3, 0.01), (0.8, 0.01), True)
+    stored = {name: key().conceal(d, PRIOR, DESIGN) for name, d in (("a", piled), ("b", faulty))}
+    assert contours({"b": stored["b"]}) is None
+    figure = contours(stored)()
     assert [text.get_text() for text in figure.legends[0].texts] == ["a"]
-    for axes in figure.axes:
-        assert sum(axes.get_xlim()) == pytest.approx(0, abs=0.1)
+    assert [axes.get_xlabel() for axes in figure.axes] == [r"$\sigma_8$"]
     plt.close(figure)

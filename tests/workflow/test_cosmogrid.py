@@ -65,7 +65,9 @@ def test_nulled_spectra(root, tmp_path, no_figures):
 )
 def test_paper_two_on_patches_of_the_spheres(root, tmp_path, recipe, kept, published, no_figures):
     small = {"patches": {"patches": {"size_deg": 45, "pixels": 18, "lmax": 32}}, "cosmologies": 40}
-    small |= {"network": {"max_steps": 5}, "fiducial.permutations": 2}
+    small["fiducial.permutations"] = 2
+    if "cnn" in kept:
+        small["network"] = {"max_steps": 5}
     dropped = {
         f"arms.{name}": None for name in load(recipe).points[0][1].data["arms"].keys() - kept
     }

@@ -119,3 +119,16 @@ def test_arms_share_one_pass_over_their_source(recipe, tmp_path, monkeypatch, no
     )
     xhos.run(recipe("{edges: frozen}", "{}"), tmp_path / "out")
     assert sorted(sizes) == [1, 3]  # the preview, then both arms
+
+
+def test_a_recipe_summarises_fields_with_their_own_holes_and_marks_them(tmp_path, rng):
+    for number in range(3):
+        field = rng.standard_normal((2, 32, 32))
+        field[:, :8, :8] = np.nan if number == 1 else 0
+        np.save(tmp_path / f"field_{number}.npy", field)
+    recipe = "sources: {sky: {files: field_*.npy, pixel_arcmin: 5}}\narms: {cl: [cl]}\n"
+    (tmp_path / "r.yaml").write_text(recipe + "cluster: {kind: threads}")
+    spectra = xhos.run(tmp_path / "r.yaml", tmp_path / "out", progress=False).summary("cl")
+    assert spectra.holes.values.tolist() == [False, True, False]
+    with pytest.raises(xhos.InputError, match="lack pixels"):
+        xr.concat([spectra] * 8, "sample").hos.gaussianity()

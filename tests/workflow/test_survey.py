@@ -99,25 +99,25 @@ def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_
     assert "fail           B modes are as in the simulations" in repr(wrong)
 
 
-def test_a_blinded_run_stores_nothing_that_the_prior_places(results, opened):
-    """So short a training leaves the posterior as wide as the prior."""
+def test_a_blinded_run_stores_only_shifted_draws(results, opened):
     true, shifted = opened.draws("cl", "observation"), results.draws("cl", "observation")
-    assert shifted.isnull().all()
+    offsets = (shifted.values - true.values)[:, :3]
+    np.testing.assert_allclose(shifted[:, 3], shifted[:, 1] * np.sqrt(shifted[:, 0] / 0.3))
+    np.testing.assert_allclose(offsets, np.tile(offsets[0], (300, 1)), atol=1e-12)
+    assert np.abs(offsets[0]).min() > 1e-9
     found, expected = (
         run.record["points"][0]["arms"]["cl"]["sources"]["observation"] for run in (results, opened)
     )
     assert found["fom"] == expected["fom"]
     assert found["parameters"]["Om"]["sd"] == expected["parameters"]["Om"]["sd"]
-    assert found["parameters"]["S8"]["withheld"]
-    assert np.isnan(found["parameters"]["S8"]["sd"])
-    assert results.dataset["mean"].sel(source="observation").isnull().all()
-    assert "withheld for observation" in repr(results)
+    assert found["parameters"]["S8"]["mean"] == pytest.approx(shifted.sel(parameter="S8").mean())
     assert xhos.open_results(results.folder).record == results.record
     for run, is_said in ((results, False), (opened, True)):
         for text in (repr(run), run.report.read_text()):
             assert ("Not blinded" in text) == is_said
     for draws in (shifted, results.mcmc("cl")):
         assert "prior" not in draws.coords
+        assert to_getdist(draws).ranges.getLower("Om") is None
 
     secrets = [true, opened.summary("cl", "observation")]
     secrets += [

@@ -106,7 +106,7 @@ class Key:
         telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
         draws = draws.drop_vars(telling)
         fitted = select(draws)
-        shifted = _with_fitted(draws, fitted.values + self._offsets(parameter_names(fitted)))
+        shifted = with_fitted(draws, fitted.values + self._offsets(parameter_names(fitted)))
         return shifted.assign_coords(blinded=labels.text(self.fingerprint))
 
     def conceal(
@@ -114,41 +114,38 @@ class Key:
     ) -> xr.DataArray:
         """What may be stored of ``draws``: shifted ones to show, and the true ones encrypted.
 
-        The draws of an outlier are NaN, and so are those of a parameter that ``prior`` sets. Where
-        they come near its edges they are replaced by ones without edges, which the coordinate
-        ``smoothed`` marks. ``simulated`` holds the (cosmology, parameter) points of the training.
+        The draws of an outlier are NaN, and so are those of a parameter that is piled up at an edge
+        of ``prior``. The coordinate ``near_edge`` marks others that a figure must not show as they
+        are. ``simulated`` holds the (cosmology, parameter) points of the training.
         A ``mock`` shows its offsets, as its cosmology is known, and so gets others than real data.
         """
         draws = draws.transpose(..., "draw", "parameter")
         true, shown = select(draws).values, self.blind(draws)
         values = true + self._offsets(prior.names, mock)
-        # The margin is secret too, or being smoothed would tell how far off the edge is.
+        # The margin is secret too, or the mark would tell how far off the edge is.
         near = disclosure.near_an_edge(true, prior, 1.5 + 1.5 * self._share("margin"))
-        positive = np.array([low > 0 for low, _ in prior.bounds.values()])
-        positive &= (values > 0).reshape(-1, len(positive)).all(axis=0)
-        values[near] = disclosure.smoothed(values[near], positive)
 
         # A route that finds no posterior inside the prior says so, and gives the prior's own draws.
         lost = draws["outlier"].values | np.isinf(
             draws["rhat"].values if "rhat" in draws.coords else 0
         )
-        withheld = disclosure.set_by_prior(true, prior, simulated) | lost[..., None]
-        shown = _with_fitted(shown, np.where(withheld[..., None, :], np.nan, values))
+        withheld = disclosure.piled_up(true, prior, simulated) | lost[..., None]
+        shown = with_fitted(shown, np.where(withheld[..., None, :], np.nan, values))
 
         nonce = self._nonce(draws.values)
         sealed = self._ciphered(draws.values.astype(np.float64).view(np.uint64), nonce)
         return shown.assign_coords(
-            smoothed=(draws.dims[:-2], near), sealed=(draws.dims, sealed), seal=labels.text(nonce)
+            near_edge=(draws.dims[:-2], near), sealed=(draws.dims, sealed), seal=labels.text(nonce)
         )
 
     def unblind(self, draws: xr.DataArray) -> xr.DataArray:
         """The true draws behind those of ``blind`` or ``conceal``."""
         if labels.read(draws, "blinded").item() != self.fingerprint:
             raise InputError("These draws were blinded with another key.")
-        plain = without_seal(draws).drop_vars(["blinded", "smoothed"], errors="ignore")
+        plain = without_seal(draws).drop_vars(["blinded", "near_edge"], errors="ignore")
         if "sealed" not in draws.coords:
             fitted = select(plain)
-            return _with_fitted(plain, fitted.values - self._offsets(parameter_names(fitted)))
+            return with_fitted(plain, fitted.values - self._offsets(parameter_names(fitted)))
         nonce = labels.read(draws, "seal").item()
         values = self._ciphered(draws["sealed"].values, nonce).view(np.float64)
         if self._nonce(values) != nonce:
@@ -156,7 +153,7 @@ class Key:
         return plain.copy(data=values)
 
 
-def _with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+def with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     """``draws`` with other values of the fitted parameters.
 
     Derived parameters are derived anew: shifted apart, they would give the offsets away.

@@ -11,12 +11,12 @@ from xhos.diagnostics.merit import covariance
 from xhos.inference import outlines
 from xhos.inference.priors import Prior
 
-#: A posterior over this share of the prior's width has its mean near the prior's, whatever the sky.
-MAX_WIDTH = 0.8
-#: One whose mean is within this many of its widths of an edge is piled up there. A Gaussian that is
-#: cut off at its peak has 1.3, and one that is cut off a width beyond it has 1.6.
+#: A posterior under this share of the prior's width is narrow enough for an edge to pin it.
+MAX_WIDTH = 0.5
+#: It is piled up there if its mean is within this many of its widths of the edge. A Gaussian that
+#: is cut off at its peak has 1.3, and one that is cut off a width beyond it has 1.6.
 MIN_CLEARANCE = 1.6
-#: So is one within this share of the prior's width of an edge, however narrow it is.
+#: So it is within this share of the prior's width of an edge, however narrow it is.
 MIN_GAP = 0.1
 
 
@@ -27,11 +27,11 @@ def _nears_outline(mean: np.ndarray, matrix: np.ndarray, corners: list[list[floa
     return np.asarray(~outlines.inside(ring[..., 0, :], ring[..., 1, :], *corners).all(axis=-1))
 
 
-def set_by_prior(theta: np.ndarray, prior: Prior, simulated: np.ndarray) -> np.ndarray:
-    """For (…, parameter), whether the prior, and not the data, says where the posterior lies.
+def piled_up(theta: np.ndarray, prior: Prior, simulated: np.ndarray) -> np.ndarray:
+    """For (…, parameter), whether an edge of the prior, and not the data, places the posterior.
 
-    That is so if it is nearly as wide as the prior, or is piled up at an edge. ``simulated`` holds
-    the (cosmology, parameter) points that were trained on, which may be narrower than the prior.
+    ``simulated`` holds the (cosmology, parameter) points that were trained on, which may be
+    narrower than the prior.
     """
     widths = np.minimum(prior.sample(1024).values.std(axis=0), simulated.std(axis=0))
     mean, spread = theta.mean(axis=-2), theta.std(axis=-2)
@@ -39,15 +39,15 @@ def set_by_prior(theta: np.ndarray, prior: Prior, simulated: np.ndarray) -> np.n
     # A network's posterior also ends where its simulations do.
     low, high = np.maximum(low, simulated.min(axis=0)), np.minimum(high, simulated.max(axis=0))
     gap = np.minimum(mean - low, high - mean)
-    is_set = (
-        (spread > MAX_WIDTH * widths) | (gap < MIN_CLEARANCE * spread) | (gap < MIN_GAP * widths)
-    )
+    is_narrow = spread < MAX_WIDTH * widths
+    is_piled = is_narrow & ((gap < MIN_CLEARANCE * spread) | (gap < MIN_GAP * widths))
     reach = MIN_CLEARANCE**2 * covariance(theta) + np.diag(MIN_GAP * widths) ** 2
     for polygon in prior.to_dict()["polygons"]:
         pair = [prior.names.index(name) for name in polygon]
         matrix = reach[..., pair, :][..., pair]
-        is_set[..., pair] |= _nears_outline(mean[..., pair], matrix, [*polygon.values()])[..., None]
-    return is_set
+        crosses = _nears_outline(mean[..., pair], matrix, [*polygon.values()])
+        is_piled[..., pair] |= (crosses & is_narrow[..., pair].all(axis=-1))[..., None]
+    return is_piled
 
 
 def near_an_edge(theta: np.ndarray, prior: Prior, stretch: float) -> np.ndarray:
@@ -56,12 +56,13 @@ def near_an_edge(theta: np.ndarray, prior: Prior, stretch: float) -> np.ndarray:
     return np.asarray(~prior.contains(mean + stretch * (theta - mean)).all(axis=-1))
 
 
-def smoothed(theta: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """Draws with the means, widths and correlations of ``theta``, and without any edge.
+def smoothed(theta: np.ndarray) -> np.ndarray:
+    """(draw, parameter) draws with the means, widths and correlations of ``theta``, and no edge.
 
-    They are Gaussian, in the logarithm for the parameters that are ``positive``. These then stay
+    They are Gaussian, in the logarithm for the parameters that are positive. These then stay
     positive, and a power law between them, such as that of Ωm and σ8, keeps its curve.
     """
+    positive = (theta > 0).all(axis=0)
     logs = theta.astype(float)
     logs[..., positive] = np.log(theta[..., positive])
     noise = np.random.default_rng(0).standard_normal(theta.shape[-2:])

@@ -20,11 +20,14 @@ from xhos.summaries.modes import Modes
 MOST_EXCESS = 1.5
 #: In bins that start below so many waves across the map, chance moves that ratio as much.
 _FEWEST_WAVES = 8
+#: The two lines on either side of a border.
+_ENDS = np.array([-2, -1, 0, 1])
 
 
 def _steps(maps: np.ndarray, window: np.ndarray | None, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The (…, pixel) step across the borders that end ``axis``, and those just inside them."""
-    lines = np.moveaxis(core.to_host(maps.take([-2, -1, 0, 1], axis)), axis, 0)
+    ends = maps[..., _ENDS] if axis == -1 else maps[..., _ENDS, :]
+    lines = np.moveaxis(core.to_host(ends), axis, 0)
     differences = np.nan_to_num(np.diff(np.where(lines > UNSEEN_BELOW, lines, np.nan), axis=0))
     if window is not None:  # a taper already brings the borders together
         differences *= window.take(0, axis) * window.take(-1, axis)

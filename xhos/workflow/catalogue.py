@@ -94,7 +94,9 @@ class Catalogue:
         else:
             document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
             (maps, key), sky = _real(document, inputs, grid), None
-        return cls(maps.drop_vars(["noise", "steps"]), key, sky, given.get("columns") or {})
+        return cls(
+            maps.drop_vars(["noise", "noise_key", "steps"]), key, sky, given.get("columns") or {}
+        )
 
     @property
     def is_mock(self) -> bool:

@@ -73,7 +73,7 @@ class Drawer:
     def _corner(self, stages: Mapping[str, Stage]) -> Picture | None:
         """The posteriors in ``stages``, as far as blinding allows; None if it allows nothing."""
         stored = {name: self.store.read(stage) for name, stage in stages.items()}
-        if (draw := contours(stored, self.point)) is None:
+        if (draw := contours(stored)) is None:
             return None
         return self._cached("corner", {name: stage.key for name, stage in stages.items()}, draw)
 

@@ -12,6 +12,7 @@ import xarray as xr
 from dask.base import tokenize
 from dask.optimization import cull
 
+from xhos.maps import alterations
 from xhos.maps.geometry import WITHIN
 
 
@@ -56,6 +57,7 @@ class Block:
     template: xr.Dataset
     dims: tuple[Any, ...]
     dtype: np.dtype
+    without_holes: bool
 
     def maps(self) -> xr.DataArray:
         name = f"block-{tokenize(self.keys.flat[0], self.rows)}"
@@ -63,7 +65,8 @@ class Block:
         data = dask.array.Array(
             graph, name, self.chunks, meta=np.empty((0,) * len(self.dims), self.dtype)
         )
-        return xr.DataArray(data, self.template.coords, self.dims)
+        maps = xr.DataArray(data, self.template.coords, self.dims)
+        return alterations.sealed(maps, self.without_holes)
 
 
 def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
@@ -81,4 +84,5 @@ def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
             keys[i, *rest] = (data.name, low + i, *rest)
         own = template if first in WITHIN else template.isel({first: slice(rows.start, rows.stop)})
         chunks = (data.chunks[0][low:high], *data.chunks[1:])
-        yield Block(rows, cull(graph, list(keys.flat))[0], keys, chunks, own, maps.dims, maps.dtype)
+        tasks, without_holes = cull(graph, list(keys.flat))[0], alterations.is_without_holes(maps)
+        yield Block(rows, tasks, keys, chunks, own, maps.dims, maps.dtype, without_holes)

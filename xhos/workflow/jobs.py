@@ -92,4 +92,4 @@ class Summarise(Job):
             chains.apply(chain, maps, self.observed, edges) for chain, edges in self.stages.values()
         ]
         for stage, summary in zip(self.stages, graphs.compute(lazy), strict=True):
-            self.store.write_block(stage, self.block.rows, summary.values)
+            self.store.write_block(stage, self.block.rows, summary)

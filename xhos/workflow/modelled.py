@@ -12,7 +12,7 @@ from xhos.workflow.points import Point
 
 ROLES = ("inferred", "marginalised", "fixed")
 #: Numbers on a sample that only say which one it is.
-_LABELS = ("cosmology", "permutation", "patch", "lon", "lat")
+_LABELS = ("cosmology", "permutation", "patch", "lon", "lat", "noise_key")
 
 
 def _columns(maps: xr.DataArray) -> dict[str, np.ndarray]:
@@ -47,7 +47,7 @@ def parameters(point: Point) -> dict[str, dict[str, str]]:
     train = point.inference["train"]
     maps, source = point.sources[train].maps, point.document.mapping(("sources", train))
     columns, distributions = _columns(maps), drawn(maps)
-    if source.get("catalog") == "cosmogrid" and not source.get("baryons"):
+    if source.get("catalog") == "cosmogrid" and not maps.attrs.get("baryons"):
         # Its table gives these for the baryonified twins, and the maps here do not depend on them.
         columns = {name: values for name, values in columns.items() if not name.startswith("bary")}
     table = {}

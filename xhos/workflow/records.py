@@ -61,7 +61,7 @@ def _posterior(stored: xr.DataArray, merits: xr.Dataset) -> dict[str, Any]:
     """The entry for one source's draws. If they are blinded, it says what is shown of them."""
     entry = _values(merits)
     if "blinded" in stored.coords:
-        entry["smoothed"] = bool((stored["smoothed"] & stored.notnull()).any())
+        entry["near_edge"] = bool((stored["near_edge"] & stored.notnull()).any())
         for marginal in entry["parameters"].values():
             marginal["withheld"] = math.isnan(marginal["mean"])
     return entry

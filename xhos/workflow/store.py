@@ -19,6 +19,7 @@ from xarray.backends.locks import HDF5_LOCK
 
 from xhos.checks import InputError
 from xhos.files import atomic, write_text
+from xhos.maps import holes, labels
 from xhos.sources.paths import reading
 from xhos.workflow.stage import Stage
 
@@ -136,22 +137,29 @@ class Store:
         return self._blocks / stage.key
 
     def _block(self, stage: Stage, rows: range) -> Path:
-        return self._blocks / stage.key / f"{rows.start}-{rows.stop}.npy"
+        return self._blocks / stage.key / f"{rows.start}-{rows.stop}.npz"
 
     def has_block(self, stage: Stage, rows: range) -> bool:
         return self._block(stage, rows).exists()
 
-    def write_block(self, stage: Stage, rows: range, values: np.ndarray) -> None:
+    def write_block(self, stage: Stage, rows: range, summary: xr.DataArray) -> None:
         """Store some rows of a summary that is still being made."""
         path = self._block(stage, rows)
         path.parent.mkdir(parents=True, exist_ok=True)
         content = io.BytesIO()
-        np.save(content, values)
+        np.savez(content, values=summary.values, holes=summary[holes.NAME].values)
         with atomic(path) as temporary:
             temporary.write_bytes(content.getbuffer())
 
+    def _read_block(self, stage: Stage, rows: range, name: str) -> np.ndarray:
+        with reading(self._block(stage, rows)), np.load(self._block(stage, rows)) as block:
+            return block[name]
+
     def join_blocks(self, stage: Stage, summary: xr.DataArray, spans: Sequence[range]) -> None:
         """Stream a lazy ``summary``'s stored blocks into its file, one at a time."""
+        flags = [self._read_block(stage, rows, "holes") for rows in spans]
+        known = np.concatenate(flags) if len(spans) > 1 else flags[0]
+        summary = labels.assign(summary, {holes.NAME: (summary[holes.NAME].dims, known)})
         with atomic(self.path(stage)) as temporary:
             write_netcdf(summary.coords.to_dataset(), temporary)
             if shutil.disk_usage(self.root).free < summary.nbytes + 2**20:
@@ -162,8 +170,7 @@ class Store:
                 )
                 variable = file.create_variable(summary.name, summary.dims, summary.dtype)
                 for rows in spans:
-                    with reading(self._block(stage, rows)):
-                        values = np.load(self._block(stage, rows))
+                    values = self._read_block(stage, rows, "values")
                     variable[slice(rows.start, rows.stop) if len(spans) > 1 else ...] = values
         shutil.rmtree(self._blocks / stage.key, ignore_errors=True)
 

@@ -65,7 +65,9 @@ def _forward(document: Document, catalogue: Catalogue, pixels: Any, seed: int) -
     def step(name: str, arguments: dict[str, Any], identity: Any = None, at: Key = _AT) -> Step:
         return Step(name, arguments, fingerprint(name, identity or arguments), None, document, at)
 
-    noise = {"sigma_e": catalogue.maps["sigma_e"].values, "n_gal": catalogue.depth, "seed": seed}
+    # Simulations are of no place on the sky, so the depth is laid on them pixel by pixel.
+    depth = catalogue.depth.drop_vars(Flat.dims, errors="ignore")
+    noise = {"sigma_e": catalogue.maps["sigma_e"].values, "n_gal": depth, "seed": seed}
     at = (*_AT, "reconstruction")
     return [
         step("shear", {"pixels": pixels}),

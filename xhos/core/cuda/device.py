@@ -38,7 +38,9 @@ def library() -> Any:
 
 def program(source: str, dtype: Any) -> tuple[str, tuple[str, ...]]:
     """One source's code, and the compiler options for maps of ``dtype``."""
-    code = "".join(Path(__file__).with_name(f"{n}.cu").read_text() for n in ("common", source))
+    code = "".join(
+        Path(__file__).with_name(f"{n}.cu").read_text("utf-8") for n in ("common", source)
+    )
     real = {"float32": "float", "float64": "double"}[np.dtype(dtype).name]
     return code, (f"-DREAL={real}", f"-DTHREADS={THREADS}", f"-DTILE={TILE}")
 
