@@ -23,7 +23,7 @@ presets:
   cosmogrid:
     any:
       size: published
-      simulations: {<<: &suite {catalog: cosmogrid, root: $cosmogrid, nside: 512, baryons: $baryons}, cosmologies: $cosmologies, permutations: 2}
+      simulations: {<<: &suite {catalog: cosmogrid, root: $cosmogrid, baryons: $baryons}, cosmologies: $cosmologies, permutations: 2}
       fiducial: {<<: *suite, subset: fiducial, permutations: 50}
       patches: {patches: {lmax: 1024}}
   size:

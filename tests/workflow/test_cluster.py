@@ -87,7 +87,7 @@ def start(undisturbed, tmp_path):
 
 
 def blocks(folder):
-    return list(folder.glob(".xhos/blocks/*/*.npy"))
+    return list(folder.glob(".xhos/blocks/*/*.npz"))
 
 
 def test_a_scheduler_and_the_current_client_give_the_same_result(undisturbed, address, tmp_path):

@@ -21,12 +21,17 @@ def _estimator(theta: np.ndarray, x: np.ndarray) -> np.ndarray:
     return pulls @ np.linalg.inv(slopes @ pulls + np.eye(len(slopes)))
 
 
+def samples_needed(features: int) -> int:
+    """The fewest training samples from which weights for so many features are fitted."""
+    return 2 * features + 20
+
+
 def compression(theta: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights, and each row's summary by weights that were fitted without its cosmology.
 
     A flow that learned from those is not over-confident, as it would be from the fit's own rows.
     """
-    if len(x) < 2 * x.shape[1] + 20:
+    if len(x) < samples_needed(x.shape[1]):
         raise InputError(
             f"The linear compressor needs twice as many training samples as features, and has "
             f'{len(x):,} for {x.shape[1]:,}. Use fewer bins, or compressor="vmim".'

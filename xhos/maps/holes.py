@@ -60,7 +60,8 @@ def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
 
 
 def _in_every_feature(flags: np.ndarray, size: int) -> np.ndarray:
-    return np.broadcast_to(flags.any(axis=tuple(range(1, flags.ndim)))[:, None], (len(flags), size))
+    anywhere = np.max(flags, axis=tuple(range(1, flags.ndim)))
+    return np.broadcast_to(anywhere[:, None], (len(flags), size))
 
 
 def along_features(summary: xr.DataArray, dims: Sequence[str], size: int) -> xr.Variable:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
+from xhos.inference import linear
 from xhos.inference.design import Design
 from xhos.inference.settings import Training
 from xhos.maps.geometry import geometry
@@ -18,10 +19,6 @@ from xhos.workflow.points import Arm
 #: At most so many maps, of about so many pixels per channel in all, show which features vary.
 _TRIAL_MAPS = 32
 _TRIAL_PIXELS = 2**21
-
-
-def _samples_needed(features: int) -> int:
-    return 2 * features + 20
 
 
 def _all_vary(arm: Arm) -> bool:
@@ -59,12 +56,12 @@ def require_enough_samples(arm: Arm, sizes: list[int], source: Source, design: D
     )
     samples = len(design.split(training, arm.fit["seed"])[0])
     uncut = [(part, size) for part, size in zip(arm.parts, sizes, strict=True) if not part.cut]
-    if samples >= _samples_needed(sum(size for _, size in uncut)):
+    if samples >= linear.samples_needed(sum(size for _, size in uncut)):
         return
     features = sum(size if _all_vary(part) else _seen_to_vary(part, source) for part, size in uncut)
-    if samples < _samples_needed(features):
+    if samples < linear.samples_needed(features):
         raise InputError(
-            f"the linear compressor of {arm.name} needs {_samples_needed(features):,} or more "
+            f"the linear compressor of {arm.name} needs {linear.samples_needed(features):,} or more "
             f"training samples for {features:,} features, and the split leaves {samples:,}. "
             "Give more simulations, fewer bins, or compressor: vmim."
         )
