@@ -73,7 +73,8 @@ def test_maps_keep_their_coordinates_and_give_the_same_summary(name, opener):
     for coordinate in stored.coords:
         np.testing.assert_array_equal(maps[coordinate], stored[coordinate])
     summary = xr.load_dataarray(FORMAT_1 / f"l1-{name}.nc")
-    assert_close(released.l1_of_stored(maps), summary, 1e-4)
+    for same in (maps, maps.astype(float)):
+        assert_close(released.l1_of_stored(same), summary, 1e-4)
 
 
 def test_the_same_seed_still_draws_the_same_noise():

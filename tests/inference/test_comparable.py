@@ -100,7 +100,16 @@ def test_bins_that_got_the_same_noise_are_refused_by_spectra_and_vectors():
 
     with pytest.raises(xhos.InputError, match="Join the bins first"):
         vector(bins(1, 1)).hos.covariance()
+    with pytest.raises(xhos.InputError, match="Join the bins first"):
+        xr.concat(map(l1, bins(1, 1)), "feature").hos.covariance()
     assert vector(bins(1, 2)).hos.covariance()["covariance"].shape == (2, 2)
+
+
+def test_the_e_and_b_modes_have_noise_of_their_own():
+    shears = shear(fields()[:, 0].drop_vars("channel"))
+    modes = [shears.hos.kaiser_squires(mode).drop_vars("steps") for mode in "EB"]
+    spectra = xr.concat(modes, xr.Variable("channel", ["E", "B"])).hos.cl(ELL).mean("sample")
+    assert (abs(spectra.sel(pair="ExB")) < 0.2 * spectra.sel(pair="BxB")).all()
 
 
 def test_the_keys_follow_maps_that_are_saved_one_at_a_time(tmp_path):

@@ -62,6 +62,11 @@ CHANGES = {
     "sum": lambda maps: maps.sum("sample"),
     "rolling mean": lambda maps: maps.rolling(x=3, y=3, center=True, min_periods=1).mean(),
     "doubled, then computed": lambda maps: (maps * 2).compute(),
+    "running sum": lambda maps: maps.rolling(sample=2, min_periods=1).sum(),
+    "plus its neighbour": lambda maps: maps + maps.roll(sample=1),
+    "doubled in place": lambda maps: in_place(maps.copy()),
+    "doubled copy": lambda maps: maps.copy(data=2 * maps.data),
+    "half of it doubled": lambda maps: xr.concat([maps[:2], 2 * maps[2:]], "sample"),
 }
 HARMLESS = {
     "constant": lambda maps: maps + 0.3,
@@ -72,6 +77,7 @@ HARMLESS = {
     "reordered": lambda maps: (maps[::-1] * 1).transpose("x", ...)[:, ::-1],
     "labelled anew": lambda maps: maps.assign_coords(sample=[*"abcd"]) * 1,
     "joined": lambda maps: xr.concat([maps[:1], maps[1:]], "sample") * 1,
+    "centred": lambda maps: maps.assign_coords(x=maps.x - 80, y=maps.y - 80) - 0.1,
     "pickled": lambda maps: pickle.loads(pickle.dumps(maps)),
 }
 
@@ -97,10 +103,26 @@ def test_what_leaves_the_noise_alone_changes_nothing(noisy, lazy):
 
 
 @pytest.mark.parametrize("change", [in_place, smoothed_copy])
-@pytest.mark.parametrize("noisy", [*NOISY.values(), lambda maps: drawn(maps.chunk()).compute()])
+@pytest.mark.parametrize("noisy", NOISY)
 def test_changes_under_the_seal_are_refused(noisy, change):
     with pytest.raises(xhos.InputError, match="changed since"):
-        l1(change(noisy(signal())))
+        l1(change(NOISY[noisy](signal())))
+    if noisy != "reconstructed":  # which would have to be computed again
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(change(NOISY[noisy](signal().chunk()).compute()))
+
+
+def test_lazy_maps_that_are_only_rearranged_are_not_read(no_compute):
+    maps = recorded(signal().chunk(sample=2))
+    with no_compute():
+        l1(xr.concat([maps[[3, 0]], maps[1:3]], "sample").T[::-1].expand_dims("run").hos.chunk())
+        l1(xr.concat([maps[0], maps[2]], "sample"))
+
+
+@pytest.mark.parametrize("noisy", NOISY)
+def test_a_map_is_recognised_without_its_label(noisy):
+    maps = NOISY[noisy](signal())
+    np.testing.assert_allclose(l1(maps.isel(sample=2, drop=True) * 1), l1(maps)[2])
 
 
 @given(st.floats(0.05, 20), st.sampled_from([0, 0.02, 2]), st.integers(0, 3), st.integers(0, 12))
@@ -166,14 +188,21 @@ def test_each_variable_of_a_dataset_is_checked_against_itself():
 @pytest.mark.parametrize("opener", [xr.load_dataarray, xhos.open_maps])
 def test_a_stale_record_is_not_believed_from_a_file(opener, tmp_path):
     maps = drawn(signal())
-    files = {"same": maps, "one": maps.isel(sample=0, drop=True), "doubled": maps * 2}
+    files = {"same": maps, "one": maps[0], "sum": maps.sum("sample"), "doubled": maps * 2}
     files |= {"mean": maps.mean("sample"), "observed": recorded(signal())}
     for name, array in files.items():
         array.to_netcdf(tmp_path / f"{name}.nc")
     opened = {name: opener(tmp_path / f"{name}.nc") for name in files}
     for name in ("same", "one", "observed"):
-        np.testing.assert_array_equal(l1(opened[name]), l1(files[name]))
-    for stale in (opened["doubled"], opened["mean"], opened["same"] * 2, opened["observed"] * 2):
+        for same in (opened[name], opened[name].fillna(0) * 1):
+            np.testing.assert_array_equal(l1(same), l1(files[name]))
+    for stale in (
+        opened["doubled"],
+        opened["mean"],
+        opened["sum"],
+        opened["same"] * 2,
+        opened["observed"] * 2,
+    ):
         with pytest.raises(xhos.InputError, match="changed since"):
             l1(stale)
 

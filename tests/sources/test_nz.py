@@ -236,3 +236,20 @@ def test_a_null_in_a_fits_table_is_no_count(tmp_path):
     counts = np.ma.masked_less((1000 * N[0]).astype(int), 1)
     with pytest.raises(xhos.InputError, match="missing"):
         xhos.read_nz(saved(tmp_path / "nz.fits", "Z N", [Z, counts]))
+
+
+@pytest.mark.parametrize("header", ["z_lower_limit n", "z_lim_low n"])
+def test_a_limit_is_an_edge(tmp_path, header):
+    low = np.arange(0, 3, 0.05)
+    heights = np.exp(-((low + 0.025 - 0.8) ** 2) / 0.045)
+    nz = xhos.read_nz(saved(tmp_path / "nz.txt", header, [low, heights]))
+    np.testing.assert_allclose(mean_redshifts(nz), 0.8, atol=1e-3)
+    with pytest.raises(xhos.InputError, match="may hold an edge"):
+        xhos.read_nz(saved(tmp_path / "nz.txt", "lowest_z n", [low, heights]))
+
+
+@pytest.mark.parametrize("header", ["z small large", "z low high"])
+def test_bins_may_have_names_that_resemble_totals_or_edges(tmp_path, header):
+    z = np.linspace(0.1, 1, 19)
+    nz = xhos.read_nz(saved(tmp_path / "nz.txt", header, [z, np.exp(-9 * (z - 0.4) ** 2), z**3]))
+    assert nz.sizes["channel"] == 2

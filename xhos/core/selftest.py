@@ -27,8 +27,6 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     yield "demean", maps, {}, exact - mean
     yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
     yield "weigh", maps, {"gains": maps[0]}, exact * exact[0]
-    rows = np.arange(samples)[::-1, None]
-    yield "weigh_each", maps, {"rows": rows, "gains": maps}, exact * exact[::-1]
     matrix, two = (
         np.cos(np.indices((2, channels - 1, channels)).sum(axis=0)),
         np.stack([maps, 2 * maps], 2),

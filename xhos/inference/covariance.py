@@ -15,6 +15,8 @@ from xhos.summaries.vectors import vector
 RARE = 0.05
 #: Mocks needed beyond the number of features.
 SPARE = 10
+#: The test of Gaussianity needs this many mocks, however few the features.
+GAUSSIANITY_MOCKS = 20
 #: A covariance has converged if its noise widens errors by less than the first, and if mocks that
 #: it has not seen have the χ² that they should, to within the second and chance.
 MAX_WIDENING = 1.2
@@ -139,8 +141,10 @@ def covariance(mocks: xr.DataArray) -> xr.Dataset:
 
 def normality(values: np.ndarray) -> xr.Dataset:
     """D'Agostino and Pearson's test of each column of (mock, feature) values that varies."""
-    if len(values) < 20:
-        raise InputError(f"A test of Gaussianity needs 20 or more mocks, not {len(values)}.")
+    if len(values) < GAUSSIANITY_MOCKS:
+        raise InputError(
+            f"A test of Gaussianity needs {GAUSSIANITY_MOCKS} or more mocks, not {len(values)}."
+        )
     varies, found = np.ptp(values, axis=0) > 0, np.full((3, values.shape[1]), np.nan)
     scaled = stats.zscore(values[:, varies])
     found[:, varies] = stats.skew(scaled), stats.kurtosis(scaled), stats.normaltest(scaled).pvalue

@@ -86,10 +86,10 @@ def require_independent(x: xr.DataArray, what: str, groups: np.ndarray | None = 
 
 def finite_rows(x: xr.DataArray) -> np.ndarray:
     """A vector's values as floating-point (row, feature), all of them finite."""
-    noise_keys.require_independent_features(x)
     values = holes.values_of(x.transpose(..., "feature")).reshape(-1, x.sizes["feature"])
     if values.dtype.kind not in "biuf" or not len(values):
         raise InputError("The vector must hold one or more rows of real numbers.")
+    noise_keys.require_independent_features(x, values[0])
     values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
     if not np.isfinite(values).all():
         rows, columns = np.nonzero(~np.isfinite(values))

@@ -3,17 +3,23 @@
 A step seals the maps that it returns, with an entry in their ``encoding``. xarray keeps that entry
 while it selects, moves or copies values, and drops it whenever it computes new ones. The next step
 then masks bands again, and drops a noise record that the pixels no longer bear out.
+
+Values can also be replaced under the seal, as by ``maps *= 2``. That shows in the graph of lazy
+maps, and in a few pixels of maps in memory.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.maps import blocks, depth, labels, masks, record
+from xhos.maps import blocks, depth, labels, masks, record, redrawing
 from xhos.maps.geometry import has_pixels, planes
-from xhos.maps.noise import recorded_noise
+from xhos.maps.noise import DRAWN_ON, recorded_noise
 from xhos.maps.witness import Witness, noise_holds
 
 _SEAL = "xhos_seal"
@@ -22,8 +28,10 @@ _NOISE_RECORD = ("noise", "sigma", "band_factor")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Seal:
-    """``without_holes`` says that no pixel is missing beyond the maps' ``mask`` coordinate."""
+    """``origin`` is Dask's name for lazy maps, and ``without_holes`` says that they lack no pixel
+    beyond their ``mask`` coordinate."""
 
+    origin: str | None = None
     without_holes: bool = False
     witnesses: tuple[Witness, ...] = ()
 
@@ -33,15 +41,22 @@ class _Seal:
     def __deepcopy__(self, memo: dict) -> Self:
         return self
 
-    def __reduce__(self) -> tuple[type, tuple[bool, tuple[Witness, ...]]]:
+    def __reduce__(self) -> tuple[type, tuple[str | None, bool, tuple[Witness, ...]]]:
         # A lazy witness would send the tasks of all the maps along with any one of them.
         in_memory = tuple(witness for witness in self.witnesses if not witness.is_lazy)
-        return _Seal, (self.without_holes, in_memory)
+        return _Seal, (self.origin, self.without_holes, in_memory)
+
+
+def _is_intact(maps: xr.DataArray) -> bool:
+    """Whether the maps have their seal and, if they are lazy, no arithmetic has come after it."""
+    if _SEAL not in maps.encoding:
+        return False
+    return not blocks.is_lazy(maps) or blocks.only_rearranges(maps, maps.encoding[_SEAL].origin)
 
 
 def is_without_holes(maps: xr.DataArray) -> bool:
     """Whether the maps are known, unread, to lack no pixel beyond their mask."""
-    return _SEAL in maps.encoding and maps.encoding[_SEAL].without_holes
+    return maps.encoding.get(_SEAL, _Seal()).without_holes and _is_intact(maps)
 
 
 def _noise_with(noise: xr.Variable, witnesses: tuple[Witness, ...]) -> xr.Variable:
@@ -60,7 +75,8 @@ def sealed(maps: xr.DataArray, without_holes: bool = False) -> xr.DataArray:
         witnesses = (Witness.of(maps),)
         coords["noise"] = _noise_with(maps.coords.variables["noise"], witnesses)
     variable = maps.variable.copy(deep=False)
-    variable.encoding[_SEAL] = _Seal(without_holes, witnesses)
+    origin = maps.data.name if blocks.is_lazy(maps) else None
+    variable.encoding[_SEAL] = _Seal(origin, without_holes, witnesses)
     return labels.rebuilt(variable, maps, maps.coords.variables, coords)
 
 
@@ -89,6 +105,32 @@ def _masked_again(bands: xr.DataArray) -> xr.DataArray:
     return bands
 
 
+@contextmanager
+def _witnesses(maps: xr.DataArray) -> Iterator[tuple[Witness, ...]]:
+    """Those that are worth asking about maps whose record is in doubt."""
+    noise = maps.coords.variables["noise"]
+    seal = maps.encoding.get(_SEAL) or noise.encoding.get(_SEAL)
+    sources = (coord.encoding.get("source") for coord in maps.coords.variables.values())
+    source = next(filter(None, sources), None)
+    if seal is None and not maps.encoding and source and Path(source).is_file():
+        # xarray read them from this file, and has since computed other values from them.
+        with xr.open_dataset(source, chunks={}) as stored:
+            saved = [array for array in stored.data_vars.values() if "noise" in array.coords]
+            yield tuple(Witness.of(array) for array in saved if has_pixels(array))
+    elif seal is None:
+        yield ()
+    elif _SEAL in maps.encoding and not blocks.is_lazy(maps) and not _is_cheap_to_reread(maps):
+        # Most likely they were only computed, which is not worth doing again.
+        yield tuple(witness for witness in seal.witnesses if not witness.is_lazy)
+    else:
+        yield seal.witnesses
+
+
+def _is_cheap_to_reread(maps: xr.DataArray) -> bool:
+    """Whether the maps are an observation as it was opened, but for pixel-wise steps."""
+    return DRAWN_ON not in maps["noise"].attrs and redrawing.is_pixel_wise(maps)
+
+
 def _record_holds(maps: xr.DataArray) -> bool:
     try:
         recorded_noise(maps)
@@ -98,27 +140,20 @@ def _record_holds(maps: xr.DataArray) -> bool:
     was_uneven = "depth" in (record.last(steps, "noise") or {})
     if was_uneven and not depth.ratios(maps) and not record.last(steps, "patches"):
         return False  # a sum over the bands drops each pixel's own level
-    noise = maps.coords.variables["noise"]
-    seal = maps.encoding.get(_SEAL) or noise.encoding.get(_SEAL) or _Seal()
-    # Reading a file fills the encoding too, so its values are as they were saved if that is left.
-    untouched = bool(maps.encoding) or not noise.encoding
-    return noise_holds(maps, seal.witnesses, _SEAL in maps.encoding, untouched)
-
-
-def _is_as_sealed(maps: xr.DataArray) -> bool:
-    """A quick test for the usual case. Maps in memory can be changed in place, under their seal."""
-    if _SEAL not in maps.encoding:
-        return False
-    witnesses = maps.encoding[_SEAL].witnesses
-    return blocks.is_lazy(maps) or any(witness.is_of(maps) for witness in witnesses)
+    with _witnesses(maps) as witnesses:
+        return noise_holds(maps, witnesses, _SEAL in maps.encoding)
 
 
 def checked(maps: xr.DataArray) -> xr.DataArray:
     """``maps`` with only the records that still hold. A summary is returned as it is."""
     if not has_pixels(maps) or not maps.size:
         return maps
-    if "noise" in maps.coords and not _is_as_sealed(maps) and not _record_holds(maps):
-        maps = depth.forgotten(maps.drop_vars(_NOISE_RECORD, errors="ignore"))
-    if "coarse" in maps.coords and _SEAL not in maps.encoding:
+    is_intact = _is_intact(maps)
+    if "noise" in maps.coords:
+        witnesses = maps.encoding[_SEAL].witnesses if is_intact else ()
+        is_unchanged = is_intact and (blocks.is_lazy(maps) or any(w.is_of(maps) for w in witnesses))
+        if not (is_unchanged or _record_holds(maps)):
+            maps = depth.forgotten(maps.drop_vars(_NOISE_RECORD, errors="ignore"))
+    if "coarse" in maps.coords and not is_intact:
         maps = _masked_again(maps)
     return maps

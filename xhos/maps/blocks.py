@@ -21,6 +21,11 @@ CHUNK_BYTES = 2 * 2**20
 #: A GPU needs far larger batches to be kept busy.
 GPU_CHUNK_BYTES = 512 * 2**20
 
+#: How Dask names the operations that compute nothing. One that is missing here only costs a check.
+_REARRANGEMENTS = {
+    *("getitem", "transpose", "reshape", "broadcast_to", "rechunk-merge", "concatenate", "stack")
+}
+
 #: The name of a core kernel, or a function that returns a NumPy array.
 Kernel = str | Callable[..., np.ndarray]
 
@@ -28,6 +33,20 @@ Kernel = str | Callable[..., np.ndarray]
 def is_lazy(array: xr.DataArray) -> bool:
     """Whether the values are still to be computed."""
     return array.variable.__dask_graph__() is not None  # far quicker than asking for its chunks
+
+
+def only_rearranges(array: xr.DataArray, origin: str | None) -> bool:
+    """Whether a lazy array only selects, joins and moves the values of the one named ``origin``."""
+    from dask.utils import key_split
+
+    dependencies, waiting, seen = array.data.dask.dependencies, {array.data.name}, {origin}
+    while waiting := waiting - seen:
+        layer = waiting.pop()
+        if key_split(layer) not in _REARRANGEMENTS or not dependencies.get(layer):
+            return False
+        seen.add(layer)
+        waiting |= dependencies[layer]
+    return True
 
 
 def on_gpu(array: xr.DataArray) -> bool:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
+from xhos import core
 from xhos.checks import InputError
 from xhos.maps import band_noise, blocks, depth, frames, labels, masks, patch_depth, record
 from xhos.maps.geometry import geometry, planes
@@ -49,32 +51,57 @@ def _require_uncropped(
         )
 
 
-def _gains(bands: xr.DataArray, ratios: Mapping[str, np.ndarray]) -> np.ndarray:
-    """One over each (…, channel, band, y, x) pixel's σ, in units of the recorded one.
-
-    ``ratios`` has each uneven source's (…, band, y, x) σ, over its recorded one.
-    """
+def _shares(bands: xr.DataArray) -> dict[str, np.ndarray]:
+    """Each source's (channel, band) share of the recorded variance."""
     sources, factors = frames.band_factors(bands)
     squares = factors.T**2
     shares = (squares / squares.sum(axis=0).clip(1e-300)).astype(np.float32)
-    leading = next(iter(ratios.values())).shape[:-3]
-    variances = np.ones((*leading, *shares.shape[1:], *geometry(bands).shape), np.float32)
-    for source, share in zip(sources, shares, strict=True):
-        if source in ratios:
-            variances += share[..., None, None] * (ratios[source][..., None, :, :, :] ** 2 - 1)
+    return dict(zip(sources, shares, strict=True))
+
+
+def _gains(shares: Mapping[str, np.ndarray], ratios: Mapping[str, np.ndarray]) -> np.ndarray:
+    """One over each (channel, band, y, x) pixel's σ, in units of the recorded one.
+
+    ``ratios`` has each uneven source's (band, y, x) σ, over its recorded one.
+    """
+    shape = (len(next(iter(shares.values()))), *next(iter(ratios.values())).shape)
+    variances = np.ones(shape, np.float32)
+    for source in sorted(shares.keys() & ratios.keys()):
+        variances += shares[source][..., None, None] * (ratios[source].astype(np.float32) ** 2 - 1)
     return variances**-0.5
+
+
+@dataclass(frozen=True)
+class _EvenPatches:
+    """Scales a block of patches' bands, each by the gains of its own place."""
+
+    depth: patch_depth.PatchDepth
+    centres: np.ndarray
+    shares: Mapping[str, np.ndarray]
+    kept: tuple[np.ndarray, ...]  # an index of a whole patch's bands, rows and columns
+
+    def __call__(self, block: np.ndarray, patch: np.ndarray) -> np.ndarray:
+        bands = core.to_host(block)
+        scaled = np.empty_like(bands)
+        for row, (lon, lat) in enumerate(self.centres[patch[:, 0]].tolist()):
+            whole = self.depth.ratios(lon, lat)
+            ratios = {source: values[self.kept] for source, values in whole.items()}
+            scaled[row] = bands[row] * _gains(self.shares, ratios)
+        return scaled
 
 
 def evened(bands: xr.DataArray) -> xr.DataArray:
     """``bands`` scaled in each pixel so that their noise is the recorded σ everywhere."""
     reads = ("channel", "band", *planes(bands)[1:])
     if depth.OF_SPHERE in bands.coords:
-        ratios, patch = patch_depth.band_ratios(bands)
-        gains = _gains(bands, ratios)
-        return blocks.apply("weigh_each", bands, reads, keys=patch[..., None], gains=gains)
+        centres, patch = patch_depth.centres(bands)
+        numbers = labels.read(bands, "band", ["band"])
+        kept = numbers[:, None, None] - 1, *patch_depth.kept_pixels(bands)
+        kernel = _EvenPatches(patch_depth.PatchDepth.of(bands), centres, _shares(bands), kept)
+        return blocks.apply(kernel, bands, reads, keys=patch[..., None])
     if not (ratios := depth.ratios(bands)):
         return bands
     split = record.last(record.steps(bands), "starlet", "filter_bank") or {}
     if "input_pixels" in split:
         _require_uncropped(bands, ratios, split["input_pixels"])
-    return blocks.apply("weigh", bands, reads, gains=_gains(bands, ratios))
+    return blocks.apply("weigh", bands, reads, gains=_gains(_shares(bands), ratios))

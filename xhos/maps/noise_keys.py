@@ -9,6 +9,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xhos import checks
@@ -44,7 +45,7 @@ def merged(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
 
 
 def of_parts(key: xr.Variable, *places: np.ndarray | int) -> xr.Variable:
-    """The keys of tiles or patches, which hold different parts of their map's noise."""
+    """The keys of tiles, patches or modes, which hold different parts of their map's noise."""
     mixed = keys(key.values, *places).view(np.int64)
     return xr.Variable(key.dims, np.where(key.values == NOT_DRAWN, NOT_DRAWN, mixed))
 
@@ -100,7 +101,7 @@ def require_independent_rows(
 
 def _shared_bins_error(channels: Sequence[str]) -> InputError:
     return InputError(
-        f"The channels {checks.listing(channels)} hold one and the same noise, which would show as "
+        f"Redshift bins ({checks.listing(channels)}) hold one and the same noise, which shows as "
         "signal in their cross spectra and their covariance. Bins that get their noise one at a "
         "time all get the same. Join the bins first, along channel, then call add_noise once."
     )
@@ -134,14 +135,22 @@ def require_independent_channels(maps: xr.DataArray) -> None:
     require_separate_draws(*(_of_first_map(maps, name) for name in (NAME, "noise")))
 
 
-def require_independent_features(x: xr.DataArray) -> None:
-    """Raise if a vector joins summaries of more bins than its one draw of noise was made for."""
+def require_independent_features(x: xr.DataArray, row: np.ndarray) -> None:
+    """Raise if a vector joins summaries of more bins than its one draw of noise was made for.
+
+    ``row`` holds the values of one of its samples.
+    """
     key = x.coords.variables.get(NAME)
     if key is None or "feature" in key.dims or not {"steps", "channel_i"} <= set(x.coords):
         return
     if not np.any(key.values != NOT_DRAWN):
         return
     texts, channels = (labels.read(x, name, ["feature"]) for name in ("steps", "channel_i"))
+    if "feature" in x.indexes and not x.indexes["feature"].is_unique:
+        # One feature may be there twice, but with two values it is of two bins with one label.
+        features = pd.DataFrame({"name": x["feature"].values, "steps": texts, "value": row})
+        if features.drop_duplicates().duplicated(["name", "steps"]).any():
+            raise _shared_bins_error(sorted(set(channels) - {""}))
     bins_by_sources: dict[tuple[str, ...], set[str]] = {}
     for text in set(texts):
         steps = json.loads(text or "[]")

@@ -8,7 +8,7 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -21,9 +21,6 @@ from xhos.maps.flat import Flat
 from xhos.maps.geometry import WITHIN, geometry
 from xhos.maps.healpix import Healpix
 from xhos.maps.record import Keyed
-
-#: Patches whose σ is worked out together.
-_BATCH = 8
 
 
 @lru_cache(maxsize=2)
@@ -46,37 +43,65 @@ def _unpacked(text: str) -> tuple[list[str], np.ndarray, float, int]:
     return sources, values.reshape(len(sources), -1), stored["size_deg"], stored["pixels"]
 
 
-def _around(text: str, centres: np.ndarray, margin: int) -> dict[str, np.ndarray]:
+def _around(text: str, places: np.ndarray, margin: int) -> dict[str, np.ndarray]:
     """Each source's (patch, y, x) ratios, in the patches and ``margin`` pixels beyond each side."""
     sources, values, size_deg, pixels = _unpacked(text)
     grid, side = Healpix.of(values.shape[1], "ring"), pixels + 2 * margin
-    cells = layouts.cells(grid, Keyed(centres), size_deg * side / pixels, side)
+    cells = layouts.cells(grid, Keyed(places), size_deg * side / pixels, side)
     return dict(zip(sources, values[:, cells].astype(np.float32), strict=True))
 
 
-@lru_cache(maxsize=2)
-def _band_ratios(
-    text: str, centres: Keyed, bank: Bank, inversion: band_noise.Inversion, kinds: tuple[str, ...]
-) -> dict[str, np.ndarray]:
-    """Each source's (patch, band, y, x) ratios, those of the cross maps of these ``kinds`` too."""
-    pixels = _unpacked(text)[-1]
-    margin = pixels // 2 if inversion else 0  # an inversion brings in the noise from around
-    inside = np.s_[..., margin : margin + pixels, margin : margin + pixels]
-    side = pixels + 2 * margin
-    bank = replace(bank, grid=Flat(side, side, bank.grid.pixel_arcmin))
-    parts = []
-    for start in range(0, len(centres.values), _BATCH):
-        ratios = _around(text, centres.values[start : start + _BATCH], margin)
+@dataclass(frozen=True)
+class PatchDepth:
+    """All that a patch's σ per band and pixel follows from, besides its place.
+
+    ``kinds`` are those of the cross maps that were made since the patches were cut.
+    """
+
+    text: str
+    bank: Bank
+    inversion: band_noise.Inversion
+    kinds: tuple[str, ...]
+
+    @classmethod
+    def of(cls, bands: xr.DataArray) -> "PatchDepth":
+        kinds = (step["kind"] for step in record.steps(bands) if step["step"] == "cross_maps")
+        text = labels.read(bands, depth.OF_SPHERE).item()
+        return cls(text, wavelets.bank_of(bands), band_noise.inversion_of(bands), tuple(kinds))
+
+    def _work_out(self, lon: float, lat: float) -> dict[str, np.ndarray]:
+        pixels = _unpacked(self.text)[-1]
+        margin = (
+            pixels // 2 if self.inversion else 0
+        )  # an inversion brings in the noise from around
+        inside, side = (
+            np.s_[..., margin : margin + pixels, margin : margin + pixels],
+            pixels + 2 * margin,
+        )
+        bank = replace(self.bank, grid=Flat(side, side, self.bank.grid.pixel_arcmin))
+        ratios = _around(self.text, np.array([[lon, lat]]), margin)
         rms = {source: depth.rms_of(values[inside]) for source, values in ratios.items()}
-        for kind in kinds:
+        for kind in self.kinds:
             ratios |= cross.crossed_ratios(ratios, rms, kind)
-        planes = np.concatenate([*ratios.values()])
-        spread = band_noise.band_ratios(Keyed(planes), bank, inversion)[inside]
-        parts.append(np.stack(np.split(spread, len(ratios))))
-    return dict(zip(ratios, np.concatenate(parts, axis=1), strict=True))
+        planes = Keyed(np.concatenate([*ratios.values()]))
+        spread = band_noise.band_ratios(planes, bank, self.inversion)[inside]
+        return dict(zip(ratios, spread.astype(np.float16), strict=True))
+
+    def ratios(self, lon: float, lat: float) -> dict[str, np.ndarray]:
+        """Each source's (band, y, x) σ over its recorded one, in the whole patch at this place."""
+        known = _known_patches(self)
+        if (lon, lat) not in known:
+            known[lon, lat] = self._work_out(lon, lat)
+        return known[lon, lat]
 
 
-def _centres(patches: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(maxsize=2)
+def _known_patches(_: PatchDepth) -> dict[tuple[float, float], dict[str, np.ndarray]]:
+    """Where a process keeps the ratios that it has worked out, which every sphere shares."""
+    return {}
+
+
+def centres(patches: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct (lon, lat), and which of them each map has."""
     if not {"lon", "lat"} <= set(patches.coords):
         raise InputError(
@@ -85,30 +110,20 @@ def _centres(patches: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
         )
     rows = {dim: size for dim, size in patches.sizes.items() if dim not in ("band", *WITHIN)}
     places = [patches[name].variable.set_dims(rows).values.ravel() for name in ("lon", "lat")]
-    centres, numbers = np.unique(np.column_stack(places), axis=0, return_inverse=True)
-    return centres, numbers.reshape([*rows.values()])
+    distinct, numbers = np.unique(np.column_stack(places), axis=0, return_inverse=True)
+    return distinct, numbers.reshape([*rows.values()])
 
 
-def _cropped(values: np.ndarray, patches: xr.DataArray) -> np.ndarray:
-    """(…, y, x) ``values`` of whole patches, at the pixels that these have left."""
+def kept_pixels(patches: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of a whole patch that a crop has left."""
     step = geometry(patches).pixel_arcmin
     rows, columns = (np.rint(patches[dim].values / step).astype(int) for dim in Flat.dims)
-    return values[..., rows[:, None], columns]
-
-
-def band_ratios(bands: xr.DataArray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each source's (patch, band, y, x) ratios, and the patch of each map of ``bands``."""
-    text, steps = labels.read(bands, depth.OF_SPHERE).item(), record.steps(bands)
-    centres, numbers = _centres(bands)
-    kinds = tuple(step["kind"] for step in steps if step["step"] == "cross_maps")
-    bank, inversion = wavelets.bank_of(bands), band_noise.inversion_of(bands)
-    ratios = _band_ratios(text, Keyed(centres), bank, inversion, kinds)
-    kept = labels.read(bands, "band", ["band"]) - 1
-    return {name: _cropped(values[:, kept], bands) for name, values in ratios.items()}, numbers
+    return rows[:, None], columns
 
 
 def rms(patches: xr.DataArray) -> dict[str, float]:
     """The root mean square of each source's ratio over these patches."""
-    ratios = _around(labels.read(patches, depth.OF_SPHERE).item(), _centres(patches)[0], 0)
-    inside = {source: _cropped(values, patches) for source, values in ratios.items()}
+    ratios = _around(labels.read(patches, depth.OF_SPHERE).item(), centres(patches)[0], 0)
+    rows, columns = kept_pixels(patches)
+    inside = {source: values[:, rows, columns] for source, values in ratios.items()}
     return {name: depth.rms_of(values.reshape(1, -1)).item() for name, values in inside.items()}

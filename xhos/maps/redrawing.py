@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos.core import rings
 from xhos.core.keys import keys
-from xhos.maps import depth, noise_keys, record
+from xhos.maps import depth, record
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, planes
 from xhos.maps.noise import DRAWN_ON, recorded_noise
@@ -25,22 +25,24 @@ def _drawn_pixels(one: xr.DataArray) -> tuple[tuple[int, int], list[np.ndarray]]
     for dim in Flat.dims:
         first, last, size = ends[dim]
         place = np.rint((one[dim].values - first) / (last - first) * (size - 1)).astype(int)
+        if len(place) == size:  # the whole axis, perhaps with another origin
+            place -= place.min()
         if place.min() < 0 or place.max() >= size:
             return None
         places.append(place)
     return (ends["y"][2], ends["x"][2]), places
 
 
-def _redrawn(one: xr.DataArray) -> np.ndarray | None:
-    """The noise that was added to ``one`` map, over ``planes``, if it can be drawn again."""
+def is_pixel_wise(maps: xr.DataArray) -> bool:
+    """Whether no step since the noise has spread it over other pixels."""
+    return {step["step"] for step in record.since(record.steps(maps), "noise")} <= _PIXEL_WISE
+
+
+def _redrawn(one: xr.DataArray, key: int) -> np.ndarray | None:
+    """The noise that ``key`` gives ``one`` map, over ``planes``, if it can be drawn again."""
     from xhos.core import cpu
 
-    later_steps = {step["step"] for step in record.since(record.steps(one), "noise")}
-    if DRAWN_ON not in one["noise"].attrs or not later_steps <= _PIXEL_WISE:
-        return None
-    # A mean of maps has lost their keys, but any key shows how rough the noise should be.
-    key = one.coords.variables.get(noise_keys.NAME, xr.Variable((), np.int64(1)))
-    if key.ndim or key == noise_keys.NOT_DRAWN:
+    if DRAWN_ON not in one["noise"].attrs or not is_pixel_wise(one):
         return None
     noise, grid, ratios = recorded_noise(one), geometry(one), depth.ratios(one)
     drawn_on = _drawn_pixels(one) if isinstance(grid, Flat) else (grid.shape, [])
@@ -49,7 +51,7 @@ def _redrawn(one: xr.DataArray) -> np.ndarray | None:
     shape, places = drawn_on
     total = np.zeros((len(noise.factor), *grid.shape), np.float32)
     for source, levels in zip(noise.sources, noise.factor.T.astype(np.float32), strict=True):
-        draws = cpu.normals(keys(key.values, source), math.prod(shape)).reshape(shape)
+        draws = cpu.normals(keys(key, source), math.prod(shape)).reshape(shape)
         if isinstance(grid, Flat):
             draws = draws[np.ix_(*places)]
         else:
@@ -60,12 +62,13 @@ def _redrawn(one: xr.DataArray) -> np.ndarray | None:
     return total
 
 
-def differences(one: xr.DataArray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The (channel, pair) differences between neighbouring pixels of one map, and of its noise.
+def differences(one: xr.DataArray, key: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The (channel, pair) differences between neighbouring pixels of one map, and those of the
+    noise that ``key`` gives it.
 
     It is None if xhos did not draw the noise, or a later step has spread it over other pixels.
     """
-    noise = _redrawn(one)
+    noise = _redrawn(one, key)
     if noise is None:
         return None
     channels, rows, columns = noise.shape

@@ -117,6 +117,9 @@ def kaiser_squires(
         raise InputError("lmax is for the sphere. Smooth flat maps with smooth_arcmin.")
     kernel, settings = reconstruction(grid, mode, smooth, lmax, handedness(shear))
     out = _converted(noise_keys.merged(shear, ["component"]), kernel, "mode", [mode], **settings)
+    if mode == "B" and noise_keys.NAME in out.coords:  # its noise is independent of the E mode's
+        key = noise_keys.of_parts(out.coords.variables[noise_keys.NAME], MODES.index(mode))
+        out = labels.assign(out, {noise_keys.NAME: key})
 
     if (noise := recorded_noise(shear)) is not None and (lmax or smooth):
         colour = Colour(lmax=lmax, smooth_arcmin=smooth)

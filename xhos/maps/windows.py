@@ -48,8 +48,12 @@ def _laid_on(mask: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
     dims = {usual_name(dim): dim for dim in mask.dims}
     rows, columns = (dims["y"], dims["x"]) if {"y", "x"} <= dims.keys() else mask.dims[-2:]
     shape, grid = (mask.sizes[rows], mask.sizes[columns]), placement.of_maps(maps)
+    # Positions without a unit are in arcmin, unless they just count the pixels.
+    floats = (mask[dim].values for dim in (rows, columns) if mask[dim].dtype.kind == "f")
+    are_indices = all((np.abs(np.diff(positions)) == 1).all() for positions in floats)
     try:
-        stated = placement.from_coords(mask.coords.variables, shape, (rows, columns), "arcmin")
+        unit = "" if are_indices else "arcmin"
+        stated = placement.from_coords(mask.coords.variables, shape, (rows, columns), unit)
     except InputError as error:
         raise InputError(f"The mask: {error}") from None
     if stated is None:

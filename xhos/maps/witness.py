@@ -2,8 +2,7 @@
 
 xarray keeps coordinates through arithmetic, so the record cannot tell. The pixels can, in two ways:
 a few are set aside whenever a step of xhos returns noisy maps, and noise that xhos drew can be
-drawn again. Both are compared through the differences between neighbouring pixels, which ignore a
-constant and in which noise stands out from signal.
+drawn again.
 """
 
 import math
@@ -15,79 +14,18 @@ import numpy as np
 import xarray as xr
 
 from xhos import core
+from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, redrawing
+from xhos.maps import blocks, noise_keys, redrawing
+from xhos.maps.agreement import Agreement
 from xhos.maps.flat import Flat
 from xhos.maps.healpix import Healpix
+from xhos.maps.noise import DRAWN_ON
 
-#: A change of less than this share leaves σ as it is.
-TOLERANCE = 0.02
 #: At least so many pairs of pixels are set aside: in all, from each map, and from each plane.
 _PAIRS, _PAIRS_PER_MAP, _PAIRS_PER_PLANE = 1024, 128, 8
 #: The dimensions, besides the pixels', that lie within one map.
 _PLANES = ("channel", "band")
-
-
-@dataclass(frozen=True)
-class Fit:
-    """How the differences in each plane follow those expected: ``slope`` times them, and a rest.
-
-    ``rest`` and ``size`` are the r.m.s. of that rest and of the differences themselves, over the
-    r.m.s. of those expected. ``count`` is their number.
-    """
-
-    slope: np.ndarray
-    rest: np.ndarray
-    size: np.ndarray
-    count: np.ndarray
-
-    @classmethod
-    def of(cls, differences: np.ndarray, expected: np.ndarray) -> "Fit | None":
-        """From (…, pair) values, with NaN where masked. None if there are too few to tell."""
-        now, then = (
-            values.reshape(-1, values.shape[-1]).astype(float) for values in (differences, expected)
-        )
-        known = np.isfinite(now) & np.isfinite(then)
-        enough = known.sum(axis=1) >= 3
-        if not enough.any():
-            return None
-        now, then = (np.where(known, values, 0)[enough] for values in (now, then))
-        # A plane that was flat, and still is, counts as unchanged.
-        flat = ~(now.any(axis=1) | then.any(axis=1))
-        now[flat] = then[flat] = 1
-        power = np.sum(then**2, axis=1).clip(1e-100)
-        slope, size = np.sum(now * then, axis=1) / power, np.sqrt(np.sum(now**2, axis=1) / power)
-        return cls(slope, np.sqrt((size**2 - slope**2).clip(0)), size, known.sum(axis=1)[enough])
-
-    @property
-    def error(self) -> np.ndarray:
-        """The slope's standard error, allowing for differences that share a pixel."""
-        return 1.5 * self.rest / np.sqrt(self.count)
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the differences are the very ones expected."""
-        return bool((np.hypot(self.slope - 1, self.rest) <= TOLERANCE).all())
-
-    @property
-    def is_rescaled(self) -> bool:
-        """Whether, in some plane, they are those times another factor than one."""
-        proportional = self.rest <= 1e-3 * np.abs(self.slope)
-        return bool((proportional & (np.abs(self.slope - 1) > TOLERANCE)).any())
-
-    def has_slope(self, slope: float) -> bool:
-        """Whether each plane has this slope to within chance, and all of them together too."""
-        misses = self.slope - slope
-        pooled_error = np.sqrt(np.sum(self.error**2)) / len(misses)
-        each = (np.abs(misses) <= TOLERANCE + 6 * self.error).all()
-        return bool(each and abs(misses.mean()) <= TOLERANCE + 4 * pooled_error)
-
-    @property
-    def is_with_signal(self) -> bool:
-        """Whether they are those expected, plus something too faint or too strong to be the noise
-        of further maps like this one."""
-        like_more_maps = (self.rest > 0.3) & (self.rest < 5)
-        return self.has_slope(1) and not like_more_maps.any()
 
 
 def _space(maps: xr.DataArray) -> tuple[str, ...]:
@@ -188,47 +126,69 @@ class Witness:
         lost = [dim for dim in several if dim not in maps.dims and dim not in maps.coords]
         return bool(lost) and maps.size < math.prod(self.shape)
 
-    def _selection(self, one: xr.DataArray) -> dict[Hashable, np.ndarray | int]:
-        """Where the planes of ``one`` map are among those witnessed, as far as labels tell."""
+    def _earlier(self, one: xr.DataArray) -> xr.Variable | None:
+        """The (candidate, …, side, pair) pixels of the maps that ``one`` may be, in its planes.
+
+        Of lazy maps only the one with its labels is read, or else the first.
+        """
         selection: dict[Hashable, np.ndarray | int] = {}
-        for dim, size in self.pixels.sizes.items():
-            if dim in ("side", "pair", *_space(one)):
-                continue
+        for dim, size in list(self.pixels.sizes.items())[: len(self.shape) - len(self.pairs)]:
             positions = np.array(-1)
             if dim in one.coords and dim in self.axes:
                 positions = _positions(one.coords.variables[dim].values, self.axes[dim].values)
+            if dim not in _PLANES and not self.is_lazy:
+                continue
             if (positions >= 0).all():
                 selection[dim] = positions if positions.ndim else int(positions)
-            elif dim in one.dims and one.sizes[dim] == size:  # labelled anew
-                selection[dim] = np.arange(size)
-            elif dim != "band":
+            elif dim in one.dims and one.sizes[dim] != size:
+                return None
+            elif self.is_lazy and dim not in (*one.dims, "band"):
                 selection[dim] = 0
-        return selection
+        chosen = self.pixels.isel(selection)
+        dims = chosen.dims[: chosen.ndim - (len(self.pairs) if self.is_lazy else 2)]
+        values = _at(_loaded(chosen), self.pairs) if self.is_lazy else _loaded(chosen)
+        earlier = xr.Variable((*dims, "side", "pair"), values)
+        if "band" in dims and "band" not in one.dims:  # bands sum to their map
+            earlier = earlier.sum("band", skipna=False)
+        planes = [dim for dim in one.dims if dim in _PLANES]
+        if not set(planes) <= set(dims):
+            return None
+        values = earlier.transpose(..., *planes, "side", "pair").values
+        shape = (-1, *values.shape[-2 - len(planes) :])
+        return xr.Variable(("candidate", *planes, "side", "pair"), values.reshape(shape))
 
-    def fit(self, one: xr.DataArray) -> Fit | None:
-        """How ``one`` map in memory follows its earlier self. None if they share no pixels."""
-        space = _space(one)
-        if len(space) != len(self.pairs):
-            return None
-        then = self.pixels.isel(self._selection(one))
-        plane_dims = [dim for dim in then.dims if dim in _PLANES]
-        if not set(one.dims) <= {*plane_dims, *space}:
-            return None
-        values = _loaded(then.transpose(*plane_dims, ...))
-        values = _at(values, self.pairs) if self.is_lazy else values
-        if "band" in plane_dims and "band" not in one.dims:  # bands sum to their map
-            values = values.sum(axis=plane_dims.index("band"))
-            plane_dims.remove("band")
+    def _pairs_in(self, one: xr.DataArray) -> list[np.ndarray]:
+        """Where the pairs lie in a map that may have been cropped or mirrored; −1 if nowhere."""
+        pairs = []
+        for dim, at in zip(_space(one), self.pairs, strict=True):
+            if dim not in self.axes or dim not in one.coords:
+                pairs.append(np.where(at < one.sizes[dim], at, -1))
+                continue
+            then, now = self.axes[dim].values, one[dim].values
+            if len(then) == len(now):  # the whole axis, perhaps with another origin
+                is_mirrored = (then[-1] > then[0]) != (now[-1] > now[0])
+                pairs.append(len(now) - 1 - at if is_mirrored else at)
+            else:
+                pairs.append(_positions(then[at], now))
+        return pairs
 
-        pairs, kept = list(self.pairs), np.ones(self.pairs[0].shape[1], bool)
-        for axis, dim in enumerate(space):
-            if dim in self.axes and dim in one.coords:  # they may have been cropped or mirrored
-                pairs[axis] = _positions(self.axes[dim].values[pairs[axis]], one[dim].values)
-            kept &= np.all((pairs[axis] >= 0) & (pairs[axis] < one.sizes[dim]), axis=0)
-        if not kept.any():
+    def compare(self, one: xr.DataArray) -> Agreement | None:
+        """How ``one`` map in memory agrees with the closest of those witnessed.
+
+        It is None if they share no pixels.
+        """
+        if len(_space(one)) != len(self.pairs):
             return None
-        now = _at(one.transpose(*plane_dims, *space).values, [at[:, kept] for at in pairs])
-        return Fit.of(now[..., 1, :] - now[..., 0, :], values[..., 1, kept] - values[..., 0, kept])
+        pairs = self._pairs_in(one)
+        kept = np.all(np.array(pairs) >= 0, axis=(0, 1))
+        earlier = self._earlier(one) if kept.any() else None
+        if earlier is None:
+            return None
+        pixels = one.transpose(*earlier.dims[1:-2], *_space(one)).values
+        now = np.diff(_at(pixels, [at[:, kept] for at in pairs]), axis=-2)[..., 0, :]
+        then = np.diff(earlier.values, axis=-2)[..., 0, kept]
+        misses = np.nansum((then - now).reshape(len(then), -1) ** 2, axis=1)
+        return Agreement.of(now, then[np.argmin(misses)])
 
 
 def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
@@ -239,49 +199,84 @@ def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
         yield one.copy(deep=False, data=_loaded(one.variable))
 
 
-def _verdict(one: xr.DataArray, witnesses: Sequence[Witness], untouched: bool) -> bool | None:
-    """Whether one map's noise is as recorded, or None if nothing tells."""
-    fits = [fit for witness in witnesses if (fit := witness.fit(one)) is not None]
-    if any(fit.is_exact for fit in fits):
-        return True
-    if any(fit.is_rescaled for fit in fits):
+def _with_noise(one: xr.DataArray, key: int) -> Agreement | None:
+    differences = redrawing.differences(one, key)
+    return None if differences is None else Agreement.of(*differences)
+
+
+def _drawn_verdict(one: xr.DataArray, nearby_keys: Sequence[int], has_seal: bool) -> bool | None:
+    """Whether a map holds the noise that xhos drew for it, and no other map's. None if unknown."""
+    key = one.coords.variables.get(noise_keys.NAME)
+    if key is None or key.ndim or key == noise_keys.NOT_DRAWN:
+        return None
+    if (drawn := _with_noise(one, key.item())) is None:
+        return None
+    if not drawn.has_slope(1):
+        # A map that was rolled or turned has other noise in each pixel, but no less of it.
+        return has_seal and drawn.has_slope(0) and bool((drawn.size > 0.8).all())
+    others = (_with_noise(one, other) for other in nearby_keys if other != key)
+    if any(other is not None and not other.has_slope(0) for other in others):
         return False
+    # Whatever else has been added counts as signal, unless that is so strong as to hide the noise.
+    return True if (drawn.error < 0.1).all() else None
 
-    with_noise = redrawing.differences(one)
-    if with_noise is not None and (redrawn := Fit.of(*with_noise)) is not None:
-        if not redrawn.has_slope(1):
-            # A map that was rolled, or has lost its key, has other noise in each pixel, not less.
-            return untouched and redrawn.has_slope(0) and bool((redrawn.size > 0.8).all())
-        if (redrawn.error < 0.1).all():  # or else a strong signal hides the noise
-            return True
-    if any(fit.is_with_signal for fit in fits):
+
+def _verdict(
+    one: xr.DataArray, earlier: Sequence[Agreement], nearby_keys: Sequence[int], has_seal: bool
+) -> bool | None:
+    """Whether one map's noise is as recorded, or None if nothing tells."""
+    if any(agreement.is_exact for agreement in earlier):
         return True
-
-    # This may be another map that was joined on, unless it is far smoother or rougher.
-    for fit in fits:
-        if fit.count.sum() >= 32 and not 0.5 < np.median(fit.size) < 2:
+    if any(agreement.is_rescaled for agreement in earlier):
+        return False
+    if (verdict := _drawn_verdict(one, nearby_keys, has_seal)) is not None:
+        return verdict
+    for agreement in earlier:
+        if agreement.has_slope(1) and not agreement.has_more_maps:
+            return True
+        if agreement.has_slope(1) and not agreement.has_slope(0):
+            return False
+        # It may be another map that was joined on, unless it is far smoother or rougher.
+        if agreement.count.sum() >= 32 and not 0.5 < np.median(agreement.size) < 2:
             return False
     return None
 
 
-def noise_holds(
-    maps: xr.DataArray, witnesses: Sequence[Witness], sealed: bool, untouched: bool
-) -> bool:
+def _nearby_keys(maps: xr.DataArray) -> list[int]:
+    """The keys of the maps at and beside each end, which a sum along the samples would mix."""
+    if noise_keys.NAME not in maps.coords:
+        return []
+    keys = maps.coords.variables[noise_keys.NAME].values.ravel().tolist()
+    return [key for key in dict.fromkeys(keys[:2] + keys[-2:]) if key != noise_keys.NOT_DRAWN]
+
+
+def noise_holds(maps: xr.DataArray, witnesses: Sequence[Witness], has_seal: bool) -> bool:
     """Whether ``maps`` still hold the noise that is recorded for them.
 
     Parameters
     ----------
     maps : maps or bands with a noise record
-    witnesses : from the step that last returned them; none if they come from a file
-    sealed : whether xarray has only selected, moved or copied them since that step
-    untouched : whether it has done no more than that since the step, or since they were read.
-        Only then does the record stand where the pixels cannot tell.
+    witnesses : of the maps that they came from, if any are at hand
+    has_seal : whether xarray has computed no new array from those. If it has, the record stands
+        only where the pixels bear it out.
     """
-    if not untouched and any(witness.was_reduced_to(maps) for witness in witnesses):
-        return False
-    if sealed:  # lazy maps that have since been computed are not computed again
-        witnesses = [witness for witness in witnesses if not witness.is_lazy]
-    verdicts = [_verdict(one, witnesses, untouched) for one in _ends(maps)]
+    ends = list(_ends(maps))
+    try:
+        compared = [[witness.compare(one) for witness in witnesses] for one in ends]
+    except (InputError, OSError):  # the file behind a lazy witness has gone
+        witnesses, compared = (), [[] for _ in ends]
+    earlier = [[agreement for agreement in row if agreement] for row in compared]
+    if all(any(agreement.is_exact for agreement in row) for row in earlier):
+        return True
+    if not has_seal:
+        has_lost_keys = DRAWN_ON in maps["noise"].attrs and noise_keys.NAME not in maps.coords
+        if has_lost_keys or any(witness.was_reduced_to(maps) for witness in witnesses):
+            return False
+
+    nearby_keys = _nearby_keys(maps)
+    verdicts = [
+        _verdict(one, row, nearby_keys, has_seal) for one, row in zip(ends, earlier, strict=True)
+    ]
     if False in verdicts:
         return False
-    return untouched or True in verdicts
+    return has_seal or not witnesses or True in verdicts

@@ -31,7 +31,7 @@ _FIXED = {
     "Neff": ("neff|nnu", 3.044),
 }
 #: Columns of numbers that only tell the rows apart.
-_LABEL = re.compile(
+LABEL = re.compile(
     r"(table)?((sim|simulation|run|model|cosmo|cosmology|node|point|row|sample|sobol|lhs)?"
     r"(id|index|idx|i|no|nr|num|number|name|label|seed)?|idparam|unnamed\d*)"
 )
@@ -63,7 +63,7 @@ def _check_has_no_effect(name: str, values: np.ndarray) -> None:
                 f"The design sets {name}, but the simulator holds {meaning} at {fixed:g}. "
                 "Remove that column to simulate without it."
             )
-    if values.dtype.kind in "biuf" and not _LABEL.fullmatch(bare(name)):
+    if values.dtype.kind in "biuf" and not LABEL.fullmatch(bare(name)):
         raise InputError(
             f"The simulator cannot use the design's {name}: it takes {checks.listing(FIDUCIAL)}, "
             "and m, dz, A_IA and baryon_strength as nuisances. Rename that column, or remove it."

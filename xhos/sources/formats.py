@@ -241,6 +241,11 @@ def _axis(name: str, array: Stored) -> xr.Variable:
     return xr.Variable(name, array.read((slice(None),)), {"units": unit} if unit else {})
 
 
+def _holds_positions(axis: xr.Variable) -> bool:
+    """Whether a list runs one way, as an axis does. One of galaxies' positions does not."""
+    return axis.dtype.kind in "iuf" and len(np.unique(np.sign(np.diff(axis.values)))) == 1
+
+
 def _with_axes(name: str, arrays: dict[str, Stored]) -> Stored:
     """The array ``name``, with the lists ``y`` and ``x`` beside it if it has no coordinates."""
     beside = {
@@ -251,9 +256,12 @@ def _with_axes(name: str, arrays: dict[str, Stored]) -> Stored:
     }
     if arrays[name].coords or not beside:
         return arrays[name]
-    return replace(
-        arrays[name], coords=lambda: xr.Dataset(coords={n: _axis(n, a) for n, a in beside.items()})
-    )
+
+    def coords() -> xr.Dataset:
+        axes = {axis: _axis(axis, array) for axis, array in beside.items()}
+        return xr.Dataset(coords={axis: v for axis, v in axes.items() if _holds_positions(v)})
+
+    return replace(arrays[name], coords=coords)
 
 
 @contextmanager

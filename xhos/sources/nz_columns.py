@@ -15,7 +15,7 @@ from xhos.sources.tables import simplified
 #: For each tomographic bin, its redshifts and its density there.
 Bins = list[tuple[np.ndarray, np.ndarray]]
 
-_FILLER = "(?:z|redshift|bin|edge|bound|boundary|corner|of|the|spec|true|phot|photo)*"
+_FILLER = "(?:z|redshift|bin|edge|bound|boundary|lim|limit|corner|of|the|spec|true|phot|photo)*"
 #: The spellings of each kind of redshift column, once their case and punctuation are gone.
 _ROLES = {
     "point": "(photo|spec|true)?(z|redshift)z?(c|s|b|bins?|true|phot|spec|grid|values?)?",
@@ -29,7 +29,7 @@ _ROLES = {
 _LOOSE_EDGE = re.compile(r"(lo|low|hi|high)(z|redshift)?|lower|upper|min|max|left|right|start|end")
 _PLAIN_BIN = re.compile(r"(n|nz|nofz|bin|tomo|weight)?\d*")
 _INDEX = re.compile(r"|index|idx|id|row|unnamed0")
-_TOTAL = re.compile(r".*(total|tot|all|sum)")
+_TOTAL = re.compile(r".*(total|tot|sum|(?<!sm)(?<!t)all)")
 _ABOUT_A_BIN = re.compile(r".*(err|sigma|std|uncert|variance|cdf|cumul).*")
 _LENSES = re.compile(r"lens|clustering|redmagic|maglim", re.IGNORECASE)
 _SOURCES = re.compile(r"source|shear|lensing|lensfit|(cfht|rcs)lens", re.IGNORECASE)
@@ -59,6 +59,11 @@ def _redshift_columns(names: Sequence[str], column: Callable[[int], np.ndarray])
     if all(kind == "width" for kind, _ in named):
         unnamed = (i for i, name in enumerate(names) if not _INDEX.fullmatch(simplified(name)))
         first = 0 if len(names) == 2 else next(unnamed, 0)
+        if re.search(r"low|min|high|max|upper", simplified(names[first])):
+            raise InputError(
+                f"Its column {names[first]!r} may hold an edge of each row's redshifts. Call it "
+                "z_low or z_high if it does, and z otherwise."
+            )
         if not _is_steady(column(first)):
             raise InputError(
                 "Its first column neither rises nor falls, so it may not be z. Add a header line "
@@ -70,6 +75,9 @@ def _redshift_columns(names: Sequence[str], column: Callable[[int], np.ndarray])
     first = next(i for kind, i in named if kind != "width")
     order = np.argsort(column(first)) if first == 0 else slice(None)
     for kind, i in named:
+        is_bin = _LOOSE_EDGE.fullmatch(simplified(names[i])) and i != first
+        if is_bin and not _follows(column(first)[order], column(i)[order]):
+            continue  # a bin that is called "low" or "high", and happens only to rise
         if kind == "width" or _is_steady(column(i)[order]):
             positions.setdefault(kind, i)
         elif i == first or kind == "point":  # else it is a bin with a name such as "mean" or "low"

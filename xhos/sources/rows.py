@@ -10,8 +10,8 @@ import numpy as np
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps.flat import arcmin_per
 from xhos.maps.geometry import MAX_CHANNELS
+from xhos.maps.wcs import arcmin_per
 from xhos.sources.catalogue_files import each_table
 from xhos.sources.columns import Chunk, Table
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.core.cpu.memory import keep_freed_memory
-from xhos.maps import blocks
+from xhos.maps import alterations, blocks
 from xhos.workflow import chains, graphs
 from xhos.workflow.chains import Step
 from xhos.workflow.stage import Stage, code_digest
@@ -48,11 +48,17 @@ class Job:
             )
         if self.code != code_digest():
             raise InputError(
-                "A worker runs another version of xhos. Install the same one everywhere."
+                "A worker runs another version of xhos, or of a numerical library. Install the "
+                "same ones everywhere; xhos doctor --scheduler lists them."
             )
         if "MALLOC_TRIM_THRESHOLD_" in os.environ:
             keep_freed_memory()
         self.work()
+
+    @property
+    def outputs(self) -> list[Stage]:
+        """The stages that it is to store, whole or in part."""
+        raise NotImplementedError
 
     def work(self) -> None:
         raise NotImplementedError
@@ -65,6 +71,10 @@ class Prepare(Job):
     maps: xr.DataArray
     observed: bool
     stages: dict[Stage, list[Step]]
+
+    @property
+    def outputs(self) -> list[Stage]:
+        return list(self.stages)
 
     def work(self) -> None:
         (maps,) = graphs.compute([self.maps])
@@ -85,9 +95,14 @@ class Summarise(Job):
     gpu: bool
     stages: dict[Stage, tuple[list[Step], dict[int, xr.DataArray]]]
 
+    @property
+    def outputs(self) -> list[Stage]:
+        return list(self.stages)
+
     def work(self) -> None:
         maps = self.block.maps()
-        maps = blocks.to_gpu(maps) if self.gpu else maps
+        if self.gpu:
+            maps = alterations.sealed(blocks.to_gpu(maps), self.block.without_holes)
         lazy = [
             chains.apply(chain, maps, self.observed, edges) for chain, edges in self.stages.values()
         ]

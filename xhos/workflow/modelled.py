@@ -7,12 +7,16 @@ import xarray as xr
 
 from xhos.maps.geometry import rows
 from xhos.sources import nuisances
+from xhos.sources.design_columns import LABEL
 from xhos.sources.marginals import frozen
+from xhos.sources.parameters import bare
 from xhos.workflow.points import Point
 
 ROLES = ("inferred", "marginalised", "fixed")
 #: Numbers on a sample that only say which one it is.
 _LABELS = ("cosmology", "permutation", "patch", "lon", "lat", "noise_key")
+#: Parameters that say again what others do.
+_RESTATED = {"H0": ["h"], "h": ["H0"], "S8": ["Om", "s8"], "As": ["s8"]}
 
 
 def _columns(maps: xr.DataArray) -> dict[str, np.ndarray]:
@@ -50,6 +54,14 @@ def parameters(point: Point) -> dict[str, dict[str, str]]:
     if source.get("catalog") == "cosmogrid" and not maps.attrs.get("baryons"):
         # Its table gives these for the baryonified twins, and the maps here do not depend on them.
         columns = {name: values for name, values in columns.items() if not name.startswith("bary")}
+    # A seed is no parameter, and one that follows from the inferred ones is not marginalised.
+    inferred = set(point.inference["parameters"])
+    restated = {name for name, others in _RESTATED.items() if set(others) <= inferred}
+    columns = {
+        name: values
+        for name, values in columns.items()
+        if name in inferred or not (name in restated or LABEL.fullmatch(bare(name)))
+    }
     table = {}
     for name, values in columns.items():
         low, high = np.min(values), np.max(values)

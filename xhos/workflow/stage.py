@@ -30,11 +30,12 @@ def version(package: str) -> str | None:
 
 @functools.cache
 def code_digest() -> str:
-    """Changes with xhos's own source, so that an upgrade never reuses an older stage."""
+    """Changes with xhos's source and its numerical libraries, so an upgrade reuses no stage."""
     files = sorted(f for f in Path(__file__).parents[1].rglob("*.*") if f.suffix in (".py", ".cu"))
     files = [file for file in files if file.parent.name not in ("catalogs", "recipes")]
     files += sorted(shipped("catalogs").glob("*.yaml"))  # which hold some sources' defaults
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    versions = repr([version(package) for package in NUMERICAL]).encode()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files) + versions).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Stage:
 
     @classmethod
     def of(cls, kind: str, name: str, size: str, *inputs: Any) -> "Stage":
-        versions = [version(package) for package in (*NUMERICAL, *LIBRARIES.get(kind, ()))]
+        versions = [version(package) for package in LIBRARIES.get(kind, ())]
         return cls(kind, fingerprint(code_digest(), versions, kind, inputs), name, size)
 
     @property

@@ -41,14 +41,6 @@ def _freezing_maps(maps: xr.DataArray) -> xr.DataArray:
     return jobs.spread(maps, FREEZE_COSMOLOGIES, most)
 
 
-def _outputs(job: jobs.Job) -> list[Stage]:
-    """The stages that ``job`` is to store, whole or in part."""
-    if isinstance(job, jobs.Prepare | jobs.Summarise):
-        return list(job.stages)
-    assert isinstance(job, Infer | Search | Probe | Inform | Nulls | Sample)
-    return job.outputs
-
-
 def _apart(job: jobs.Job) -> list[jobs.Job]:
     """A job that serves several arms or points as one for each, so that they can fail alone."""
     parts: list[jobs.Job] = list(job.apart()) if isinstance(job, Infer) else []
@@ -122,7 +114,7 @@ class Work:
 
     def _lacks(self, job: jobs.Job) -> list[Stage]:
         """The stages of ``job`` that are neither stored nor known to fail."""
-        return [s for s in _outputs(job) if not (self.store.has(s) or s in self.failures.errors)]
+        return [s for s in job.outputs if not (self.store.has(s) or s in self.failures.errors)]
 
     def _give_up(self, job: jobs.Job, error: Exception) -> None:
         if not isinstance(error, InputError):

@@ -59,9 +59,9 @@ def require_enough_samples(arm: Arm, sizes: list[int], source: Source, design: D
     if samples >= linear.samples_needed(sum(size for _, size in uncut)):
         return
     features = sum(size if _all_vary(part) else _seen_to_vary(part, source) for part, size in uncut)
-    if samples < linear.samples_needed(features):
+    if samples < (needed := linear.samples_needed(features)):
         raise InputError(
-            f"the linear compressor of {arm.name} needs {linear.samples_needed(features):,} or more "
+            f"the linear compressor of {arm.name} needs {needed:,} or more "
             f"training samples for {features:,} features, and the split leaves {samples:,}. "
             "Give more simulations, fewer bins, or compressor: vmim."
         )

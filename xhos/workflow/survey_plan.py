@@ -6,7 +6,7 @@ import numpy as np
 
 from xhos import checks
 from xhos.cosmology.models import FIDUCIAL
-from xhos.inference.covariance import require_enough
+from xhos.inference.covariance import GAUSSIANITY_MOCKS, require_enough
 from xhos.inference.design import has_truth
 from xhos.maps.geometry import rows
 from xhos.sources import nuisances
@@ -15,9 +15,6 @@ from xhos.workflow.inputs import Source
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.stage import Stage
 from xhos.workflow.survey import OBSERVATION, Survey
-
-#: The test of Gaussianity needs this many mocks, however few the features.
-MIN_MOCKS = 20
 
 
 def controls(point: Point, arm: Arm) -> dict[str, tuple[Source, Source, list[Any]]]:
@@ -37,10 +34,11 @@ def _require_enough(point: Point, survey: Survey, arm: Arm, sizes: list[int]) ->
     for name in (survey.mocks, str(point.train)):
         with point.document.at(("sources", name)):
             require_enough(rows(point.sources[name].maps).size, features)
-    if survey.family and (count := rows(point.sources[survey.mocks].maps).size) < MIN_MOCKS:
+    if survey.family and (count := rows(point.sources[survey.mocks].maps).size) < GAUSSIANITY_MOCKS:
         raise point.document.error(
             ("sources", survey.mocks),
-            f"{count} mocks are too few for the likelihood's checks. Give at least {MIN_MOCKS}.",
+            f"{count} mocks are too few for the likelihood's checks. "
+            f"Give at least {GAUSSIANITY_MOCKS}.",
         )
 
 

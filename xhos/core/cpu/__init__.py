@@ -4,7 +4,7 @@ from xhos.core.cpu.bank import filter_bank
 from xhos.core.cpu.cross import convolutions, products
 from xhos.core.cpu.histograms import counts, l1, minima, pdf, peaks
 from xhos.core.cpu.joint import joint_l1
-from xhos.core.cpu.linear import demean, mask, mix, rebin, weigh, weigh_each
+from xhos.core.cpu.linear import demean, mask, mix, rebin, weigh
 from xhos.core.cpu.noise import add_noise, normals, shaped_noise
 from xhos.core.cpu.shapes import minkowski, moments
 from xhos.core.cpu.shear import fourier_mix, sphere_convergence, sphere_shear
@@ -46,5 +46,4 @@ __all__ = [
     "sphere_spectra",
     "starlet",
     "weigh",
-    "weigh_each",
 ]

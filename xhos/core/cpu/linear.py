@@ -69,11 +69,6 @@ def weigh(bands: np.ndarray, gains: np.ndarray) -> np.ndarray:
     return np.multiply(bands, gains, out=aligned(bands.shape, bands.dtype))
 
 
-def weigh_each(bands: np.ndarray, rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Each sample times its own row of ``gains``, which the (sample, 1) ``rows`` number."""
-    return np.multiply(bands, gains[rows[:, 0]], out=aligned(bands.shape, bands.dtype))
-
-
 @kernel()
 def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
     inputs, size = planes.shape[1], planes.shape[3]

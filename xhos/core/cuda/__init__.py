@@ -17,7 +17,6 @@ from xhos.core.cuda.maps import (
     shaped_noise,
     starlet,
     weigh,
-    weigh_each,
 )
 from xhos.core.cuda.sphere import (
     patches,
@@ -68,5 +67,4 @@ __all__ = [
     "sphere_spectra",
     "starlet",
     "weigh",
-    "weigh_each",
 ]

@@ -59,10 +59,6 @@ def weigh(bands: Any, gains: np.ndarray) -> Any:
     return bands * device.library().asarray(gains.astype(bands.dtype))
 
 
-def weigh_each(bands: Any, rows: np.ndarray, gains: np.ndarray) -> Any:
-    return weigh(bands, gains[rows[:, 0]])
-
-
 def mix(maps: Any, matrix: np.ndarray) -> Any:
     out = _like(maps, (len(maps), matrix.shape[1], *maps.shape[2:]))
     (count, size), weights = _planes(out), matrix.astype(maps.dtype)
