@@ -252,7 +252,7 @@ class Steps(Generic[T]):
         iterations: int = 0,
         keep_mean: bool = False,
         lmax: int | None = None,
-        periodic: bool = False,
+        periodic: bool | None = None,
     ) -> T:
         """Every auto and ``cross`` power spectrum, in bins of ℓ with the given ``edges``.
 
@@ -264,7 +264,9 @@ class Steps(Generic[T]):
         bringing it into them; a lower ``lmax`` is faster, and lets what lies above it leak in.
 
         A flat map is refused if the step between its opposite borders makes up much of a band
-        power. ``periodic`` counts that step as part of the map.
+        power. ``periodic=True`` counts that step as part of the map. A flat shear that was cropped,
+        or has world coordinates, has its border undone like a mask; ``periodic=False`` asks for
+        that on any other.
         """
         arguments = edges, cross, decouple, iterations, keep_mean, lmax, periodic
         return self._apply(spectra.cl, *arguments)

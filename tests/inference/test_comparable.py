@@ -191,6 +191,15 @@ def test_lazy_maps_with_holes_of_their_own_are_summarised_but_not_compared(summa
     assert x.hos.null_test(simulations).min() > 0
 
 
+def test_maps_in_memory_with_holes_of_their_own_have_no_covariance():
+    mocks = fields()
+    mocks[:5, :, :8] = np.nan
+    for x in (l1(noisy(mocks)), noisy(mocks).hos.cl(ELL)):
+        assert x.holes.values.reshape(40, -1).any(axis=1).sum() == 5
+        with pytest.raises(xhos.InputError, match="lack pixels"):
+            x.hos.covariance()
+
+
 def test_too_few_mocks_are_refused_before_any_matrix_of_the_features(rng):
     x = xr.DataArray(rng.normal(size=(30, 200_000)).astype("f4"), dims=("sample", "feature"))
     for use in (x.hos.covariance, lambda: x[0].hos.null_test(x)):

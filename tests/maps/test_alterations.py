@@ -64,6 +64,8 @@ CHANGES = {
     "doubled, then computed": lambda maps: (maps * 2).compute(),
     "running sum": lambda maps: maps.rolling(sample=2, min_periods=1).sum(),
     "plus its neighbour": lambda maps: maps + maps.roll(sample=1),
+    "plus one of them": lambda maps: maps[1:] + maps.isel(sample=0, drop=True),
+    "difference of bins": lambda maps: maps.diff("channel"),
     "doubled in place": lambda maps: in_place(maps.copy()),
     "doubled copy": lambda maps: maps.copy(data=2 * maps.data),
     "half of it doubled": lambda maps: xr.concat([maps[:2], 2 * maps[2:]], "sample"),
@@ -77,6 +79,7 @@ HARMLESS = {
     "reordered": lambda maps: (maps[::-1] * 1).transpose("x", ...)[:, ::-1],
     "labelled anew": lambda maps: maps.assign_coords(sample=[*"abcd"]) * 1,
     "joined": lambda maps: xr.concat([maps[:1], maps[1:]], "sample") * 1,
+    "negated": lambda maps: -maps,
     "centred": lambda maps: maps.assign_coords(x=maps.x - 80, y=maps.y - 80) - 0.1,
     "pickled": lambda maps: pickle.loads(pickle.dumps(maps)),
 }
@@ -144,6 +147,20 @@ def test_the_sphere_is_checked_within_a_small_footprint(order):
             l1(maps * 1.5)
 
 
+@pytest.mark.parametrize("noisy", NOISY)
+def test_zeros_under_a_mask_do_not_matter(noisy):
+    maps = NOISY[noisy](signal())
+    np.testing.assert_array_equal(l1((maps * SEEN).hos.mask(SEEN)), l1(maps.hos.mask(SEEN)))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_maps_cannot_be_rolled_away_from_their_depth(lazy):
+    maps = signal().chunk() if lazy else signal()
+    for noisy in (drawn(maps, DEPTH), maps.hos.assign_noise(0.26, DEPTH)):
+        with pytest.raises(xhos.InputError, match="changed since"):
+            l1(noisy.roll(x=16))
+
+
 def test_a_sum_of_two_observations_or_of_two_seeds_is_refused():
     first, second = (xhos.flat_maps(values, 5) for values in drawn(signal()).values[:2])
     for total in (
@@ -164,9 +181,10 @@ def test_bands_sum_to_a_map_with_its_record_unless_its_depth_was_uneven():
         l1(drawn(signal(), DEPTH).hos.starlet(2).sum("band"))
 
 
-def test_a_signal_may_be_added_after_the_noise():
-    late = drawn(0 * signal()) + signal(0.1)
-    np.testing.assert_allclose(l1(late).sum("snr"), l1(drawn(signal(0.1))).sum("snr"), rtol=1e-4)
+@pytest.mark.parametrize("amplitude", [0.01, 3])
+def test_a_signal_that_cannot_be_more_noise_may_be_added_late(amplitude):
+    late, early = drawn(0 * signal()) + signal(amplitude), drawn(signal(amplitude))
+    np.testing.assert_allclose(l1(late).sum("snr"), l1(early).sum("snr"), rtol=1e-4)
 
 
 def test_maps_that_are_rolled_or_joined_keep_their_record():
@@ -181,8 +199,9 @@ def test_each_variable_of_a_dataset_is_checked_against_itself():
     pair = xr.Dataset({name: xhos.flat_maps(maps[i], 5) for i, name in enumerate("ab")})
     pair = pair.hos.assign_noise(0.26, 10)
     np.testing.assert_array_equal((pair * 1).hos.starlet(2).hos.l1()["b"], l1(pair["b"]))
-    with pytest.raises(xhos.InputError, match="changed since"):
-        (pair * 2).hos.starlet(2).hos.l1()
+    for changed in (pair * 2, pair.assign(b=2 * pair["b"])):
+        with pytest.raises(xhos.InputError, match="changed since"):
+            changed.hos.starlet(2).hos.l1()
 
 
 @pytest.mark.parametrize("opener", [xr.load_dataarray, xhos.open_maps])
@@ -217,8 +236,12 @@ def test_a_catalogues_shear_divided_by_a_response_is_refused():
 
 
 def test_the_remedies_give_noise_a_scatter_of_one():
-    noise = drawn(0 * signal())
-    for maps in (noise.hos.scale(2), noise.mean("sample").hos.assign_noise(0.26, 40)):
+    noise = drawn(xhos.flat_maps(np.zeros((4, 2, 96, 96), "f4"), 5))
+    averages = (
+        noise.mean("sample").hos.assign_noise(0.26, 40),
+        noise.coarsen(x=2, y=2).mean().hos.assign_noise(0.26, 10),
+    )
+    for maps in (noise.hos.scale(2), *averages):
         scatter = maps.hos.starlet(2).hos.moments().isel(term=0, band=0).mean()
         assert scatter == pytest.approx(1, abs=0.04)
     with pytest.raises(xhos.InputError, match="already hold"):

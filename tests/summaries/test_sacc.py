@@ -41,12 +41,14 @@ def plane(rng, data):
     return maps, np.where(x < 16, 0.1, 0.3), np.hypot(x - 12, y - 14) > 6, [20, 45, 70, 95]
 
 
-@pytest.mark.parametrize("of_shear", [False, True])
 @pytest.mark.parametrize("make", [sphere, plane])
+@pytest.mark.parametrize("of_shear", [False, True])
 def test_the_data_are_the_windows_times_the_true_spectrum(make, of_shear, rng, data, tmp_path):
     maps, n_gal, seen, edges = make(rng, data)
     maps = maps.hos.assign_nz(stage_iii_nz()[:2])
     maps = (maps.hos.shear() if of_shear else maps).hos.add_noise(0.26, n_gal, 1).hos.mask(seen)
+    if of_shear and make is plane:  # so that it is no longer periodic
+        maps = maps[..., 1:, 1:]
     spectra = maps.hos.cl(edges)
     spectra.mean("sample").hos.to_sacc(maps[0], spectra).save_fits(f"{tmp_path}/cl.fits")
     stored = sacc.Sacc.load_fits(f"{tmp_path}/cl.fits")

@@ -8,6 +8,7 @@ import xarray as xr
 from compare import assert_close
 
 import xhos
+from xhos.core import reference
 
 #: 1000 times the (pair, mode, bin) band powers that NaMaster 3.0 gives for the test below.
 NAMASTER = [
@@ -77,3 +78,16 @@ def test_the_modes_are_features_of_one_sample(kappa):
         [shear.hos.kaiser_squires().drop_vars("steps")] * 2, xr.Variable("mode", ["E", "B"])
     )
     assert maps.hos.cl().hos.vector().dims == ("mode", "sample", "feature")
+
+
+def test_a_part_of_a_wider_field_has_no_b_mode(rng):
+    edges, ell = [300, 600, 1000, 2000], reference.multipoles((96, 96), 4)
+    fields = np.fft.ifft2(np.fft.fft2(rng.standard_normal((60, 1, 96, 96))) * (ell + 50) ** -0.6)
+    kappa = xhos.flat_maps(fields.real, 4)
+    truth, part = kappa.hos.cl(edges).mean("sample").values, kappa.hos.shear(pixels=32)
+    bare = xhos.shear_maps(*(xhos.flat_maps(part.values[:, i], 4) for i in range(2)), "pixels")
+    for spectra in (part.hos.cl(edges), bare.hos.cl(edges, periodic=False)):
+        ratios = spectra.mean("sample")[0] / truth
+        np.testing.assert_allclose(ratios.sel(mode="EE"), 1, atol=0.06)
+        np.testing.assert_allclose(ratios.sel(mode="BB"), 0, atol=0.03)
+    assert bare.hos.cl(edges).mean("sample")[0, 2, 0] > 0.1 * truth[0, 0]

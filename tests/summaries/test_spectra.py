@@ -59,11 +59,14 @@ def test_the_borders_of_a_smooth_field_are_refused_or_tapered_away(smooth):
     )
     truth = smooth.hos.cl(edges).mean("sample").values
     assert (fields.hos.cl(edges, periodic=True).mean("sample") / truth).max() > 3
-    for field in (fields[:4], smooth[:2].hos.shear(64)):
+    bare = smooth[:2].hos.shear(64).assign_coords(component=["g1", "g2"])
+    for field in (fields[:4], bare):
         with pytest.raises(xhos.InputError, match=r"opposite borders.*apodise_deg=0\.21"):
             field.chunk().hos.cl(edges).compute()
     tapered = fields.hos.mask(apodise_deg=0.21).hos.cl(edges).mean("sample")
     np.testing.assert_allclose(tapered / truth, 1, atol=0.15)
+    with pytest.raises(xhos.InputError, match="falls so steeply"):
+        fields[:4].hos.mask(apodise_deg=0.21).hos.cl()
 
 
 def test_periodic_or_noisy_fields_are_not_refused(smooth):

@@ -40,6 +40,8 @@ class Agreement:
         now[flat] = then[flat] = 1
         power = np.sum(then**2, axis=1).clip(1e-100)
         slope, size = np.sum(now * then, axis=1) / power, np.sqrt(np.sum(now**2, axis=1) / power)
+        if (slope < -0.5).all():  # a change of sign leaves the noise as it is
+            slope = -slope
         return cls(slope, np.sqrt((size**2 - slope**2).clip(0)), size, known.sum(axis=1)[enough])
 
     @property

@@ -51,7 +51,10 @@ def _is_intact(maps: xr.DataArray) -> bool:
     """Whether the maps have their seal and, if they are lazy, no arithmetic has come after it."""
     if _SEAL not in maps.encoding:
         return False
-    return not blocks.is_lazy(maps) or blocks.only_rearranges(maps, maps.encoding[_SEAL].origin)
+    origin = maps.encoding[_SEAL].origin
+    if not blocks.is_lazy(maps) or blocks.only_rearranges(maps, origin, joins=False):
+        return True
+    return blocks.only_rearranges(maps, origin) and depth.is_uniform(maps)
 
 
 def is_without_holes(maps: xr.DataArray) -> bool:
@@ -144,6 +147,11 @@ def _record_holds(maps: xr.DataArray) -> bool:
         return noise_holds(maps, witnesses, _SEAL in maps.encoding)
 
 
+def without_noise_record(maps: xr.DataArray) -> xr.DataArray:
+    """``maps`` without anything that tells of the level of their noise."""
+    return depth.forgotten(maps.drop_vars(_NOISE_RECORD, errors="ignore"))
+
+
 def checked(maps: xr.DataArray) -> xr.DataArray:
     """``maps`` with only the records that still hold. A summary is returned as it is."""
     if not has_pixels(maps) or not maps.size:
@@ -153,7 +161,7 @@ def checked(maps: xr.DataArray) -> xr.DataArray:
         witnesses = maps.encoding[_SEAL].witnesses if is_intact else ()
         is_unchanged = is_intact and (blocks.is_lazy(maps) or any(w.is_of(maps) for w in witnesses))
         if not (is_unchanged or _record_holds(maps)):
-            maps = depth.forgotten(maps.drop_vars(_NOISE_RECORD, errors="ignore"))
+            maps = without_noise_record(maps)
     if "coarse" in maps.coords and not is_intact:
         maps = _masked_again(maps)
     return maps

@@ -35,14 +35,18 @@ def is_lazy(array: xr.DataArray) -> bool:
     return array.variable.__dask_graph__() is not None  # far quicker than asking for its chunks
 
 
-def only_rearranges(array: xr.DataArray, origin: str | None) -> bool:
-    """Whether a lazy array only selects, joins and moves the values of the one named ``origin``."""
+def only_rearranges(array: xr.DataArray, origin: str | None, joins: bool = True) -> bool:
+    """Whether a lazy array only selects and moves the values of the one named ``origin``.
+
+    With ``joins`` it may also join parts of it, which is how Dask rolls an array too.
+    """
     from dask.utils import key_split
 
+    allowed = _REARRANGEMENTS if joins else _REARRANGEMENTS - {"concatenate"}
     dependencies, waiting, seen = array.data.dask.dependencies, {array.data.name}, {origin}
     while waiting := waiting - seen:
         layer = waiting.pop()
-        if key_split(layer) not in _REARRANGEMENTS or not dependencies.get(layer):
+        if key_split(layer) not in allowed or not dependencies.get(layer):
             return False
         seen.add(layer)
         waiting |= dependencies[layer]

@@ -101,3 +101,8 @@ def levels(
 def is_even(ratios: Mapping[str, np.ndarray]) -> bool:
     """Whether every observed pixel has the recorded σ, to within ``EVEN``."""
     return all((np.abs(ratio[ratio > 0] - 1) <= EVEN).all() for ratio in ratios.values())
+
+
+def is_uniform(array: xr.DataArray) -> bool:
+    """Whether the noise of maps or bands is at one level in every pixel."""
+    return OF_SPHERE not in array.coords and is_even(ratios(array))

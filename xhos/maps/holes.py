@@ -1,8 +1,8 @@
 """Missing pixels that no mask declares.
 
 A summary records its footprint, so that it is only compared with others of the same. The holes of
-lazy maps are not known until they are read, and cannot go in that record. So a summary also has the
-coordinate ``holes``, computed along with it, which is true for each map that the record misses.
+lazy maps are not known until they are read, and those that differ from map to map fit no record.
+So a summary also has the coordinate ``holes``, which is true for each map with such holes.
 """
 
 import math
@@ -44,13 +44,27 @@ def _test(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
     return partial(_have_holes, observed=masks.declared(maps), allowed=allowed)
 
 
+def _have_own_holes(block: np.ndarray, allowed: int) -> np.ndarray:
+    """The same, of pixels that other maps of the block have."""
+    return _have_holes(block, np.max(core.to_host(block[:, :, 0] > UNSEEN_BELOW), axis=0), allowed)
+
+
+def _test_of_each(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The test for maps in memory, or None if their record has found no holes beyond their mask."""
+    footprint, observed = record.last(record.steps(maps), "footprint"), masks.declared(maps)
+    declared = 0 if observed is None else np.count_nonzero(~observed.all(axis=0))
+    if footprint is None or footprint["masked_pixels"] == declared:
+        return None
+    return partial(_have_own_holes, allowed=masks.stray_pixels(math.prod(geometry(maps).shape)))
+
+
 def _reads(maps: xr.DataArray) -> tuple[str, ...]:
     return "channel", "band", *planes(maps)[1:]
 
 
 def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
-    """The coordinate ``holes`` for a summary of these maps or bands."""
-    if (test := _test(maps)) is None:
+    """The coordinate ``holes`` for a summary of maps or bands, whose footprint has been noted."""
+    if (test := _test(maps) or _test_of_each(maps)) is None:
         rows = [dim for dim in maps.dims if dim not in _reads(maps)]
         if by_channel and "channel" in maps.dims:
             rows.append("channel")

@@ -177,6 +177,11 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
 
 def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
     """Record shape noise without drawing it."""
+    try:
+        recorded_noise(maps)
+    except InputError:  # a record that cannot be used, as one of other pixels, is stated anew
+        noise_keys.require_independent_channels(maps)
+        maps = maps.drop_vars("noise")
     maps = _assigned(maps, sigma_e, n_gal)[0]
     return maps if noise_keys.NAME in maps.coords else noise_keys.attach(maps, None)
 

@@ -95,7 +95,9 @@ def require_independent_rows(
         raise InputError(
             f"The {drawn.sum():,} {what} hold only {distinct:,} different draws of the noise, so "
             f"they scatter too little and the contours would be too tight. {_SAME_NOISE} Join the "
-            "maps before add_noise, or give each its own sample label or seed."
+            "maps before add_noise, or give each its own sample label or seed. If they do hold "
+            'different noise, keep each noise_key as you join them, with coords="different", or '
+            "else drop that coordinate."
         )
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xhos.core import rings
 from xhos.core.keys import keys
-from xhos.maps import depth, record
+from xhos.maps import depth, noise_keys, record
 from xhos.maps.flat import Flat
 from xhos.maps.geometry import geometry, planes
 from xhos.maps.noise import DRAWN_ON, recorded_noise
@@ -38,11 +38,14 @@ def is_pixel_wise(maps: xr.DataArray) -> bool:
     return {step["step"] for step in record.since(record.steps(maps), "noise")} <= _PIXEL_WISE
 
 
-def _redrawn(one: xr.DataArray, key: int) -> np.ndarray | None:
-    """The noise that ``key`` gives ``one`` map, over ``planes``, if it can be drawn again."""
+def _redrawn(one: xr.DataArray) -> np.ndarray | None:
+    """The noise that was added to ``one`` map, over ``planes``, if it can be drawn again."""
     from xhos.core import cpu
 
     if DRAWN_ON not in one["noise"].attrs or not is_pixel_wise(one):
+        return None
+    key = one.coords.variables.get(noise_keys.NAME)
+    if key is None or key.ndim or key == noise_keys.NOT_DRAWN:
         return None
     noise, grid, ratios = recorded_noise(one), geometry(one), depth.ratios(one)
     drawn_on = _drawn_pixels(one) if isinstance(grid, Flat) else (grid.shape, [])
@@ -51,7 +54,7 @@ def _redrawn(one: xr.DataArray, key: int) -> np.ndarray | None:
     shape, places = drawn_on
     total = np.zeros((len(noise.factor), *grid.shape), np.float32)
     for source, levels in zip(noise.sources, noise.factor.T.astype(np.float32), strict=True):
-        draws = cpu.normals(keys(key, source), math.prod(shape)).reshape(shape)
+        draws = cpu.normals(keys(key.values, source), math.prod(shape)).reshape(shape)
         if isinstance(grid, Flat):
             draws = draws[np.ix_(*places)]
         else:
@@ -62,18 +65,18 @@ def _redrawn(one: xr.DataArray, key: int) -> np.ndarray | None:
     return total
 
 
-def differences(one: xr.DataArray, key: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The (channel, pair) differences between neighbouring pixels of one map, and those of the
-    noise that ``key`` gives it.
+def differences(one: xr.DataArray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The (channel, pair) differences between neighbouring pixels of one map, and of its noise.
 
     It is None if xhos did not draw the noise, or a later step has spread it over other pixels.
     """
-    noise = _redrawn(one, key)
+    noise = _redrawn(one)
     if noise is None:
         return None
     channels, rows, columns = noise.shape
     values = one.variable.set_dims(dict(zip(planes(one), noise.shape, strict=True))).values
     values, noise = values.reshape(channels, -1), noise.reshape(channels, -1)
+    values = np.where(values == 0, np.nan, values)  # noisy pixels are zero only if set to it
     here = np.flatnonzero(np.isfinite(values).any(axis=0))
     here = here[:: len(here) // _PIXELS + 1]
     offsets = (1, columns) if rows > 1 else (1,)

@@ -13,7 +13,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import require_whole
-from xhos.maps import blocks, depth, labels, masks, noise_keys, record
+from xhos.maps import blocks, depth, labels, masks, noise_keys, placement, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.components import COMPONENTS
 from xhos.maps.flat import Flat
@@ -21,6 +21,8 @@ from xhos.maps.geometry import Grid, geometry, plain_maps
 from xhos.maps.noise import recorded_noise
 
 MODES = ("E", "B")
+#: The attribute of ``component`` that holds the pixels over which a simulated flat shear repeats.
+_PERIOD = "period_in_pixels"
 
 
 def projections(grid: Flat, handedness: float) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +50,14 @@ def require_components(shear: xr.DataArray, step: str) -> None:
             f"{step} needs a shear, with g1 and g2 along component. Get one from "
             "xhos.read_catalogue, xhos.shear_maps or .hos.shear()."
         )
+
+
+def is_part_of_the_sky(shear: xr.DataArray) -> bool:
+    """Whether a flat shear is known not to be periodic, as when it is cropped or is on the sky."""
+    period = shear["component"].attrs.get(_PERIOD)
+    if period is not None:
+        return sorted(period) != sorted(shear.sizes[dim] for dim in Flat.dims)
+    return placement.of_maps(shear).header is not None
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:
@@ -80,6 +90,7 @@ def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
     if isinstance(grid, Flat):
         gains = np.array(projections(grid, handedness(maps)))[:, None]
         out = _converted(maps, "fourier_mix", "component", COMPONENTS, gains=gains)
+        out["component"].attrs[_PERIOD] = list(grid.shape)
     else:
         centred = blocks.apply("demean", maps, ("channel", *grid.axes))
         out = _converted(centred, "sphere_shear", "component", COMPONENTS, nested=grid.nested)

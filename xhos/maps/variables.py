@@ -33,6 +33,12 @@ def each_variable(obj: T, step: Callable[..., xr.DataArray], *args: Any) -> T:
         )
     others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}
     results = {name: _applied(obj[name], step, *args) for name in names}
+    if not all("noise" in result.coords for result in results.values()):
+        # The variables share one record, so it must hold for them all.
+        results = {
+            name: alterations.without_noise_record(result) if "noise" in result.coords else result
+            for name, result in results.items()
+        }
     return alterations.with_all_witnesses(
         xr.Dataset(holes.pooled(results) | others, attrs=obj.attrs)
     )

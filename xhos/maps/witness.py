@@ -16,7 +16,7 @@ import xarray as xr
 from xhos import core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, noise_keys, redrawing
+from xhos.maps import blocks, depth, noise_keys, redrawing
 from xhos.maps.agreement import Agreement
 from xhos.maps.flat import Flat
 from xhos.maps.healpix import Healpix
@@ -185,10 +185,15 @@ class Witness:
         if earlier is None:
             return None
         pixels = one.transpose(*earlier.dims[1:-2], *_space(one)).values
-        now = np.diff(_at(pixels, [at[:, kept] for at in pairs]), axis=-2)[..., 0, :]
+        in_pairs = _at(pixels, [at[:, kept] for at in pairs])
+        now = np.diff(in_pairs, axis=-2)[..., 0, :]
         then = np.diff(earlier.values, axis=-2)[..., 0, kept]
-        misses = np.nansum((then - now).reshape(len(then), -1) ** 2, axis=1)
-        return Agreement.of(now, then[np.argmin(misses)])
+        # Pixels that have been set to zero since are as good as masked.
+        now[(in_pairs == 0).any(axis=-2) & (then != 0).any(axis=0)] = np.nan
+        # The closest is that with the most like plane, whatever has been added to the others.
+        misses = np.minimum(*(np.nansum((then - sign * now) ** 2, axis=-1) for sign in (1, -1)))
+        misses = np.where(misses.any(axis=0), misses, np.inf).reshape(len(then), -1)
+        return Agreement.of(now, then[np.argmin(misses.min(axis=1))])
 
 
 def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
@@ -199,55 +204,32 @@ def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
         yield one.copy(deep=False, data=_loaded(one.variable))
 
 
-def _with_noise(one: xr.DataArray, key: int) -> Agreement | None:
-    differences = redrawing.differences(one, key)
-    return None if differences is None else Agreement.of(*differences)
-
-
-def _drawn_verdict(one: xr.DataArray, nearby_keys: Sequence[int], has_seal: bool) -> bool | None:
-    """Whether a map holds the noise that xhos drew for it, and no other map's. None if unknown."""
-    key = one.coords.variables.get(noise_keys.NAME)
-    if key is None or key.ndim or key == noise_keys.NOT_DRAWN:
+def _drawn_verdict(one: xr.DataArray, has_seal: bool) -> bool | None:
+    """Whether a map holds the noise that xhos drew for it, or None if that cannot be seen."""
+    differences = redrawing.differences(one)
+    drawn = None if differences is None else Agreement.of(*differences)
+    if drawn is None:
         return None
-    if (drawn := _with_noise(one, key.item())) is None:
-        return None
-    if not drawn.has_slope(1):
-        # A map that was rolled or turned has other noise in each pixel, but no less of it.
-        return has_seal and drawn.has_slope(0) and bool((drawn.size > 0.8).all())
-    others = (_with_noise(one, other) for other in nearby_keys if other != key)
-    if any(other is not None and not other.has_slope(0) for other in others):
-        return False
-    # Whatever else has been added counts as signal, unless that is so strong as to hide the noise.
-    return True if (drawn.error < 0.1).all() else None
+    if drawn.has_slope(1):
+        return True if (drawn.error < 0.1).all() else None  # a strong signal can hide the noise
+    # A map that was rolled or turned has other noise in each pixel, but no less of it.
+    is_moved = has_seal and drawn.has_slope(0) and bool((drawn.size > 0.8).all())
+    return None if is_moved and depth.is_uniform(one) else False
 
 
-def _verdict(
-    one: xr.DataArray, earlier: Sequence[Agreement], nearby_keys: Sequence[int], has_seal: bool
-) -> bool | None:
+def _verdict(one: xr.DataArray, earlier: Sequence[Agreement], has_seal: bool) -> bool | None:
     """Whether one map's noise is as recorded, or None if nothing tells."""
     if any(agreement.is_exact for agreement in earlier):
         return True
     if any(agreement.is_rescaled for agreement in earlier):
         return False
-    if (verdict := _drawn_verdict(one, nearby_keys, has_seal)) is not None:
-        return verdict
+    drawn = _drawn_verdict(one, has_seal)
     for agreement in earlier:
-        if agreement.has_slope(1) and not agreement.has_more_maps:
-            return True
-        if agreement.has_slope(1) and not agreement.has_slope(0):
-            return False
-        # It may be another map that was joined on, unless it is far smoother or rougher.
-        if agreement.count.sum() >= 32 and not 0.5 < np.median(agreement.size) < 2:
-            return False
-    return None
-
-
-def _nearby_keys(maps: xr.DataArray) -> list[int]:
-    """The keys of the maps at and beside each end, which a sum along the samples would mix."""
-    if noise_keys.NAME not in maps.coords:
-        return []
-    keys = maps.coords.variables[noise_keys.NAME].values.ravel().tolist()
-    return [key for key in dict.fromkeys(keys[:2] + keys[-2:]) if key != noise_keys.NOT_DRAWN]
+        if agreement.has_slope(1) and drawn is not False:  # the same map, with something added
+            if not agreement.has_more_maps:
+                return True
+            return None if agreement.has_slope(0) else False
+    return drawn
 
 
 def noise_holds(maps: xr.DataArray, witnesses: Sequence[Witness], has_seal: bool) -> bool:
@@ -273,10 +255,14 @@ def noise_holds(maps: xr.DataArray, witnesses: Sequence[Witness], has_seal: bool
         if has_lost_keys or any(witness.was_reduced_to(maps) for witness in witnesses):
             return False
 
-    nearby_keys = _nearby_keys(maps)
-    verdicts = [
-        _verdict(one, row, nearby_keys, has_seal) for one, row in zip(ends, earlier, strict=True)
-    ]
-    if False in verdicts:
-        return False
-    return has_seal or not witnesses or True in verdicts
+    verdicts = [_verdict(one, row, has_seal) for one, row in zip(ends, earlier, strict=True)]
+    if False in verdicts or True in verdicts:
+        return False not in verdicts
+    if not witnesses:
+        return True
+    # These may be other maps that were joined on, or the same ones rolled or turned. That leaves σ
+    # as it is only if it is the same in every pixel, and they are about as rough as before.
+    sizes = [np.median(a.size) for row in earlier for a in row if a.count.sum() >= 32]
+    is_as_rough = not sizes or any(0.5 < size < 2 for size in sizes)
+    is_moved = bool(sizes) and not depth.is_uniform(maps)
+    return has_seal and is_as_rough and not is_moved

@@ -1,4 +1,4 @@
-"""Refusing the spectrum of a flat map whose opposite borders do not meet.
+"""The spectra of flat maps whose opposite borders do not meet.
 
 A Fourier transform joins each border to the one opposite. The step there adds power that falls only
 as ℓ⁻², and can outweigh that of a smooth map. Moisan's (2011) periodic-plus-smooth decomposition
@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.fft
+import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.core.pixels import UNSEEN_BELOW
+from xhos.core.pixels import UNSEEN_BELOW, working_dtype
+from xhos.maps import blocks, depth, masks
 from xhos.maps.flat import Flat
 from xhos.summaries.modes import Modes
 
@@ -20,6 +22,9 @@ from xhos.summaries.modes import Modes
 MOST_EXCESS = 1.5
 #: In bins that start below so many waves across the map, chance moves that ratio as much.
 _FEWEST_WAVES = 8
+#: A tapered map's band power is lost if it is this many times below the highest before it, and
+#: also this many times below the last.
+_DYNAMIC_RANGE, _STEEPEST_FALL = 3000, 100
 #: The two lines on either side of a border.
 _ENDS = np.array([-2, -1, 0, 1])
 
@@ -59,6 +64,19 @@ def _power_of_a_unit_step(grid: Flat, modes: Modes) -> np.ndarray:
     return np.array(powers)
 
 
+def _require_measurable(autos: np.ndarray, tested: np.ndarray, edges: np.ndarray) -> None:
+    """Raise if a tapered map has so little power in a bin that what leaks in outweighs it."""
+    lost = tested & (np.maximum.accumulate(autos, axis=-1) > _DYNAMIC_RANGE * np.abs(autos))
+    lost[..., 1:] &= autos[..., :-1] > _STEEPEST_FALL * autos[..., 1:]
+    lost[..., 0] = False
+    if lost.any():
+        raise InputError(
+            f"From ℓ = {edges[np.argmax(lost.any(axis=(0, 1)))]:.0f}, a map's spectrum falls so "
+            "steeply that a taper cannot keep the power of lower multipoles out of it. End the "
+            "edges below that ℓ. To keep those bins as they come, pass periodic=True."
+        )
+
+
 def require_joined(
     maps: np.ndarray,
     window: np.ndarray | None,
@@ -80,6 +98,8 @@ def require_joined(
     tested = edges[:-1] >= _FEWEST_WAVES * 2 * grid.nyquist / min(grid.shape)
     if not tested.any():
         return
+    if window is not None and window.dtype != bool:
+        _require_measurable(autos, tested, edges)
     if window is not None and maps.ndim == 5:
         window = window[:, None]
     (down, inside_y), (across, inside_x) = (_steps(maps, window, axis) for axis in (-2, -1))
@@ -102,3 +122,33 @@ def require_joined(
                 f"with .hos.mask(apodise_deg={taper_deg:.2g}), or end the edges below that ℓ. To "
                 "count the step as part of the map, pass periodic=True."
             )
+
+
+def _padded(block: np.ndarray) -> np.ndarray:
+    """Maps in the corner of masked ones that are twice as wide."""
+    *leading, rows, columns = block.shape
+    wide = np.full((*leading, 2 * rows, 2 * columns), np.nan, working_dtype(block.dtype))
+    wide[..., :rows, :columns] = core.to_host(block)
+    return wide
+
+
+def surrounded(shear: xr.DataArray, grid: Flat) -> xr.DataArray:
+    """A flat ``shear`` beside masked pixels, so that its border is decoupled as a mask's edge is.
+
+    A pixel's shear comes from the matter all around it. Taken as periodic, a part of the sky would
+    have some of its E mode counted as B.
+    """
+    sizes = {"channel": None, "component": None, "y": 2 * grid.ny, "x": 2 * grid.nx}
+    wide = blocks.apply(_padded, shear, list(sizes), sizes)
+    for dim in Flat.dims:
+        first, second = shear[dim].values[:2]
+        wide.coords[dim] = (
+            dim,
+            first + (second - first) * np.arange(2 * shear.sizes[dim]),
+            shear[dim].attrs,
+        )
+    margins = [(0, grid.ny), (0, grid.nx)]
+    wide = depth.attach(wide, {name: np.pad(r, margins) for name, r in depth.ratios(shear).items()})
+    weights = masks.weights(shear)
+    weights = np.ones((1, *grid.shape), bool) if weights is None else weights
+    return masks.declare(wide, np.pad(weights, [(0, 0), *margins]))

@@ -28,10 +28,10 @@ from xhos.maps import (
     redshifts,
 )
 from xhos.maps.flat import Flat
-from xhos.maps.geometry import WITHIN
+from xhos.maps.geometry import WITHIN, geometry
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
-from xhos.summaries import coupling
+from xhos.summaries import borders, coupling
 from xhos.summaries.estimators import Estimator, ShearEstimator
 from xhos.summaries.modes import flat_modes
 from xhos.summaries.spectra import OPTIONS, cl, estimator
@@ -127,8 +127,8 @@ def _require_same(name: str, steps: list[record.Step], other: xr.DataArray) -> N
         raise InputError(f"These {name} do not go with the spectra. Of theirs, {difference}.")
 
 
-def _estimator_of(maps: xr.DataArray, steps: list[record.Step]) -> Estimator:
-    """The estimator that took ``maps`` to spectra with this record."""
+def _as_estimated(maps: xr.DataArray, steps: list[record.Step]) -> tuple[xr.DataArray, Estimator]:
+    """The maps as they went into spectra with this record, and the estimator that took them."""
     for step in steps:
         if step["step"] in _UNMODELLED:
             raise InputError(
@@ -140,8 +140,12 @@ def _estimator_of(maps: xr.DataArray, steps: list[record.Step]) -> Estimator:
         settings["lmax"] = steps[-1].get("guard_lmax", 0)
         if settings["edges"][0] < 2:
             raise InputError("A shear has no multipoles below 2. Start the edges at 2 or higher.")
-    _require_same("maps", steps, vector(cl(blocks.chunk(maps, WITHIN), **settings)))
-    return estimator(maps, **settings)
+    periodic, grid = steps[-1].get("periodic"), geometry(maps)
+    again = cl(blocks.chunk(maps, WITHIN), **settings, periodic=periodic)
+    _require_same("maps", steps, vector(again))
+    if periodic is False and isinstance(grid, Flat):
+        maps = borders.surrounded(blocks.chunk(maps, WITHIN), grid)
+    return maps, estimator(maps, **settings)
 
 
 def _mock_values(mocks: xr.DataArray, x: xr.DataArray, steps: list[record.Step]) -> np.ndarray:
@@ -185,7 +189,7 @@ def to_sacc(
     steps = json.loads(x["steps"].values[0])
     checks.instance("maps", maps, xr.DataArray, "labelled maps")
     maps = masks.settled(alterations.checked(maps))
-    estimate, channels = _estimator_of(maps, steps), labels.channels(maps)
+    (maps, estimate), channels = _as_estimated(maps, steps), labels.channels(maps)
     if isinstance(estimate.grid, Healpix):
         ell, windows = _sphere_windows(estimate, estimate.grid, pixelised)
     else:

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, holes, labels, masks, noise_keys, record, shear
+from xhos.maps.flat import Flat
 from xhos.maps.geometry import OF_MAPS, Grid, plain_maps
 from xhos.maps.healpix import Healpix
-from xhos.summaries import coupling
+from xhos.summaries import borders, coupling
 from xhos.summaries.estimators import SHEAR_MODES, Estimator, ShearEstimator
 from xhos.summaries.modes import default_edges, flat_modes
 from xhos.summaries.pairs import pair_coords
@@ -100,12 +101,21 @@ def cl(
     iterations: int = 0,
     keep_mean: bool = False,
     lmax: int | None = None,
-    periodic: bool = False,
+    periodic: bool | None = None,
 ) -> xr.DataArray:
     """Band powers of every pair of channels, or of each with itself."""
-    estimate = estimator(maps, edges, decouple, iterations, keep_mean, lmax, periodic)
+    grid, channels = plain_maps(maps, "cl"), labels.channels(maps)
     noise_keys.require_independent_channels(maps)
-    grid, channels, bounds = estimate.grid, labels.channels(maps), np.array(estimate.edges)
+    maps = masks.noted_footprint(maps, grid)
+    flags, noted = holes.unrecorded(maps), {}
+    if periodic is not None:
+        checks.flag("periodic", periodic)
+    if isinstance(grid, Flat) and "component" in maps.dims:
+        noted["periodic"] = not shear.is_part_of_the_sky(maps) if periodic is None else periodic
+        if not noted["periodic"]:
+            maps, edges = borders.surrounded(maps, grid), _checked_edges(edges, grid, True)
+    estimate = estimator(maps, edges, decouple, iterations, keep_mean, lmax, bool(periodic))
+    bounds = np.array(estimate.edges)
     if isinstance(grid, Healpix):
         means, counts = (bounds[:-1] + bounds[1:] - 1) / 2, np.diff(bounds**2)
     else:
@@ -120,7 +130,6 @@ def cl(
         "statistic": labels.text("cl"),
     }
     reads, sizes = ["channel", *grid.axes], {"pair": len(i), "ell": len(counts)}
-    flags = holes.unrecorded(maps)
     if isinstance(estimate, ShearEstimator):
         if estimate.window is not None:
             maps = masks.restricted(maps, estimate.window)
@@ -129,9 +138,8 @@ def cl(
         sizes = {"pair": len(i), "mode": len(SHEAR_MODES), "ell": len(counts)}
         coords["mode"] = labels.text(SHEAR_MODES)
 
-    maps = masks.noted_footprint(maps, grid)
     summary = blocks.apply(estimate, maps, reads, sizes, drop=("channel", *OF_MAPS))
     summary = labels.assign(summary, coords | {holes.NAME: flags})
     if not checks.flag("cross", cross):
         summary = summary.isel(pair=np.flatnonzero(i == j))
-    return record.noted(summary.rename("cl"), "cl", **_noted(estimate))
+    return record.noted(summary.rename("cl"), "cl", **_noted(estimate), **noted)
