@@ -47,6 +47,12 @@ def in_place(maps):
     return maps
 
 
+def with_one_bin_doubled(maps):
+    maps = maps.hos.demean()
+    maps.loc[{"channel": "2"}] = 2 * maps.sel(channel="2")
+    return maps
+
+
 def smoothed_copy(maps):
     return maps.copy(data=ndimage.gaussian_filter(maps.values, 1, axes=(-2, -1)))
 
@@ -67,6 +73,8 @@ CHANGES = {
     "plus one of them": lambda maps: maps[1:] + maps.isel(sample=0, drop=True),
     "difference of bins": lambda maps: maps.diff("channel"),
     "doubled in place": lambda maps: in_place(maps.copy()),
+    "one bin set": with_one_bin_doubled,
+    "cumulative": lambda maps: maps.cumsum("sample"),
     "doubled copy": lambda maps: maps.copy(data=2 * maps.data),
     "half of it doubled": lambda maps: xr.concat([maps[:2], 2 * maps[2:]], "sample"),
 }

@@ -16,7 +16,7 @@ def footprint():
 
 
 def everything(maps):
-    maps = maps.hos.assign_noise(0.26, 10)
+    maps = maps[:1, :2].hos.assign_noise(0.26, 10)  # the CUDA emulator takes long over each plane
     bands = maps.hos.starlet(3)
     return [
         s.values for s in (bands.hos.l1(), bands.hos.peaks(), bands.hos.joint_l1(), maps.hos.cl())

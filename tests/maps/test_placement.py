@@ -373,3 +373,16 @@ def test_pixels_that_are_not_square_on_the_sky_are_refused(tmp_path, cards, mess
 def test_steps_do_not_depend_on_the_stored_direction(rng, step):
     maps = xhos.flat_maps(rng.standard_normal((32, 36)), 2)
     xr.testing.assert_allclose(step(maps.isel(x=BACKWARDS)).sortby("x"), step(maps))
+
+
+def test_a_masks_coordinates_may_just_count_its_pixels(rng):
+    seen, counts = rng.random((SIDE, SIDE)) > 0.3, np.arange(float(SIDE))
+    maps = xhos.flat_maps(np.ones((SIDE, SIDE)), 5)
+    masked = maps.hos.mask(xr.DataArray(seen, {"y": counts, "x": counts}))
+    np.testing.assert_array_equal(masked.notnull(), seen)
+
+
+def test_positions_of_galaxies_beside_a_map_are_not_its_axes(tmp_path, rng):
+    with h5py.File(tmp_path / "field.h5", "w") as file:
+        file["kappa"], file["x"] = np.ones((SIDE, SIDE)), rng.random(SIDE)
+    np.testing.assert_allclose(xhos.open_maps(tmp_path / "field.h5", 2).x, 2 * np.arange(SIDE))

@@ -1,5 +1,6 @@
 """A setting that the user gives is used, or else refused."""
 
+import dataclasses
 import json
 import shlex
 
@@ -171,3 +172,14 @@ def test_the_record_lists_what_a_suite_really_varies():
     (point,) = plan(load("survey", SURVEY))
     assert scorecard._modelled(point)[0] == {"A_IA": "marginalised"}
     assert "nuisances" not in json.dumps(usage.as_run(point.document)["sources"])
+
+
+def test_labels_and_restated_parameters_are_not_listed_as_marginalised():
+    (point,) = plan(load("survey", SURVEY | {"simulations": SUITE}))
+    source = point.sources["simulations"]
+    numbers = ("sample", np.arange(source.maps.sizes["sample"]))
+    more = source.maps.assign_coords(seed=numbers, S8=numbers, Ob=numbers)
+    point = dataclasses.replace(
+        point, sources={"simulations": dataclasses.replace(source, maps=more)}
+    )
+    assert {"seed", "S8", "Ob"} & set(modelled.parameters(point)) == {"Ob"}

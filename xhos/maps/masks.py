@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -49,9 +50,9 @@ def combine(result: xr.DataArray, maps: xr.DataArray, terms: Any) -> xr.DataArra
 
 def mask(
     maps: xr.DataArray,
-    mask: Any = None,
-    area_deg2: Any = None,
-    apodise_deg: Any = None,
+    mask: ArrayLike | None = None,
+    area_deg2: float | None = None,
+    apodise_deg: float | None = None,
     periodic: bool = False,
 ) -> xr.DataArray:
     """Set the pixels outside ``mask``, and outside a cap of ``area_deg2``, to NaN."""

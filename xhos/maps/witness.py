@@ -94,7 +94,9 @@ class Witness:
         pixels = xr.Variable(maps.dims, maps.data, fastpath=True)
         if maps.dims[-len(space) :] != space:
             pixels = pixels.transpose(..., *space)
-        if not blocks.is_lazy(maps):
+        if blocks.is_lazy(maps):  # an assignment to some of their pixels changes Dask's own object
+            pixels = pixels.copy(data=pixels.data.copy())
+        else:
             dims = (*pixels.dims[: -len(space)], "side", "pair")
             pixels = xr.Variable(dims, _at(pixels.data, pairs), fastpath=True)
         coords = maps.coords.variables
@@ -228,7 +230,8 @@ def _verdict(one: xr.DataArray, earlier: Sequence[Agreement], has_seal: bool) ->
         if agreement.has_slope(1) and drawn is not False:  # the same map, with something added
             if not agreement.has_more_maps:
                 return True
-            return None if agreement.has_slope(0) else False
+            if agreement.slope.mean() > 0.5:  # or else it may be another map altogether
+                return False
     return drawn
 
 

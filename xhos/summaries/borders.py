@@ -24,7 +24,7 @@ MOST_EXCESS = 1.5
 _FEWEST_WAVES = 8
 #: A tapered map's band power is lost if it is this many times below the highest before it, and
 #: also this many times below the last.
-_DYNAMIC_RANGE, _STEEPEST_FALL = 3000, 100
+_DYNAMIC_RANGE, _STEEPEST_FALL = 3000, 300
 #: The two lines on either side of a border.
 _ENDS = np.array([-2, -1, 0, 1])
 
