@@ -34,7 +34,7 @@ class Accessor(Steps[xr.DataArray]):
 
     def chunk(self) -> xr.DataArray:
         """The maps as a Dask array, in chunks that suit the kernels."""
-        return blocks.chunk(self._obj, ("band", *WITHIN))
+        return self._apply(blocks.chunk, ("band", *WITHIN))
 
     def nz(self) -> xr.DataArray:
         """The (channel, z) redshift distributions that the maps carry."""

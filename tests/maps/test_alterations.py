@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -123,11 +124,14 @@ def test_changes_under_the_seal_are_refused(noisy, change):
             l1(change(NOISY[noisy](signal().chunk()).compute()))
 
 
-def test_lazy_maps_that_are_only_rearranged_are_not_read(no_compute):
-    maps = recorded(signal().chunk(sample=2))
-    with no_compute():
+def test_lazy_maps_that_are_only_rearranged_are_not_read():
+    maps, tasks = recorded(signal().chunk(sample=2)), []
+    with Callback(pretask=lambda key, *_: tasks.append(key)):
         l1(xr.concat([maps[[3, 0]], maps[1:3]], "sample").T[::-1].expand_dims("run").hos.chunk())
         l1(xr.concat([maps[0], maps[2]], "sample"))
+        assert not tasks
+        l1(maps + 1)
+        assert tasks
 
 
 @pytest.mark.parametrize("noisy", NOISY)

@@ -171,6 +171,7 @@ def test_a_new_library_renames_the_stages_that_it_bears_on(monkeypatch):
     def names():
         return [stage.Stage.of(kind, "", "").key for kind in ("summary", "posterior")]
 
+    monkeypatch.setattr(stage, "code_digest", stage.code_digest.__wrapped__)  # without its cache
     before, installed = names(), stage.version
     for package, changed in (("pyccl", [True, True]), ("tensorflow", [False, True])):
         monkeypatch.setattr(stage, "version", lambda n, new=package: n == new or installed(n))

@@ -69,6 +69,16 @@ def to_host(array: xr.DataArray) -> np.ndarray:
     return core.to_host(array.variable.compute(scheduler="synchronous").data)
 
 
+def fetched(variable: xr.Variable) -> np.ndarray:
+    """A few values in main memory: computed in this thread, unless a cluster may hold them."""
+    if variable.__dask_graph__() is None:
+        return core.to_host(variable.data)
+    import dask
+
+    has_cluster = dask.config.get("scheduler", None) == "dask.distributed"
+    return core.to_host(variable.compute(scheduler=None if has_cluster else "synchronous").data)
+
+
 def loaded(array: xr.DataArray) -> xr.DataArray:
     """``array`` with its values in main memory."""
     return array.copy(deep=False, data=to_host(array))

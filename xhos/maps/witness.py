@@ -34,7 +34,7 @@ def _space(maps: xr.DataArray) -> tuple[str, ...]:
 
 def _loaded(variable: xr.Variable) -> np.ndarray:
     """The values in main memory, with NaN where masked."""
-    values = core.to_host(variable.compute().data)
+    values = blocks.fetched(variable)
     return np.where(values > UNSEEN_BELOW, values, np.nan)
 
 
