@@ -114,11 +114,17 @@ def after_inversion(
     return dict(zip(ratios, spread[:, 0], strict=True))
 
 
+def contributing_ratios(maps: xr.DataArray) -> dict[str, np.ndarray]:
+    """Each source's σ over its recorded one, in the pixels that the maps' noise comes from.
+
+    After an inversion these include pixels that were masked later, whose noise it has spread.
+    """
+    return depth.ratios(maps) if inversion_of(maps) else depth.observed(maps)
+
+
 def with_depth(bands: xr.DataArray, maps: xr.DataArray, bank: Bank) -> xr.DataArray:
     """The ``bands`` that ``bank`` made of ``maps``, with their own σ per pixel."""
-    inversion = inversion_of(maps)
-    # An inversion has spread the noise of pixels that were masked after it.
-    if not (ratios := depth.ratios(maps) if inversion else depth.observed(maps)):
+    if not (ratios := contributing_ratios(maps)):
         return bands
-    spread = band_ratios(Keyed(np.array([*ratios.values()])), bank, inversion)
+    spread = band_ratios(Keyed(np.array([*ratios.values()])), bank, inversion_of(maps))
     return depth.attach(bands, dict(zip(ratios, spread, strict=True)))

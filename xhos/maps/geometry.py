@@ -33,6 +33,11 @@ def planes(maps: xr.DataArray) -> tuple[str, str, str]:
     return "channel", *(Healpix.axes if "cell" in maps.dims else Flat.axes)
 
 
+def band_planes(maps: xr.DataArray) -> tuple[str, ...]:
+    """The four axes of one map's bands, as kernels see them."""
+    return "channel", "band", *planes(maps)[1:]
+
+
 def rows(maps: xr.DataArray) -> xr.DataArray:
     """One value for each map, which carries its labels."""
     return maps.isel(dict.fromkeys(WITHIN, 0), drop=True, missing_dims="ignore")

@@ -17,7 +17,7 @@ from xhos import core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import alterations, blocks, labels, masks, record
-from xhos.maps.geometry import geometry, planes
+from xhos.maps.geometry import band_planes, geometry
 
 NAME = "holes"
 
@@ -58,18 +58,14 @@ def _test_of_each(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | No
     return partial(_have_own_holes, allowed=masks.stray_pixels(math.prod(geometry(maps).shape)))
 
 
-def _reads(maps: xr.DataArray) -> tuple[str, ...]:
-    return "channel", "band", *planes(maps)[1:]
-
-
 def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
     """The coordinate ``holes`` for a summary of maps or bands, whose footprint has been noted."""
     if (test := _test(maps) or _test_of_each(maps)) is None:
-        rows = [dim for dim in maps.dims if dim not in _reads(maps)]
+        rows = [dim for dim in maps.dims if dim not in band_planes(maps)]
         if by_channel and "channel" in maps.dims:
             rows.append("channel")
         return xr.Variable(rows, np.zeros([maps.sizes[dim] for dim in rows], bool), fastpath=True)
-    flags = blocks.apply(test, maps, _reads(maps), {"channel": None}, dtype=bool).variable
+    flags = blocks.apply(test, maps, band_planes(maps), {"channel": None}, dtype=bool).variable
     return flags if by_channel or "channel" not in flags.dims else flags.any("channel")
 
 
@@ -125,7 +121,7 @@ def refused(maps: xr.DataArray) -> xr.DataArray:
     test = _test(maps)
     if test is None:
         return maps
-    return blocks.apply(partial(_passed, test=test), maps, _reads(maps)).transpose(*maps.dims)
+    return blocks.apply(partial(_passed, test=test), maps, band_planes(maps)).transpose(*maps.dims)
 
 
 def _passed(block: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,8 @@ from xarray.indexes import PandasIndex
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
+
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 #: Marks a leading coordinate as one that tells maps apart, even once selected to a scalar.
 AXIS = "xhos_axis"
@@ -58,6 +60,12 @@ def rebuilt(
 def assign(array: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
     """``array`` with more coordinates, which are known to fit it."""
     return rebuilt(array.variable, array, array.coords.variables, coords)
+
+
+def joined_arms(parts: Mapping[str, Labelled]) -> Labelled:
+    """Results by name, along ``arm``. Their other coordinates are those of the first."""
+    joined = xr.concat(list(parts.values()), "arm", coords="minimal", compat="override")
+    return joined.assign_coords(arm=text(list(parts)))
 
 
 def channels(array: xr.DataArray) -> list[str]:

@@ -10,7 +10,7 @@ import xarray as xr
 from xhos import core
 from xhos.checks import InputError
 from xhos.maps import band_noise, blocks, depth, frames, labels, masks, patch_depth, record
-from xhos.maps.geometry import geometry, planes
+from xhos.maps.geometry import band_planes, geometry
 from xhos.maps.noise import required_noise
 
 
@@ -92,7 +92,7 @@ class _EvenPatches:
 
 def evened(bands: xr.DataArray) -> xr.DataArray:
     """``bands`` scaled in each pixel so that their noise is the recorded σ everywhere."""
-    reads = ("channel", "band", *planes(bands)[1:])
+    reads = band_planes(bands)
     if depth.OF_SPHERE in bands.coords:
         centres, patch = patch_depth.centres(bands)
         numbers = labels.read(bands, "band", ["band"])

@@ -114,7 +114,7 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
     ``holes`` checks it later. Patches have their own holes, which the sphere's mask stands for.
     """
     observed, axes = declared(maps), planes(maps)
-    cut_out = any(step["step"] == "patches" for step in record.steps(maps))
+    cut_out = record.last(record.steps(maps), "patches") is not None
     if not (blocks.is_lazy(maps) or cut_out) and maps.size:
         order = [*(d for d in maps.dims if d not in axes), *(d for d in axes if d in maps.dims)]
         values = maps.data.transpose(maps.get_axis_num(order))

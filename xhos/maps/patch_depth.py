@@ -71,13 +71,10 @@ class PatchDepth:
 
     def _work_out(self, lon: float, lat: float) -> dict[str, np.ndarray]:
         pixels = _unpacked(self.text)[-1]
-        margin = (
-            pixels // 2 if self.inversion else 0
-        )  # an inversion brings in the noise from around
-        inside, side = (
-            np.s_[..., margin : margin + pixels, margin : margin + pixels],
-            pixels + 2 * margin,
-        )
+        # An inversion brings in the noise from around the patch.
+        margin = pixels // 2 if self.inversion else 0
+        side = pixels + 2 * margin
+        inside = np.s_[..., margin : margin + pixels, margin : margin + pixels]
         bank = replace(self.bank, grid=Flat(side, side, self.bank.grid.pixel_arcmin))
         ratios = _around(self.text, np.array([[lon, lat]]), margin)
         rms = {source: depth.rms_of(values[inside]) for source, values in ratios.items()}

@@ -85,8 +85,7 @@ def _as_samples(patches: xr.DataArray, centres: np.ndarray) -> xr.DataArray:
 
 def _relative_depth(maps: xr.DataArray, rms: dict[str, float]) -> dict[str, np.ndarray]:
     """Each source's σ in the cells that its noise comes from, over its ``rms``."""
-    # An inversion has spread the noise of cells that were masked after it.
-    ratios = depth.ratios(maps) if band_noise.inversion_of(maps) else depth.observed(maps)
+    ratios = band_noise.contributing_ratios(maps)
     return {source: ratio / rms[source] for source, ratio in ratios.items()}
 
 

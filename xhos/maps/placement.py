@@ -14,7 +14,8 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import wcs
-from xhos.maps.wrapping import LONGITUDES, Labelled, usual_name
+from xhos.maps.labels import Labelled
+from xhos.maps.wrapping import LONGITUDES, usual_name
 
 #: Two pixels are the same if their centres are closer than this many pixels.
 TOLERANCE = 0.1

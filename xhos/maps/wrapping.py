@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,8 +11,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import as_pixels, working_dtype
 from xhos.maps import labels
-
-Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
+from xhos.maps.labels import Labelled
 
 LONGITUDES = ("ra", "lon", "longitude")
 _SPELLINGS = {

@@ -20,8 +20,8 @@ from xhos.maps.redshifts import assign_nz
 from xhos.sources import cosmogrid_layout as layout
 from xhos.sources import paths
 from xhos.sources.cosmogrid_layout import PARAMETERS, SUBSETS, VERSIONS
-from xhos.sources.cosmogrid_layout import PartialDownloadWarning as PartialDownloadWarning
-from xhos.sources.mapfiles import Header, Part, assemble, read_header
+from xhos.sources.headers import Header, Part, read_header
+from xhos.sources.mapfiles import assemble
 from xhos.sources.nuisances import Nuisances
 from xhos.sources.nz import read_nz
 

@@ -113,7 +113,7 @@ class Rows:
 
     def _radians(self, table: Table, name: str) -> tuple[float, bool]:
         """The radians in a column's unit, and whether anyone has stated that unit."""
-        stored, given = (arcmin_per(str(unit).strip()) for unit in (table.units[name], self.unit))
+        stored, given = (arcmin_per(str(unit)) for unit in (table.units[name], self.unit))
         if table.units[name].strip() and (not stored or (given and stored != given)):
             raise InputError(
                 f"{table.name} says that {name} is in {table.units[name]}"

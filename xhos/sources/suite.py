@@ -15,7 +15,8 @@ from xhos.files import PathLike
 from xhos.maps import labels
 from xhos.maps.redshifts import assign_nz
 from xhos.sources import parameters, paths
-from xhos.sources.mapfiles import assemble, read_header
+from xhos.sources.headers import read_header
+from xhos.sources.mapfiles import assemble
 from xhos.sources.nuisances import Nuisances
 from xhos.sources.nz import read_nz
 from xhos.sources.tables import Table, read_table, simplified

@@ -9,7 +9,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, holes, labels, local_noise, masks, noise_keys, record
-from xhos.maps.geometry import OF_MAPS, geometry, planes
+from xhos.maps.geometry import OF_MAPS, band_planes, geometry
 from xhos.maps.healpix import Healpix
 from xhos.maps.noise import required_noise
 
@@ -104,7 +104,7 @@ class Bands:
         result = blocks.apply(
             kernel,
             array,
-            ("channel", "band", *planes(array)[1:]),
+            band_planes(array),
             writes,
             dtype=dtype,
             drop=(*OF_MAPS, "sigma", "dropped", "band_factor"),

@@ -1,6 +1,6 @@
 """The report's figures of a systematic, across the points of a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,8 @@ from xhos.workflow.points import Arm, Point
 from xhos.workflow.store import Store
 
 _RESPONDING = ("cl", "l1", "peaks", "minima", "pdf")
+#: For each arm, a value at every area, and the errors of those.
+Trends = Mapping[str, Sequence[Sequence[float]]]
 
 
 class BiasFigures(Drawer):
@@ -35,7 +37,7 @@ class BiasFigures(Drawer):
             if arm.name in shared
         }
 
-    def _against_area(self, label: str, series: dict[str, Any], threshold: Any = None) -> Picture:
+    def _against_area(self, label: str, series: Trends, threshold: float | None = None) -> Picture:
         arguments = [table["area_deg2"] for table in self.tables], series, label, threshold
         return self._cached("area", arguments, partial(systematics.against_area, *arguments))
 

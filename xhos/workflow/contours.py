@@ -34,6 +34,5 @@ def contours(stored: Mapping[str, xr.DataArray]) -> "Callable[[], Figure] | None
     shown = {name: draws for name, draws in firsts.items() if draws.notnull().any()}
     if not shown:
         return None
-    joined = xr.concat([*shown.values()], "arm", coords="minimal", compat="override")
-    known = joined.assign_coords(arm=labels.text(list(shown))).dropna("parameter")
+    known = labels.joined_arms(shown).dropna("parameter")
     return known.hos.plot.corner if known.size else None

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from xhos.diagnostics import merit
 from xhos.files import atomic
@@ -87,9 +86,8 @@ class Figures(Drawer):
         def draw() -> Any:
             from xhos.plots.coverage import coverage
 
-            parts = [self.store.read(stage) for stage in stages.values()]
-            together = xr.concat(parts, "arm", coords="minimal", compat="override")
-            return coverage(together.assign_coords(arm=labels.text(list(stages))))
+            parts = {name: self.store.read(stage) for name, stage in stages.items()}
+            return coverage(labels.joined_arms(parts))
 
         return self._cached("coverage", {name: stage.key for name, stage in stages.items()}, draw)
 

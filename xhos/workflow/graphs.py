@@ -73,6 +73,7 @@ def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
     """The blocks for some of ``spans``. Each costs only its own tasks, where slicing visits all."""
     data, template, first = maps.data, maps.coords.to_dataset(), maps.dims[0]
     graph, starts = dict(data.dask), np.cumsum([0, *data.chunks[0]])
+    without_holes = alterations.is_without_holes(maps)
     for rows in runs:
         low, high = (
             (0, data.numblocks[0])
@@ -84,5 +85,5 @@ def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
             keys[i, *rest] = (data.name, low + i, *rest)
         own = template if first in WITHIN else template.isel({first: slice(rows.start, rows.stop)})
         chunks = (data.chunks[0][low:high], *data.chunks[1:])
-        tasks, without_holes = cull(graph, list(keys.flat))[0], alterations.is_without_holes(maps)
+        tasks = cull(graph, list(keys.flat))[0]
         yield Block(rows, tasks, keys, chunks, own, maps.dims, maps.dtype, without_holes)

@@ -12,7 +12,6 @@ from xhos.sources.marginals import frozen
 from xhos.sources.parameters import bare
 from xhos.workflow.points import Point
 
-ROLES = ("inferred", "marginalised", "fixed")
 #: Numbers on a sample that only say which one it is.
 _LABELS = ("cosmology", "permutation", "patch", "lon", "lat", "noise_key")
 #: Parameters that say again what others do.

@@ -35,6 +35,11 @@ def contents(data: xr.DataArray | xr.Dataset) -> str:
     return fingerprint(parts)
 
 
+def file_digest(path: Path) -> str:
+    """A digest of a file's bytes."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def file_stamp(path: Path) -> str:
     """Changes whenever the file is written, or its name comes to lead to another file."""
     status = path.stat()

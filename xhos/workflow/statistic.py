@@ -1,6 +1,5 @@
 """A user's own statistic, which a recipe names as ``file.py:name``."""
 
-import hashlib
 import inspect
 import os
 import sys
@@ -20,13 +19,9 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.workflow import user_modules
 from xhos.workflow.dependencies import Dependencies, watched
-from xhos.workflow.stamps import file_stamp, fingerprint, stamp
+from xhos.workflow.stamps import file_digest, file_stamp, fingerprint, stamp
 
 _LOADING = threading.Lock()
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 class Script:
@@ -59,7 +54,7 @@ class Script:
         for path in imported:
             self.dependencies.add_source(path)
         for path in sorted(self.dependencies.sources - self.code.keys()):
-            self.code[path] = _digest(path)
+            self.code[path] = file_digest(path)
         user_modules.forget(self.code.keys() - imported)
 
     @contextmanager
@@ -93,7 +88,7 @@ class Script:
 def _run_again(path: Path, token: str, code: tuple[tuple[Path, str], ...]) -> Script:
     """A script on a worker, which must find the very code that the plan was made with."""
     for file, digest in code:
-        if not file.is_file() or _digest(file) != digest:
+        if not file.is_file() or file_digest(file) != digest:
             raise InputError(
                 f"{file} has changed since the run began, or a worker cannot see it. Run again."
             )

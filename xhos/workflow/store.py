@@ -1,7 +1,6 @@
 """A run's folder: stages stored whole or not at all, and no file overwritten that is not ours."""
 
 import errno
-import hashlib
 import io
 import os
 import shutil
@@ -22,6 +21,7 @@ from xhos.files import atomic, write_text
 from xhos.maps import holes, labels
 from xhos.sources.paths import reading
 from xhos.workflow.stage import Stage
+from xhos.workflow.stamps import file_digest
 
 FORMAT = 1
 PUBLISHED = ("report.html", "results.json", "results.nc")
@@ -53,10 +53,6 @@ def read_netcdf(path: Path, lazily: bool = False) -> Any:
     return dataset if len(dataset) != 1 else dataset[next(iter(dataset))]
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
 class Store:
     """The folder ``root``. ``.xhos/written`` lists the digests of the files that runs published."""
 
@@ -72,7 +68,7 @@ class Store:
         ours = self._ledger.read_text("utf-8").split() if self._ledger.exists() else []
         for path in (self.root / name for name in PUBLISHED):
             if path.is_symlink() or (
-                path.exists() and (path.is_dir() or _digest(path) not in ours)
+                path.exists() and (path.is_dir() or file_digest(path) not in ours)
             ):
                 raise InputError(
                     f"{path} was not written by xhos, or has been edited since, and a run would "
@@ -180,4 +176,4 @@ class Store:
         with atomic(self.root / name) as temporary:
             write(temporary)
             with self._ledger.open("a", encoding="utf-8") as ledger:
-                ledger.write(f"\n{_digest(temporary)}")
+                ledger.write(f"\n{file_digest(temporary)}")

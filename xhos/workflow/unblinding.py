@@ -49,11 +49,12 @@ def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
             }
             if not files:  # every arm failed here
                 continue
-            parts = [key.unblind(read_netcdf(results.folder / file)) for file in files.values()]
-            parts = [part.drop_vars(["outlier", "rhat"], errors="ignore") for part in parts]
-            joined = xr.concat(parts, "arm", coords="minimal", compat="override")
+            parts = {}
+            for name, file in files.items():
+                draws = key.unblind(read_netcdf(results.folder / file))
+                parts[name] = draws.drop_vars(["outlier", "rhat"], errors="ignore")
             title = ", ".join([source, *(f"{n} = {v}" for n, v in point["sweep"].items())])
-            found[title] = joined.assign_coords(arm=labels.text(list(files)))
+            found[title] = labels.joined_arms(parts)
     return found
 
 

@@ -60,12 +60,13 @@ def lookup(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def slot(value: float, table: np.ndarray, edges: np.ndarray) -> np.uint64:
     """The slot of ``value``. Infinity lands in an outer slot, where it shows in the sum."""
     shift = U(32) - trailing_zeros(U(len(table)))
-    found = U(table[U(float_bits(np.float32(value))) >> shift])
-    if found >= U(SEARCH):
-        found -= U(SEARCH)
-        while value >= edges[found]:
-            found += U(1)
-    return found
+    cell = U(float_bits(np.float32(value))) >> shift
+    position = U(table[cell])
+    if position >= U(SEARCH):
+        position -= U(SEARCH)
+        while value >= edges[position]:
+            position += U(1)
+    return position
 
 
 def fold(slots: np.ndarray, clamp: bool) -> np.ndarray:
