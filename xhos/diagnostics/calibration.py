@@ -2,105 +2,71 @@
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
 from xhos import checks
-from xhos.checks import InputError
-from xhos.diagnostics import scores
-from xhos.diagnostics.draws import parameter_names, recorded_prior, select
-from xhos.inference.design import cosmology_groups, has_truth, row_weights, truth
-from xhos.inference.weights import effective_size
-from xhos.maps import labels, noise_keys
+from xhos.diagnostics import pulls, scores, verdicts
+from xhos.diagnostics.draws import derive, parameter_names, select
+from xhos.diagnostics.held_out import HeldOut
+from xhos.inference import true_density
+from xhos.inference.design import has_truth, truth
+from xhos.maps import labels
 
 LEVELS = np.linspace(0, 1, 41)
-UNIFORM_SD = 12**-0.5
-RESAMPLES = 2000
-
-#: A test fails when it is off by more than its tolerance, and by more than chance allows.
-COVERAGE_TOLERANCE = 0.05
-RANK_SD_TOLERANCE = 0.015
-#: The chance that a true posterior is off by more than chance allows, over all tests together.
-FALSE_ALARM = 0.01
-#: A pass needs this many cosmologies, and a 95% noise in the TARP curve below this.
-MIN_COSMOLOGIES = 40
-MAX_NOISE = 0.10
-#: Below this many cosmologies the bootstrap itself cannot be trusted.
-BOOTSTRAP_COSMOLOGIES = 10
-MIN_GAIN = 0.05
 
 
-def _mocks(draws: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The draws, truths, cosmology numbers and weights of the mocks that count."""
-    names, leading = parameter_names(draws), draws.dims[:-2]
-    if not has_truth(draws, names, leading):
-        raise InputError(
-            f"Calibration needs the true {checks.listing(names)} as coordinates of the draws. "
-            "Sample for simulated mocks, such as posterior.unseen(x)."
-        )
-    rows = draws.isel(draw=0, parameter=0, drop=True)
-    theta = truth(rows, names, leading)
-    values = draws.values.reshape(len(theta), *draws.shape[-2:])
-    if not (np.isfinite(values).all() and np.isfinite(theta).all()):
-        raise InputError("The draws or their true values hold NaN or infinity. Drop those mocks.")
-    fresh = np.ones(len(theta), bool)
-    if "seen" in draws.coords:
-        fresh = ~truth(rows, ["seen"], leading)[:, 0].astype(bool)
-    if not fresh.any():
-        raise InputError(
-            "Training or validation saw all these cosmologies, so they cannot test calibration. "
-            "Sample for posterior.unseen(x), and fit with test above zero."
-        )
+def _with_derived(draws: xr.DataArray, fitted: list[str]) -> xr.DataArray:
+    """The fitted parameters, and then the derived ones that vary and whose truth is known.
 
-    prior, given = recorded_prior(draws)
-    weights = np.zeros(len(theta))
-    if prior is not None and set(prior.names) == set(names):
-        weights[fresh] = row_weights(theta[fresh], prior.ordered(names), reweight=given)
-    elif given:
-        raise InputError("Calibration weights the mocks by the prior, so it needs every parameter.")
-    else:
-        weights[fresh] = 1 / fresh.sum()
-    if not weights.any():
-        raise InputError("None of these mocks lies inside the prior. Use posterior.unseen(x).")
-    kept = weights > 0
-    groups = cosmology_groups(rows, theta, leading)
-    noise_keys.require_independent_rows(rows, leading, "mocks", groups)
-    groups = np.unique(groups[kept], return_inverse=True)[1]
-    return values[kept], theta[kept], groups, weights[kept]
+    S₈ is added wherever it is defined, since it is what lensing measures.
+    """
+    known = parameter_names(draws)
+    if {"Om", "s8"} <= set(fitted) and "S8" not in known:
+        with np.errstate(invalid="ignore"):
+            draws = derive(draws, "S8")
+    leading = select(draws).dims[:-2]
+    names = list(fitted)
+    for name in parameter_names(draws):
+        if name not in fitted and has_truth(draws, [name], leading):
+            values = draws.sel(parameter=name).values
+            if np.isfinite(values).all() and np.isfinite(draws[name]).all() and np.ptp(values):
+                names.append(name)
+    return select(draws, names)
 
 
-class _Bootstrap:
-    """Weighted means over mocks: as measured, and with whole cosmologies resampled."""
+def _coverage(
+    uniform: np.ndarray, names: list[str], mocks: HeldOut, seed: int
+) -> tuple[xr.Dataset, list[str]]:
+    """The coverage curves, and what is wrong with them.
 
-    def __init__(self, groups: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> None:
-        # Many cosmologies are pooled into 1,000 blocks, which bounds the work and changes no error.
-        self._blocks, self._weights = rng.permutation(groups.max() + 1)[groups] % 1000, weights
-        count = self._blocks.max() + 1
-        self._counts = np.vstack(
-            [np.ones(count), rng.multinomial(count, [1 / count] * count, RESAMPLES)]
-        )
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """(1 + resample, …) means of (mock, …) values; the measured one comes first."""
-        sums = np.zeros((self._counts.shape[1], *values.shape[1:]))
-        np.add.at(sums, self._blocks, (values.T * self._weights).T)
-        totals = self._counts @ np.bincount(self._blocks, self._weights)
-        return (np.tensordot(self._counts, sums, 1).T / totals).T
-
-
-def _verdict(
-    faults: list[str], effective: float, noise: float, gain: float, error: float
-) -> tuple[str, str]:
-    few = f"{int(effective + 1e-6)} effective cosmologies"
-    if effective < BOOTSTRAP_COSMOLOGIES:
-        return "inconclusive", f"{few} are too few to judge; use {MIN_COSMOLOGIES} or more"
-    if faults:
-        return "fail", "; ".join(faults)
-    if gain < max(MIN_GAIN, 3 * error):
-        verdict = "uninformative" if error < MIN_GAIN else "inconclusive"
-        return verdict, f"no sign of information beyond the prior: {gain:.2f} ± {error:.2f} nats"
-    if effective < MIN_COSMOLOGIES or noise > MAX_NOISE:
-        return "inconclusive", f"with {few} the coverage is known only to ±{noise:.2f}; use more"
-    return "pass", f"coverage agrees with its claim, measured to ±{noise:.2f} on {few}"
+    The columns of ``uniform`` are each mock's TARP level, its level in the density, and its ranks.
+    """
+    below = (uniform[..., None] <= LEVELS).reshape(len(uniform), -1)
+    curves = mocks.resampled(below, seed).reshape(-1, uniform.shape[1], len(LEVELS))
+    deviation = np.abs(curves[0] - LEVELS).max(axis=-1)
+    chance = np.abs(curves[1:] - curves[0]).max(axis=-1)
+    noise = np.quantile(chance, 0.95, axis=0)
+    rank_sd = np.sqrt(mocks.resampled((uniform[:, 2:] - 0.5) ** 2, seed))
+    measured = xr.Dataset(
+        {
+            "tarp_deviation": deviation[0],
+            "tarp_noise": noise[0],
+            "density_deviation": deviation[1],
+            "density_noise": noise[1],
+            "sbc_deviation": ("parameter", deviation[2:]),
+            "sbc_noise": ("parameter", noise[2:]),
+            "rank_sd": ("parameter", rank_sd[0]),
+            "rank_sd_error": ("parameter", rank_sd[1:].std(axis=0)),
+            "tarp_coverage": ("level", curves[0, 0]),
+            "density_coverage": ("level", curves[0, 1]),
+            "sbc_coverage": (("parameter", "level"), curves[0, 2:]),
+        },
+        {"level": LEVELS, "parameter": labels.text(names)},
+    )
+    tests = ["TARP coverage", "the coverage of the highest density"]
+    tests += [f"the ranks of {name}" for name in names]
+    return measured, verdicts.coverage_faults(
+        tests, deviation, chance, mocks.effective_cosmologies()
+    )
 
 
 def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
@@ -108,61 +74,42 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
 
     Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
     """
-    draws = select(draws)
-    names = parameter_names(draws)
-    over_mocks = {"sample", *(dim for n in names if n in draws.coords for dim in draws[n].dims)}
+    fitted = parameter_names(select(draws))
+    draws = draws.transpose(..., "draw", "parameter")
+    over_mocks = {"sample", *(dim for n in fitted if n in draws.coords for dim in draws[n].dims)}
     for dim in draws.dims[:-2]:
         if dim == "arm" or ("sample" in draws.dims and dim not in over_mocks):
             results = [calibration(draws.isel({dim: i}), seed) for i in range(draws.sizes[dim])]
-            return xr.concat(results, dim, data_vars="all").assign_coords({dim: draws[dim].values})
-    values, theta, groups, weights = _mocks(draws)
+            joined = xr.concat(results, dim, data_vars="all", join="outer")
+            return joined.assign_coords({dim: draws[dim].values})
+
     rng = np.random.default_rng(checks.integer("seed", seed))
-    resampled = _Bootstrap(groups, weights, rng)
-    effective = effective_size(np.bincount(groups, weights))
+    mocks = HeldOut.of(select(draws), fitted)
+    recorded = true_density.read(select(draws))
+    draws = _with_derived(draws, fitted)
+    names = parameter_names(draws)
+    values = draws.values.reshape(-1, *draws.shape[-2:])[mocks.rows]
+    theta = truth(draws, names, draws.dims[:-2])[mocks.rows]
+    fitted_parts = values[..., : len(fitted)], theta[:, : len(fitted)]
 
-    ranks = scores.sbc_ranks(values, theta, rng)
-    uniform = np.column_stack([scores.tarp_levels(values, theta, rng), ranks])
-    curves = resampled(uniform[..., None] <= LEVELS)
-    deviation = np.abs(curves[0] - LEVELS).max(axis=-1)
-    chance = np.abs(curves[1:] - curves[0]).max(axis=-1)
-    noise = np.quantile(chance, 0.95, axis=0)
-    rank_sd = np.sqrt(resampled((ranks - 0.5) ** 2))
-    gain = resampled(scores.information_gains(values, theta, weights, rng))
-
-    # Student's t widens the limits by what few cosmologies leave unknown of the errors themselves.
-    alarm = FALSE_ALARM / (2 * len(names) + 1)
-    sigmas = stats.t.isf(alarm / 2, max(effective / 2 - 1, 1))
-    limits = np.quantile(chance, 1 - alarm, axis=0) * sigmas / stats.norm.isf(alarm / 2)
-    tests = ["TARP coverage", *(f"the ranks of {name}" for name in names)]
-    faults = [
-        f"{test}: off by {off:.2f}"
-        for test, off, limit in zip(tests, deviation, limits, strict=True)
-        if off > max(COVERAGE_TOLERANCE, limit)
-    ]
-    faults += [
-        f"{name} is {'over' if sd > UNIFORM_SD else 'under'}-confident: "
-        f"rank s.d. {sd:.3f}, not {UNIFORM_SD:.3f}"
-        for name, sd, error in zip(names, rank_sd[0], rank_sd[1:].std(axis=0), strict=True)
-        if abs(sd - UNIFORM_SD) > max(RANK_SD_TOLERANCE, sigmas * error)
-    ]
-    verdict, reason = _verdict(faults, effective, noise[0], gain[0], gain[1:].std())
-    return xr.Dataset(
-        {
-            "verdict": labels.text(verdict),
-            "reason": labels.text(reason),
-            "tarp_deviation": deviation[0],
-            "tarp_noise": noise[0],
-            "sbc_deviation": ("parameter", deviation[1:]),
-            "sbc_noise": ("parameter", noise[1:]),
-            "rank_sd": ("parameter", rank_sd[0]),
-            "rank_sd_error": ("parameter", rank_sd[1:].std(axis=0)),
-            "information_gain": gain[0],
-            "information_gain_error": gain[1:].std(),
-            "cosmologies": groups.max() + 1,
-            "effective_cosmologies": effective,
-            "mocks": len(theta),
-            "tarp_coverage": ("level", curves[0, 0]),
-            "sbc_coverage": (("parameter", "level"), curves[0, 1:]),
-        },
-        {"level": LEVELS, "parameter": labels.text(names)},
+    if recorded is None:
+        gains, density_levels = scores.density_scores(*fitted_parts, mocks.weights, rng)
+    else:
+        gains, density_levels = (column[mocks.rows] for column in recorded)
+    gain, gain_error = mocks.average(gains[:, None], np.ones(len(gains), bool))
+    tarp_levels, ranks = (
+        scores.tarp_levels(*fitted_parts, rng),
+        scores.sbc_ranks(values, theta, rng),
     )
+    coverage, faults = _coverage(
+        np.column_stack([tarp_levels, density_levels, ranks]), names, mocks, seed
+    )
+    measured = coverage.merge(pulls.offsets_and_widths(values, theta, names, len(fitted), mocks))
+    measured = measured.assign(
+        information_gain=gain.item(),
+        information_gain_error=gain_error.item(),
+        cosmologies=mocks.cosmologies,
+        effective_cosmologies=mocks.effective_cosmologies(),
+        mocks=len(theta),
+    )
+    return verdicts.judged(measured, faults, len(fitted)).merge(measured)

@@ -6,7 +6,9 @@ from scipy import special
 from xhos.diagnostics.merit import covariance
 
 _NEIGHBOUR = 3
-_MOST_DRAWS = 1000
+_MOST_DRAWS = 500
+#: A posterior's own density is averaged over this many of its draws.
+_PROBES = 6
 
 
 def _share(below: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -29,23 +31,34 @@ def tarp_levels(draws: np.ndarray, truth: np.ndarray, rng: np.random.Generator) 
     return _share(to_draws < np.sum(((truth - reference) / span) ** 2, axis=-1)[:, None], rng)
 
 
+def _whitened(draws: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``draws`` and (mock, point, parameter) ``points`` in each posterior's own widths, and the
+    logarithm of its volume."""
+    factor = np.linalg.cholesky(covariance(draws) + 1e-12 * np.eye(draws.shape[-1]))
+    centre, inverse = draws.mean(axis=1, keepdims=True), np.linalg.inv(factor).swapaxes(-1, -2)
+    return (draws - centre) @ inverse, (points - centre) @ inverse, np.linalg.slogdet(factor)[1]
+
+
 def _log_density(draws: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """A nearest-neighbour estimate at each point from its own draws, up to one shared constant."""
-    size = draws.shape[-1]
-    factor = np.linalg.cholesky(covariance(draws) + 1e-12 * np.eye(size))
-    offsets = (draws - points[:, None]) @ np.linalg.inv(factor).swapaxes(-1, -2)
+    """A nearest-neighbour estimate, averaged over each mock's points, up to one shared constant."""
+    draws, points, log_volume = _whitened(draws, points)
+    squared = np.vecdot(draws, draws)[:, None] - 2 * points @ draws.swapaxes(1, 2)
     nearest = min(_NEIGHBOUR, draws.shape[1]) - 1
-    squared = np.partition(np.sum(offsets**2, axis=-1), nearest, axis=1)[:, nearest]
-    return -size / 2 * np.log(squared + 1e-300) - np.linalg.slogdet(factor)[1]
+    squared = np.partition(squared, nearest)[..., nearest] + np.vecdot(points, points)
+    return -draws.shape[-1] / 2 * np.log(squared.clip(1e-12)).mean(axis=1) - log_volume
 
 
-def information_gains(
+def density_scores(
     draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """ln posterior − ln prior at the truth, in nats.
+) -> tuple[np.ndarray, np.ndarray]:
+    """For posteriors that come without a density: each mock's information gain, and its level.
 
-    The mean of all posteriors stands for the prior, and both densities come from one estimator,
-    so a posterior that ignores its observation scores zero whatever its shape.
+    The gain is ln posterior − ln prior at the truth, in nats. Nearest neighbours give the density
+    that a posterior has at its own draws, but would flatter it at a truth that lies outside them.
+    So the fall from there to the truth is that of a Gaussian. The mean of all posteriors stands for
+    the prior, so one that ignores its observation scores zero whatever its shape.
+
+    The level is the share of draws at which that Gaussian is higher than at the truth.
     """
     draws = draws[:, :_MOST_DRAWS]
     mocks, count, size = draws.shape
@@ -57,9 +70,19 @@ def information_gains(
     def smooth(values: np.ndarray) -> np.ndarray:
         return np.stack([np.interp(values[..., i], knots[:, i], grid) for i in range(size)], -1)
 
-    pool, gains = smooth(pool), []
+    pool, gains, levels = smooth(pool), [], []
+    probes = min(_PROBES, count - size - 1)
     for start in range(0, mocks, 256):
-        own, points = smooth(draws[start : start + 256]), smooth(truth[start : start + 256])
-        prior = pool[rng.integers(len(pool), size=own.shape[:2])]
-        gains.append(_log_density(own, points) - _log_density(prior, points))
-    return np.concatenate(gains)
+        posterior = smooth(draws[start : start + 256])
+        true = smooth(truth[start : start + 256, None])
+        # With the truth among the draws, a right posterior's level is exactly uniform.
+        together = _whitened(np.hstack([true, posterior]), true)[0]
+        distances = np.vecdot(together, together)
+        levels.append(_share(distances[:, 1:] < distances[:, :1], rng))
+
+        apart = _whitened(posterior, true)[1][:, 0]
+        fall = (np.vecdot(apart, apart) * max(count - size - 2, 1) / count - size) / 2
+        claimed = _log_density(posterior[:, probes:], posterior[:, :probes])
+        prior = pool[rng.integers(len(pool), size=(len(posterior), count - probes))]
+        gains.append(claimed - fall - _log_density(prior, true))
+    return np.concatenate(gains), np.concatenate(levels)

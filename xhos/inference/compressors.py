@@ -4,7 +4,7 @@ from typing import Any
 
 from xhos.inference.backend import keras, tf
 from xhos.inference.layers import Layers
-from xhos.inference.settings import Architecture
+from xhos.inference.settings import PRINCIPAL_AXES, Architecture
 
 #: The small CNN's filters at each of its scales, finest first.
 CNN_WIDTHS = (16, 24, 24, 24, 16)
@@ -56,7 +56,8 @@ class Compressor:
         if architecture.compressor is None:
             self.head = keras.Model(x, tf.identity(x))
         else:
-            hidden = x if architecture.compressor == "linear" else layers.stack(x, settings.hidden)
+            is_linear = architecture.compressor in ("linear", PRINCIPAL_AXES)
+            hidden = x if is_linear else layers.stack(x, settings.hidden)
             self.head = keras.Model(x, layers.dense(hidden, architecture.summaries))
 
     @property

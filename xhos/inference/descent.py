@@ -34,20 +34,18 @@ class _Progress:
     finished: Any = False
 
 
-def scorer(loss: Loss, examples: Examples) -> Callable[[], float]:
-    """A function that gives the weighted mean of ``loss`` over what ``examples`` then hold."""
+def row_losses(loss: Loss, examples: Examples) -> Callable[[], np.ndarray]:
+    """A function that gives ``loss`` for each row that ``examples`` then hold."""
     traced = graph(rows_like(examples.theta), rows_like(examples.x))(loss)
-    return lambda: float(
-        np.average(in_batches(traced, examples.theta, examples.x), weights=examples.weights)
-    )
+    return lambda: in_batches(traced, examples.theta, examples.x)
 
 
 class Descent:
     """Minimises the mean of ``loss(θ, x)``. The first of ``variables`` shrinks at rate ``decay``.
 
-    ``score()`` gives the validation loss, by default the weighted mean of ``loss``. What is
+    ``losses()`` gives the loss of each validation row, by default ``loss`` itself. What is
     validated and kept is the running average of the variables, since single iterates
-    jitter by a good part of a posterior's width.
+    jitter by a good part of a posterior's width. A descent that stalls above ``to_beat`` gives up.
     """
 
     def __init__(
@@ -57,9 +55,11 @@ class Descent:
         validation: Examples,
         pace: Pace,
         decay: float = 0.0,
-        score: Callable[[], float] | None = None,
+        losses: Callable[[], np.ndarray] | None = None,
+        to_beat: float = np.inf,
     ) -> None:
-        self._pace, self._score = pace, score or scorer(loss, validation)
+        self._pace, self._weights, self._to_beat = pace, validation.weights, to_beat
+        self.losses = losses or row_losses(loss, validation)
         # The legacy optimiser updates each variable in one fused operation.
         self._rate = rate = tf.Variable(pace.learning_rate, trainable=False)
         optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
@@ -88,7 +88,7 @@ class Descent:
     def _validate(self, values: Any) -> float:
         current = self._snapshot()
         self._load(values)
-        score = self._score()
+        score = float(np.average(self.losses(), weights=self._weights))
         self._load(current)
         return score
 
@@ -119,7 +119,8 @@ class Descent:
             progress.best_step = done if score < best - 1e-3 else progress.best_step
         stalled = done >= progress.best_step + max(pace.patience, progress.best_step // 8)
         last = progress.slowdowns == len(SLOWDOWNS)
-        progress.finished = done == pace.max_steps or (stalled and last)
+        is_hopeless = min(score, best) > self._to_beat
+        progress.finished = done == pace.max_steps or (stalled and (last or is_hopeless))
         if not last and (stalled or done >= SLOWDOWNS[progress.slowdowns] * pace.max_steps):
             self._load(progress.best)
             self._rate.assign(self._rate / 4)

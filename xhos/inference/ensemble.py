@@ -27,7 +27,9 @@ class Ensemble:
     @cached_property
     def digest(self) -> str:
         weights = b"".join(values.tobytes() for member in self.members for values in member)
-        return hashlib.sha256(repr(self.architecture).encode() + weights).hexdigest()[:12]
+        # Compressed vectors carry this digest, so it must stay as it was for format 1.
+        described = repr(self.architecture).replace(", bounds=None", "")
+        return hashlib.sha256(described.encode() + weights).hexdigest()[:12]
 
     def _networks(self) -> list[Any]:
         from xhos.inference.networks import Network

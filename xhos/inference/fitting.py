@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -12,17 +12,20 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
-from xhos.inference import linear, planes, splits
+from xhos.inference import planes, splits
 from xhos.inference.checkpoints import Checkpoints
 from xhos.inference.design import TRAINING, VALIDATION, Design
 from xhos.inference.ensemble import Ensemble
 from xhos.inference.features import Features
 from xhos.inference.inputs import Inputs, Prepare, Task, as_samples, from_maps, from_vectors
 from xhos.inference.posterior import Posterior
-from xhos.inference.settings import COMPRESSORS, FLOWS, Architecture, Training
+from xhos.inference.settings import COMPRESSORS, FLOWS, PRINCIPAL_AXES, Architecture, Training
 from xhos.maps import alterations
 from xhos.maps.geometry import geometry
 from xhos.summaries.vectors import vector
+
+if TYPE_CHECKING:
+    from xhos.inference.training import Member
 
 
 def checked_settings(
@@ -77,33 +80,28 @@ def fit(
     del x  # frees a vector that only this call holds
 
     shape, size = inputs.validation.x.shape[1:], task.theta.shape[1]
-    architecture = Architecture(shape, size, compressor, flow, settings)
+    if task.is_small:
+        compressor = PRINCIPAL_AXES
+    architecture = Architecture(shape, size, compressor, flow, settings, task.coordinates.bounds)
     identity = "" if checkpoint is None else _identity(architecture, seed, task, inputs)
     checkpoints = Checkpoints(checkpoint, identity)
-
-    feed: Any = inputs.feed
-    ready = (
-        linear.compression(task.design.theta[task.train], feed.x)
-        if compressor == "linear"
-        else None
-    )
 
     from xhos.inference.training import train
 
     seeds = [seed, *keys("member", seed, np.arange(1, settings.ensemble)).tolist()]
     trained = [
-        train(architecture, feed, inputs.validation, own, checkpoints, member, ready)
-        for member, own in enumerate(seeds, 1)
+        train(architecture, task, inputs, member_seed, checkpoints, member)
+        for member, member_seed in enumerate(seeds, 1)
     ]
     return _posterior(architecture, seed, task, inputs, trained)
 
 
 def _posterior(
-    architecture: Architecture, seed: int, task: Task, inputs: Inputs, trained: list[Any]
+    architecture: Architecture, seed: int, task: Task, inputs: Inputs, trained: list["Member"]
 ) -> Posterior:
-    design, (members, losses) = task.design, zip(*trained, strict=True)
+    design, members = task.design, [member.weights for member in trained]
+    losses = [member.curves for member in trained]
     parts = {"training": task.train, "validation": task.validation, "test": task.test}
-    final = [list(phases.values())[-1] for phases in losses]
     info = {
         "compressor": architecture.compressor,
         "flow": architecture.flow,
@@ -116,7 +114,7 @@ def _posterior(
         "features": {"given": inputs.features.size, "used": architecture.shape[-1]},
         "widening": float(np.mean([weights[-1] for weights in members])),
         "steps": sum(int(curve[-1, 0]) for phases in losses for curve in phases.values()),
-        "validation_loss": float(np.mean([curve[:, 2].min() for curve in final])),
+        "validation_loss": float(np.mean([member.loss for member in trained])),
     }
     seen = [np.unique(design.theta[rows], axis=0) for rows in (task.train, task.validation)]
     return Posterior(
@@ -124,7 +122,7 @@ def _posterior(
         features=inputs.features,
         scaling=inputs.scaling,
         envelope=inputs.envelope,
-        latent=task.latent,
+        coordinates=task.coordinates,
         seen=np.vstack(seen),
         roles=np.repeat([TRAINING, VALIDATION], [*map(len, seen)]),
         losses={
@@ -132,6 +130,6 @@ def _posterior(
             for member, phases in enumerate(losses, 1)
             for phase, curve in phases.items()
         },
-        ensemble=Ensemble(architecture, list(members)),
+        ensemble=Ensemble(architecture, members),
         info=info,
     )

@@ -8,12 +8,15 @@ import numpy as np
 from xhos.inference.backend import keras, tf, tfp
 from xhos.inference.layers import Layers, swish
 from xhos.inference.settings import Architecture
+from xhos.inference.truncation import TruncatedNormal
 
 _CONTEXT = 64
 _MAX_LOG_SCALE = 5.0
 #: A spline has this many bins within ± its reach, and is the identity beyond.
 _BINS, _REACH = 10, 3.0
 _FLOOR = 1e-3
+#: The coordinate that stands for a missing bound, and the largest log width of the outer layer.
+_NO_BOUND, _WIDEST = 1e4, 2.0
 
 
 def _bounded(log_scale: Any) -> Any:
@@ -84,12 +87,60 @@ class _Coupling:
         return tfp.bijectors.RealNVP(self._fixed, bijector_fn=move)
 
 
-class Flow:
-    """q(θ | summary) on standardised parameters.
+class _Bounded:
+    """The layer that keeps θ in its bounds: each parameter, given those before it, is a normal that
+    is cut off there. Alone it already fits a curved ridge that runs into a bound."""
 
-    Its first layer is a dense network on the summary. That shifts and scales θ, so that the other
-    layers only have to learn the posterior's shape, and it conditions them, since the first
-    parameter of an autoregressive layer is otherwise linear in the summary.
+    def __init__(self, architecture: Architecture, context: int, layers: Layers) -> None:
+        self._model = _Autoregressive(architecture, context, layers).model
+        self.variables = self._model.trainable_variables
+        self._bounds = np.transpose(architecture.bounds or ()).clip(-_NO_BOUND, _NO_BOUND)
+
+    def _shape(self, theta: tf.Tensor, context: tf.Tensor, affine: tf.Tensor) -> list[tf.Tensor]:
+        """The (row, parameter) centres and log widths."""
+        centre, log_width = tf.split(affine, 2, axis=-1)
+        shift, log_scale = tf.unstack(self._model(theta, conditional_input=context), axis=-1)
+        return [centre + shift, tf.minimum(_bounded(log_width) + _bounded(log_scale), _WIDEST)]
+
+    def to_normal(
+        self, theta: tf.Tensor, context: tf.Tensor, affine: tf.Tensor, is_cut: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """What the inner layers model, and the log Jacobian."""
+        low, high = self._bounds if is_cut else np.array([-_NO_BOUND, _NO_BOUND])
+        return TruncatedNormal.of(*self._shape(theta, context, affine), low, high).to_normal(theta)
+
+    def from_normal(self, normal: tf.Tensor, context: tf.Tensor, affine: tf.Tensor) -> tf.Tensor:
+        """The inverse of ``to_normal``, one parameter after another."""
+        columns = tf.unstack(tf.zeros_like(normal), axis=-1)
+        for i, (low, high) in enumerate(self._bounds.T):
+            centre, log_width = self._shape(tf.stack(columns, -1), context, affine)
+            cut = TruncatedNormal.of(centre[:, i], log_width[:, i], low, high)
+            columns[i] = cut.from_normal(normal[:, i])
+        return tf.stack(columns, -1)
+
+
+class _Unbounded:
+    """What format 1 has in that layer's place: a shift and a scale, with bounds at infinity."""
+
+    variables = ()
+
+    def to_normal(
+        self, theta: tf.Tensor, context: tf.Tensor, affine: tf.Tensor, is_cut: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        bijector = _affine(*tf.split(affine, 2, axis=-1))
+        return bijector.inverse(theta), bijector.inverse_log_det_jacobian(theta, 1)
+
+    def from_normal(self, normal: tf.Tensor, context: tf.Tensor, affine: tf.Tensor) -> tf.Tensor:
+        return _affine(*tf.split(affine, 2, axis=-1)).forward(normal)
+
+
+class Flow:
+    """q(θ | summary) in the flow's coordinates.
+
+    A dense network on the summary gives θ's centre and width to the outer layer, so that the inner
+    layers only have to learn the posterior's shape. It also conditions them all, since the first
+    parameter of an autoregressive layer is otherwise linear in the summary. The inner layers are
+    left out of what is traced while the flow is not ``is_shaped``.
     """
 
     def __init__(self, architecture: Architecture, layers: Layers) -> None:
@@ -103,31 +154,55 @@ class Flow:
             kind(architecture, context.shape[-1], layers)
             for _ in range(architecture.settings.flow_layers)
         ]
+        self._outer: _Bounded | _Unbounded = _Unbounded()
+        if architecture.bounds is not None:
+            self._outer = _Bounded(architecture, context.shape[-1], layers)
         self.widening = tf.Variable(1.0, trainable=False)
+        self.is_shaped = False
 
     @property
-    def variables(self) -> list[Any]:
-        models = [self._conditioner, *(layer.model for layer in self._layers)]
-        return [variable for model in models for variable in model.trainable_variables]
+    def inner_variables(self) -> list[tf.Variable]:
+        return [variable for layer in self._layers for variable in layer.model.trainable_variables]
 
-    def _bijector(self, summary: Any) -> Any:
-        """From unit normal noise to θ."""
-        context, affine = self._conditioner(summary)
-        chain = [_affine(*tf.split(affine, 2, axis=-1))]
+    @property
+    def outer_variables(self) -> list[tf.Variable]:
+        return [*self._conditioner.trainable_variables, *self._outer.variables]
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        """In the order in which they are stored."""
+        return [
+            *self._conditioner.trainable_variables,
+            *self.inner_variables,
+            *self._outer.variables,
+        ]
+
+    def _inner(self, context: tf.Tensor) -> tfp.bijectors.Bijector:
+        """From unit normal noise to what the outer layer takes."""
+        if not self.is_shaped:
+            return tfp.bijectors.Identity()
+        chain = []
         for layer in self._layers:
             chain += [layer.bijector(context), tfp.bijectors.Permute(layer.order)]
         return tfp.bijectors.Chain(chain)
 
-    def log_prob(self, theta: Any, summary: Any) -> Any:
-        """ln q(θ | summary) for each row."""
+    def log_prob(self, theta: tf.Tensor, summary: tf.Tensor, is_cut: bool = True) -> tf.Tensor:
+        """ln q(θ | summary) for each row. Unless it ``is_cut``, θ may lie beyond its bounds."""
+        context, affine = self._conditioner(summary)
+        normal, log_jacobian = self._outer.to_normal(theta, context, affine, is_cut)
         distributions = tfp.distributions
         base = distributions.Sample(distributions.Normal(0.0, self.widening), self._size)
-        return distributions.TransformedDistribution(base, self._bijector(summary)).log_prob(theta)
+        inner = distributions.TransformedDistribution(base, self._inner(context))
+        return inner.log_prob(normal) + log_jacobian
 
-    def from_noise(self, noise: Any, summary: Any) -> Any:
+    def from_noise(self, noise: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
         """The θ that each row of unit normal noise stands for."""
-        return self._bijector(summary).forward(self.widening * noise)
+        context, affine = self._conditioner(summary)
+        normal = self._inner(context).forward(self.widening * noise)
+        return self._outer.from_normal(normal, context, affine)
 
-    def to_noise(self, theta: Any, summary: Any) -> Any:
+    def to_noise(self, theta: tf.Tensor, summary: tf.Tensor) -> tf.Tensor:
         """The inverse of ``from_noise``."""
-        return self._bijector(summary).inverse(theta) / self.widening
+        context, affine = self._conditioner(summary)
+        normal = self._outer.to_normal(theta, context, affine, True)[0]
+        return self._inner(context).inverse(normal) / self.widening

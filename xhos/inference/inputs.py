@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.inference import planes
+from xhos.inference import planes, small_suites
+from xhos.inference.coordinates import Coordinates
 from xhos.inference.design import Design
 from xhos.inference.examples import Examples, Feed
 from xhos.inference.features import Features, finite_rows
@@ -28,23 +28,35 @@ Prepare = Callable[[xr.DataArray], xr.DataArray]
 
 @dataclass(frozen=True)
 class Task:
-    """A design with its split, and each row's standardised parameters."""
+    """A design with its split, and each row's parameters ``theta`` in the flow's coordinates."""
 
     design: Design
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-    latent: np.ndarray
+    coordinates: Coordinates
     theta: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, settings: Training, seed: int, roles: Any = None) -> "Task":
-        # Cosmologies on the prior's very edge would lie at infinity.
-        latent = design.prior.to_latent(design.theta, margin=0.25 / len(np.unique(design.groups)))
-        centre = np.average(latent, axis=0, weights=design.weights)
-        width = np.sqrt(np.average((latent - centre) ** 2, axis=0, weights=design.weights))
-        theta = ((latent - centre) / width).astype(np.float32)
-        return cls(design, *design.split(settings, seed, roles), np.array([centre, width]), theta)
+    def of(
+        cls, design: Design, settings: Training, seed: int, roles: np.ndarray | None = None
+    ) -> "Task":
+        coordinates = Coordinates.of(design.prior)
+        # A cosmology on the prior's very edge would pull the density there to infinity.
+        margin = 0.25 / max(len(np.unique(design.groups)), small_suites.ENOUGH_COSMOLOGIES)
+        theta = coordinates.of_parameters(design.prior, design.theta, margin).astype(np.float32)
+        return cls(design, *design.split(settings, seed, roles), coordinates, theta)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there are too few cosmologies for a network to learn from them directly."""
+        seen = self.design.groups[np.concatenate([self.train, self.validation])]
+        return len(np.unique(seen)) < small_suites.ENOUGH_COSMOLOGIES
+
+    def prior_draws(self, count: int, seed: int) -> np.ndarray:
+        """(draw, parameter) points that fill the prior, in the flow's coordinates."""
+        prior = self.design.prior
+        return self.coordinates.of_parameters(prior, prior.sample(count, seed).values)
 
     def examples(self, rows: np.ndarray, x: np.ndarray) -> Examples:
         return Examples(self.theta[rows], x, self.design.weights[rows])

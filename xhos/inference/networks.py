@@ -46,6 +46,8 @@ class Network:
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         for variable, values in zip((*self.variables, self.flow.widening), weights, strict=True):
             variable.assign(values)
+        # Inner layers that did not help are stored as zeros.
+        self.flow.is_shaped = any(inner.numpy().any() for inner in self.flow.inner_variables)
 
 
 def rows_like(array: np.ndarray) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.design import has_truth, truth
+from xhos.inference.moments import Moments
 from xhos.inference.priors import Prior
 from xhos.maps import labels
 
@@ -65,6 +66,9 @@ class Trained:
             "prior": labels.text(json.dumps({"from": origin, "prior": self.prior.to_dict()})),
             "outlier": (outside.dims, outside.values),
         }
+        if origin != "given":
+            moments = Moments.of(self.parameters, self.seen)
+            coords["design_moments"] = labels.text(json.dumps(asdict(moments)))
         if has_truth(outside, self.parameters, outside.dims):
             coords["seen"] = (outside.dims, self._was_seen(outside))
         dims = (*outside.dims, "draw", "parameter")

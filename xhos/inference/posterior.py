@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,22 @@ from xhos.checks import InputError
 from xhos.core import cpu
 from xhos.core.keys import keys
 from xhos.files import PathLike, atomic
-from xhos.inference import planes
+from xhos.inference import planes, true_density
+from xhos.inference.coordinates import Coordinates
+from xhos.inference.design import has_truth, truth
 from xhos.inference.ensemble import Ensemble
 from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.scaling import Envelope, Scaling
 from xhos.inference.settings import Architecture, Training
+from xhos.inference.weights import prior_weights
 from xhos.maps import blocks, labels
 from xhos.sources.paths import existing, reading
 from xhos.summaries.vectors import vector
 
-FORMAT = 1
+#: Format 2 adds the layer of the flow that holds the prior's bounds.
+FORMAT = 2
 #: Rounds of redrawing what a prior's polygons reject, before sampling gives up.
 _ROUNDS = 64
 
@@ -41,7 +46,7 @@ class Posterior(Trained):
     features: Features
     scaling: Scaling | planes.Whitening
     envelope: Envelope
-    latent: np.ndarray  # the centre and width of the prior's latent coordinates
+    coordinates: Coordinates
     roles: np.ndarray  # whether each seen cosmology was for training or for validation
     losses: dict[str, np.ndarray]
     ensemble: Ensemble
@@ -118,24 +123,60 @@ class Posterior(Trained):
         """(row, draw, parameter) draws from the flow, before the prior's polygons cut them."""
         size = len(self.parameters)
         noise = cpu.normals(streams, count * size).reshape(-1, count, size)
-        latent = self.ensemble.from_noise(noise, summaries)
-        return self.prior.from_latent(latent * self.latent[1] + self.latent[0])
+        points = self.ensemble.from_noise(noise, summaries)
+        return self.coordinates.to_parameters(self.prior, points)
 
-    def _draw(self, summaries: np.ndarray, streams: np.ndarray, draws: int) -> np.ndarray:
-        """(row, draw, parameter) draws inside the prior; NaN for a row that has too few there."""
+    def _flow_log_prob(self, theta: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+        """The flow's log density at (row, parameter) points, before the prior's polygons cut it."""
+        points = self.coordinates.of_parameters(self.prior, theta)
+        density = self.ensemble.log_prob(points, summaries)
+        return density + self.coordinates.log_jacobian(self.prior, theta)
+
+    def _draw(
+        self, summaries: np.ndarray, streams: np.ndarray, draws: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(row, draw, parameter) draws inside the prior, and the share of each flow that is there.
+
+        A row that has too few draws inside gets NaN.
+        """
         out = np.empty((len(summaries), draws, len(self.parameters)))
-        filled = np.zeros(len(summaries), int)
+        filled, proposed, kept = np.zeros((3, len(summaries)), int)
         for attempt in range(_ROUNDS):
             if not (rows := np.flatnonzero(filled < draws)).size:
                 break
             theta = self._propose(summaries[rows], keys(streams[rows], attempt), max(draws, 64))
             accepted = self.prior.contains(theta, strictly=True)
+            proposed[rows] += accepted.shape[1]
+            kept[rows] += accepted.sum(axis=1)
             for row, points, inside in zip(rows, theta, accepted, strict=True):
                 points = points[inside][: draws - filled[row]]
                 out[row, filled[row] : filled[row] + len(points)] = points
                 filled[row] += len(points)
         out[filled < draws] = np.nan
-        return out
+        return out, kept.clip(1) / proposed
+
+    @cached_property
+    def _design_gain(self) -> float:
+        """What a design that stands for the prior tells beyond its even outline, in nats."""
+        if self.info["prior"] == "given":
+            return 0.0
+        weights = prior_weights(self.prior, self.seen)
+        return float(-np.mean(np.log(weights[weights > 0] * np.count_nonzero(weights))))
+
+    def _scored(self, draws: xr.DataArray, summaries: np.ndarray, kept: np.ndarray) -> xr.DataArray:
+        """``draws`` with the density at their truths. ``kept`` is as ``_draw`` gives it."""
+        true = truth(draws, self.parameters, draws.dims[:-2])
+        ranked = draws.values.reshape(len(true), *draws.shape[-2:])[:, : true_density.RANKED_DRAWS]
+        points = np.hstack([true[:, None], ranked])
+        density = np.empty(points.shape[:2])
+        for rows in np.array_split(np.arange(len(true)), -(-len(true) // 1024)):
+            flat = points[rows].reshape(-1, true.shape[1])
+            each = summaries[rows].repeat(points.shape[1], axis=0)
+            density[rows] = self._flow_log_prob(flat, each).reshape(len(rows), -1)
+        with np.errstate(invalid="ignore"):  # a truth outside the prior has no gain
+            gains = density[:, 0] - np.log(kept) - self.prior.log_prob(true) - self._design_gain
+        levels = (np.sum(density[:, 1:] > density[:, :1], axis=1) + 0.5) / points.shape[1]
+        return true_density.recorded(draws, gains, levels)
 
     def sample(self, x: Any, draws: int = 2000, seed: int = 0) -> xr.DataArray:
         """Draw (…, draw, parameter) for one observation or for many at once.
@@ -149,9 +190,8 @@ class Posterior(Trained):
         streams = labels.sample_keys(outside, outside.dims, *salt).ravel()
         step = max(1, 2**17 // draws)
         starts = range(0, len(summaries), step)
-        theta = np.concatenate(
-            [self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts]
-        )
+        parts = [self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts]
+        theta, kept = map(np.concatenate, zip(*parts, strict=True))
 
         if (lost := np.isnan(theta[:, 0, 0])).any():
             warnings.warn(
@@ -163,7 +203,10 @@ class Posterior(Trained):
             theta[lost] = self.prior.sample(draws, seed)
             outside = outside | lost.reshape(outside.shape)
 
-        return self._labelled(theta, outside, self.info["prior"])
+        labelled = self._labelled(theta, outside, self.info["prior"])
+        if outside.size > 1 and has_truth(outside, self.parameters, outside.dims):
+            return self._scored(labelled, summaries, kept)
+        return labelled
 
     def _labelled_points(self, theta: Any, outside: xr.DataArray) -> xr.DataArray:
         if hasattr(theta, "keys"):
@@ -204,9 +247,7 @@ class Posterior(Trained):
         values = points.variable.set_dims(sizes).values.reshape(rows.size, -1).astype(np.float64)
         row = rows.values.ravel()
 
-        latent = (self.prior.to_latent(values) - self.latent[0]) / self.latent[1]
-        density = self.ensemble.log_prob(latent, summaries[row]) - np.log(self.latent[1]).sum()
-        density += self.prior.log_jacobian(values)
+        density = self._flow_log_prob(values, summaries[row])
         if self.prior.is_cut:  # renormalise by the share of each posterior that the polygons keep
             streams = np.full(64, keys("normalisation"))
             parts = np.array_split(summaries, -(-len(summaries) // 64))
@@ -225,8 +266,10 @@ class Posterior(Trained):
             "features": asdict(self.features),
             "info": self.info,
         }
-        arrays: dict[str, Any] = {"format": FORMAT, "settings": json.dumps(settings)}
-        arrays |= {"latent": self.latent, "seen": self.seen, "roles": self.roles}
+        arrays: dict[str, Any] = {"format": 1, "settings": json.dumps(settings)}
+        if self.ensemble.architecture.bounds is not None:
+            arrays |= {"format": FORMAT, "tails": self.coordinates.tails}
+        arrays |= {"latent": self.coordinates.standard, "seen": self.seen, "roles": self.roles}
         arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
         for member, weights in enumerate(self.ensemble.members):
             arrays |= {f"weights/{member}/{i}": values for i, values in enumerate(weights)}
@@ -244,14 +287,19 @@ def load_posterior(path: PathLike) -> Posterior:
     with reading(path), np.load(path) as file:
         if "format" not in file:
             raise InputError(f"{path} is not a saved xhos posterior.")
-        if file["format"] != FORMAT:
+        if file["format"] > FORMAT:
             raise InputError(
                 f"{path} has format {file['format']}, from a later xhos. Upgrade xhos."
             )
         settings = json.loads(file["settings"].item())
         info, prior = settings["info"], Prior(**settings["prior"])
         choices = info["compressor"], info["flow"], Training(**info["training"])
-        architecture = Architecture(tuple(info["shape"]), len(prior.names), *choices)
+        if file["format"] == 1:
+            coordinates, bounds = Coordinates(np.zeros_like(file["latent"]), file["latent"]), None
+        else:
+            coordinates = Coordinates(file["tails"], file["latent"])
+            bounds = coordinates.bounds
+        architecture = Architecture(tuple(info["shape"]), len(prior.names), *choices, bounds)
         scaling: Any = planes.Whitening if architecture.reads_maps else Scaling
         count = sum(name.startswith("weights/0/") for name in file)
         members = [
@@ -264,7 +312,7 @@ def load_posterior(path: PathLike) -> Posterior:
             features=Features(**settings["features"]),
             scaling=scaling(*(file[f"scaling/{field.name}"] for field in fields(scaling))),
             envelope=Envelope(*(file[f"envelope/{field.name}"] for field in fields(Envelope))),
-            latent=file["latent"],
+            coordinates=coordinates,
             seen=file["seen"],
             roles=file["roles"],
             losses={name.removeprefix("losses/"): file[name] for name in curves},

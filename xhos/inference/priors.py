@@ -148,20 +148,25 @@ class Prior:
             )
         return inside
 
-    def to_latent(self, theta: np.ndarray, margin: float = 1e-15) -> np.ndarray:
+    def shares(self, theta: np.ndarray) -> np.ndarray:
+        """The share of each marginal that lies below (…, parameter) points."""
+        return np.stack([f.cdf(theta[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
+
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """The inverse of ``shares``."""
+        return np.stack([f.ppf(shares[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
+
+    def marginal_log_probs(self, theta: np.ndarray) -> np.ndarray:
+        """Each marginal's log density at (…, parameter) points."""
+        return np.stack([f.logpdf(theta[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
+
+    def to_latent(self, theta: np.ndarray) -> np.ndarray:
         """Points mapped so that each marginal is a unit normal, and bounds lie at infinity."""
-        shares = np.stack([f.cdf(theta[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
-        return special.ndtri(shares.clip(margin, 1 - margin))
+        return special.ndtri(self.shares(theta).clip(1e-15, 1 - 1e-15))
 
     def from_latent(self, latent: np.ndarray) -> np.ndarray:
         """The inverse of ``to_latent``."""
-        shares = special.ndtr(latent.astype(np.float64))
-        return np.stack([f.ppf(shares[..., i]) for i, f in enumerate(self._frozen)], axis=-1)
-
-    def log_jacobian(self, theta: np.ndarray) -> np.ndarray:
-        """ln |d latent / dθ|."""
-        marginal = sum(f.logpdf(theta[..., i]) for i, f in enumerate(self._frozen))
-        return marginal - stats.norm.logpdf(self.to_latent(theta)).sum(axis=-1)
+        return self.quantiles(special.ndtr(latent.astype(np.float64)))
 
     def _uncut_draws(self, count: int, seed: int) -> np.ndarray:
         unit = stats.qmc.Sobol(len(self.names), rng=seed).random_base2((count - 1).bit_length())
@@ -206,9 +211,9 @@ class Prior:
             .logpdf(latent)
             .reshape(theta.shape[:-1])
         )
-        return np.where(
-            self.contains(theta), copula + self.log_jacobian(theta) - math.log(self._kept), -np.inf
-        )
+        copula -= stats.norm.logpdf(latent).sum(axis=-1).reshape(copula.shape)
+        marginals = self.marginal_log_probs(theta).sum(axis=-1)
+        return np.where(self.contains(theta), copula + marginals - math.log(self._kept), -np.inf)
 
 
 def as_prior(prior: Any, names: Sequence[str]) -> Prior:

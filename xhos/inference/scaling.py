@@ -6,6 +6,9 @@ import numpy as np
 
 #: Standardised features are close to linear within this many standard deviations, then logarithmic.
 _KNEE = 4.0
+#: A signed feature spans decades if its s.d. is this many times the 5th percentile of its sizes.
+#: A Gaussian's is 16 times.
+_WIDE = 100
 _COMPONENTS = 24
 _ROWS = 4096
 
@@ -28,8 +31,7 @@ class Scaling:
             spread, centre = block.std(axis=1), np.median(block[:, :: len(rows) // 999 + 1], axis=1)
             moved = np.abs(block.T - centre) > 8 * np.finfo(x.dtype).eps * np.abs(centre)
             kept = moved.sum(axis=0) >= max(2, len(rows) // 1000)
-            # Sums, counts and powers are skewed, with a scatter that grows with their mean.
-            unit = np.where(kept & (block.min(axis=1) >= 0), spread, 0)
+            unit = np.where(kept, _units(block, spread), 0)
             block = _compress(block.T, unit)
             columns.append([kept, unit, block.mean(axis=0), block.std(axis=0)])
         kept, *rest = (np.concatenate(column) for column in zip(*columns, strict=True))
@@ -51,6 +53,21 @@ class Scaling:
     def traits(self, scaled: np.ndarray) -> np.ndarray:
         """What tells an outlier: all the features."""
         return scaled
+
+
+def _units(features: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """For (feature, sample) values, the size above which each is taken as a logarithm, if any.
+
+    Sums, counts and powers are skewed, with a scatter that grows with their mean. Their small
+    values must stay apart, however large the others are. So must those of a signed feature, if its
+    sizes span several decades.
+    """
+    sizes = np.sort(np.abs(features[:, :: features.shape[1] // 999 + 1]), axis=1)
+    zeros = np.sum(sizes == 0, axis=1)
+    position = np.minimum(zeros + (sizes.shape[1] - zeros) // 20, sizes.shape[1] - 1)
+    small = sizes[np.arange(len(sizes)), position]
+    small = np.where(small > 0, np.minimum(small, spread), spread)
+    return np.where((features.min(axis=1) >= 0) | (spread > _WIDE * small), small, 0)
 
 
 def _compress(x: np.ndarray, unit: np.ndarray) -> np.ndarray:

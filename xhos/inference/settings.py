@@ -8,6 +8,8 @@ from xhos import checks
 from xhos.checks import InputError
 
 COMPRESSORS = ("vmim", "mse", "linear", None)
+#: What stands in for any of them in a suite with few cosmologies.
+PRINCIPAL_AXES = "principal axes"
 FLOWS = ("maf", "realnvp", "spline")
 #: The networks that read maps, and their default learning rates.
 NETWORKS = {"cnn": 6e-3, "resnet18": 5e-4}
@@ -101,13 +103,18 @@ class Pace:
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a network. ``shape`` is (feature) or (y, x, plane)."""
+    """All that is needed to build a network.
+
+    ``shape`` is (feature) or (y, x, plane). ``bounds`` has each parameter's ends in the flow's
+    coordinates, and is None for the flows of format 1, which have no layer for them.
+    """
 
     shape: tuple[int, ...]
     parameters: int
     compressor: str | None
     flow: str
     settings: Training
+    bounds: tuple[tuple[float, float], ...] | None
 
     @property
     def reads_maps(self) -> bool:
@@ -119,5 +126,6 @@ class Architecture:
 
     @property
     def summaries(self) -> int:
-        sizes = {"vmim": self.settings.summaries, None: self.shape[0]}
+        chosen = self.settings.summaries
+        sizes = {"vmim": chosen, PRINCIPAL_AXES: chosen, None: self.shape[0]}
         return sizes.get(self.compressor, self.parameters)

@@ -1,20 +1,24 @@
 """The phases that train one network."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from xhos.inference import linear, small_suites
 from xhos.inference.backend import tf
 from xhos.inference.checkpoints import Checkpoints
-from xhos.inference.descent import Descent, Loss, scorer
+from xhos.inference.descent import Descent, Loss, row_losses
 from xhos.inference.examples import Examples, Feed
+from xhos.inference.inputs import Inputs, Task
 from xhos.inference.networks import Network
-from xhos.inference.settings import Architecture, Pace, Training
+from xhos.inference.settings import PRINCIPAL_AXES, Architecture, Pace, Training
 
 #: Added to the variance of a feature of maps, which is zero if its filter never fires.
 _FLOOR = 1e-6
+#: A flow keeps its inner layers if they gain this many errors, and this many nats, in validation.
+_SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
 
 
 def _widen(network: Network, validation: Examples) -> None:
@@ -28,13 +32,22 @@ def _widen(network: Network, validation: Examples) -> None:
     network.flow.widening.assign(max(1.0, np.sqrt(median / stats.chi2.median(noise.shape[1]))))
 
 
-def _objective(network: Network) -> tuple[Loss, list[Any]]:
-    """The compressor's loss on its head's inputs, and the variables that it trains."""
+def _objective(network: Network, is_cut: bool = True) -> tuple[Loss, list[tf.Variable]]:
+    """The compressor's loss on its head's inputs, and the variables that it trains at first."""
     head, flow = network.compressor.head, network.flow
-    if network.architecture.compressor == "vmim":
-        variables = [*head.trainable_variables, *flow.variables]
-        return lambda theta, x: -flow.log_prob(theta, head(x)), variables
-    return lambda theta, x: tf.reduce_sum((head(x) - theta) ** 2, -1), head.trainable_variables
+    if network.architecture.compressor == "mse":
+        return lambda theta, x: tf.reduce_sum((head(x) - theta) ** 2, -1), head.trainable_variables
+    variables = [*head.trainable_variables, *flow.outer_variables]
+    return lambda theta, x: -flow.log_prob(theta, head(x), is_cut), variables
+
+
+def _is_clearly_lower(losses: np.ndarray, before: np.ndarray, validation: Examples) -> bool:
+    """Whether the validation rows' loss has fallen by more than chance among their cosmologies."""
+    cosmology = np.unique(validation.theta, axis=0, return_inverse=True)[1]
+    weights = validation.weights / validation.weights.sum()
+    gain = weights @ (before - losses)
+    error = np.linalg.norm(np.bincount(cosmology, weights * (before - losses - gain)))
+    return bool(gain > max(_SIGNIFICANCE * error, _LEAST_GAIN))
 
 
 def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,9 +60,10 @@ def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descen
     """Training for the layers that read maps.
 
     A feature is an average over a map, so it varies far less between maps than with the weights.
-    Each batch is therefore standardised by itself, and θ is centred with it.
+    Each batch is therefore standardised by itself, and θ is centred with it, which may take it
+    beyond its bounds.
     """
-    trunk, (loss, variables) = network.compressor.trunk, _objective(network)
+    trunk, (loss, variables) = network.compressor.trunk, _objective(network, is_cut=False)
 
     def standardised(theta: Any, maps: Any) -> Any:
         features = trunk(maps)
@@ -59,16 +73,16 @@ def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descen
 
     centred = validation.theta - _moments(validation.theta, validation.weights)[0]
     held = Examples(centred, network.run("trunk", validation.x), validation.weights)
-    score_held = scorer(loss, held)
+    held_losses = row_losses(loss, held)
 
-    def score() -> float:
+    def losses() -> np.ndarray:
         features = network.run("trunk", validation.x)
         mean, spread = _moments(features, held.weights)
         held.x[:] = (features - mean) / spread
-        return score_held()
+        return held_losses()
 
     variables = [*trunk.trainable_variables, *variables]
-    return Descent(standardised, variables, validation, pace, score=score)
+    return Descent(standardised, variables, validation, pace, losses=losses)
 
 
 def _through_trunk(
@@ -84,51 +98,126 @@ def _through_trunk(
     return Examples(theta, (features - centre) / spread, weights), replace(validation, x=held)
 
 
-def _reset(variables: list[Any], values: list[np.ndarray]) -> None:
-    for variable, value in zip(variables, values[-len(variables) :], strict=True):
-        variable.assign(value)
+@dataclass(frozen=True)
+class Member:
+    """A trained network's weights, its loss curves by phase, and its validation loss."""
+
+    weights: list[np.ndarray]
+    curves: dict[str, np.ndarray]
+    loss: float
+
+
+class _Trainer:
+    """Runs the phases of one network, and keeps their loss curves."""
+
+    def __init__(self, network: Network, seed: int, checkpoints: Checkpoints, member: int) -> None:
+        self._network, self._seed = network, seed
+        self._checkpoints, self._member = checkpoints, member
+        self._untrained = {variable.ref(): variable.numpy() for variable in network.variables}
+        self.curves: dict[str, np.ndarray] = {}
+
+    def run(self, phase: str, descent: Descent, feed: Feed) -> None:
+        name = f"{phase}-{self._member}"
+        self.curves[phase] = descent.run(feed, self._seed, self._checkpoints, name)
+
+    def reset(self, variables: list[tf.Variable]) -> None:
+        for variable in variables:
+            variable.assign(self._untrained[variable.ref()])
+
+    def fit_flow(
+        self,
+        phase: str,
+        objective: tuple[Loss, list[tf.Variable]],
+        examples: tuple[Examples, Examples],
+        pace: Pace,
+        decay: float = 0.0,
+    ) -> float:
+        """Train the flow's outer layer, and then its inner layers too. Returns the validation loss.
+
+        Where the outer layer already fits, the inner ones only learn the gaps between the training
+        cosmologies, and deny any truth that lies in one. So they stay only if they clearly help.
+        """
+        (loss, variables), (training, validation) = objective, examples
+        flow = self._network.flow
+        flow.is_shaped = False
+        plain = Descent(loss, variables, validation, pace, decay)
+        self.run(phase, plain, training)
+        losses, weights = plain.losses(), [variable.numpy() for variable in variables]
+
+        flow.is_shaped = True
+        self.reset(flow.inner_variables)
+        plain_loss = float(np.average(losses, weights=validation.weights))
+        everything = [*variables, *flow.inner_variables]
+        shaped = Descent(loss, everything, validation, pace, decay, to_beat=plain_loss)
+        self.run(f"{phase} with shape", shaped, training)
+        if _is_clearly_lower(shaped.losses(), losses, validation):
+            return float(np.average(shaped.losses(), weights=validation.weights))
+
+        flow.is_shaped = False
+        for variable, values in zip(variables, weights, strict=True):
+            variable.assign(values)
+        for variable in flow.inner_variables:
+            variable.assign(tf.zeros_like(variable))
+        return plain_loss
 
 
 def train(
     architecture: Architecture,
-    feed: Any,
-    validation: Examples,
+    task: Task,
+    inputs: Inputs,
     seed: int,
     checkpoints: Checkpoints,
     member: int,
-    linear: tuple[np.ndarray, np.ndarray] | None,
-) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-    """One network's weights, and the losses of its phases: "maps", "compressor" and "flow".
+) -> Member:
+    """Train one network, through the phases "maps", "compressor" and "flow" that it needs.
 
     Once the layers that read maps are trained, their features are one more vector, and all that
-    follows is the same for maps as for any other summary. ``linear`` is a ready compressor's
-    weights, with the summaries to train the flow on.
+    follows is the same for maps as for any other summary.
     """
     network, settings = Network(architecture, seed), architecture.settings
-    flow, untrained = network.flow, [variable.numpy() for variable in network.variables]
-    losses, pace = {}, settings.pace()
+    head, flow, pace = network.compressor.head, network.flow, settings.pace()
+    trainer = _Trainer(network, seed, checkpoints, member)
 
-    def run(phase: str, descent: Descent) -> None:
-        losses[phase] = descent.run(feed, seed, checkpoints, f"{phase}-{member}")
-
-    if architecture.reads_maps:
-        run("maps", _trunk_descent(network, validation, settings.pace(architecture.pixels)))
-        feed, validation = _through_trunk(network, feed, validation, seed)
-        _reset([*network.compressor.head.trainable_variables, *flow.variables], untrained)
+    if isinstance(inputs.feed, Examples):
+        training, validation = inputs.feed, inputs.validation
+    else:
+        descent = _trunk_descent(network, inputs.validation, settings.pace(architecture.pixels))
+        trainer.run("maps", descent, inputs.feed)
+        training, validation = _through_trunk(network, inputs.feed, inputs.validation, seed)
+        trainer.reset([*head.trainable_variables, *flow.variables])
         pace = Training(max_steps=min(settings.max_steps, Training.max_steps)).pace()
 
-    if linear:
-        network.compressor.head.set_weights([linear[0], np.zeros(architecture.summaries)])
+    def compressed(examples: Examples) -> Examples:
+        return replace(examples, x=network.run("head", examples.x))
+
+    if architecture.compressor == PRINCIPAL_AXES:
+        weights, training, validation = small_suites.emulated(
+            np.vstack([training.theta, validation.theta]),
+            np.vstack([training.x, validation.x]),
+            task.prior_draws(small_suites.EXAMPLES, seed),
+            architecture.summaries,
+            seed,
+        )
+        head.set_weights([weights, np.zeros(architecture.summaries)])
+    elif architecture.compressor == "linear":
+        weights, summaries = linear.compression(task.design.theta[task.train], training.x)
+        head.set_weights([weights, np.zeros(architecture.summaries)])
+        training = replace(training, x=summaries.astype(np.float32))
+        validation = compressed(validation)
     elif architecture.compressor:
         # Only the layer that reads the features decays: that is where a wide vector overfits.
-        decay = settings.weight_decay * feed.x.shape[1] / len(feed)
+        decay = settings.weight_decay * training.x.shape[1] / len(training)
         decay = min(decay, 0.25 / pace.learning_rate)
-        run("compressor", Descent(*_objective(network), validation, pace, decay))
-    feed, validation = (replace(e, x=network.run("head", e.x)) for e in (feed, validation))
-    feed = replace(feed, x=linear[1].astype(np.float32)) if linear else feed
+        objective = _objective(network)
+        if architecture.compressor == "mse":
+            trainer.run("compressor", Descent(*objective, validation, pace, decay), training)
+        else:
+            loss = trainer.fit_flow("compressor", objective, (training, validation), pace, decay)
+        training, validation = compressed(training), compressed(validation)
 
     if architecture.compressor != "vmim" or settings.refit:
-        _reset(flow.variables, untrained)
-        run("flow", Descent(lambda *row: -flow.log_prob(*row), flow.variables, validation, pace))
+        trainer.reset(flow.variables)
+        objective = (lambda theta, x: -flow.log_prob(theta, x)), flow.outer_variables
+        loss = trainer.fit_flow("flow", objective, (training, validation), pace)
     _widen(network, validation)
-    return network.get_weights(), losses
+    return Member(network.get_weights(), trainer.curves, loss)
