@@ -103,7 +103,8 @@ class HeldOut:
     def resampled(self, values: np.ndarray, seed: int) -> np.ndarray:
         """Weighted means of (mock, column) values, over (1 + resample, column).
 
-        The first is as measured, and the others are with whole cosmologies drawn anew.
+        The first is as measured, and the others give each cosmology a random weight, as in the
+        Bayesian bootstrap.
         """
         rng = np.random.default_rng(seed)
         # Many cosmologies are pooled into blocks, which bounds the work and changes no error.
@@ -111,9 +112,7 @@ class HeldOut:
         count = blocks.max() + 1
         sums = np.zeros((count, values.shape[1]))
         np.add.at(sums, blocks, self._by_cosmology(values))
-        repeats = np.vstack(
-            [np.ones(count), rng.multinomial(count, [1 / count] * count, RESAMPLES)]
-        )
+        repeats = np.vstack([np.ones(count), rng.standard_exponential((RESAMPLES, count))])
         return repeats @ sums / (repeats @ np.bincount(blocks[self.groups], self.weights))[:, None]
 
 

@@ -5,6 +5,7 @@ width there. For a right posterior of any shape, pulls have mean 0 and variance 
 among any mocks that are picked by their data. It does not hold among mocks picked by their truth.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ EVERYWHERE = "all mocks"
 MOST_OFFSET, NARROWEST = "the most offset direction", "the narrowest direction"
 #: Pulls count up to this size, so that a few wild ones cannot hide the rest in their error.
 LARGEST = 4.0
+#: The diagonals between so many leading parameters also split the mocks.
+_PAIRED = 4
 _MOCKS_AT_ONCE = 256
 
 
@@ -89,10 +92,15 @@ class _Posteriors:
         return self._padded(common @ _inverse_root(whitened))
 
     def regions(self, names: list[str]) -> dict[str, np.ndarray]:
-        """All mocks, and their halves by the posterior's mean along each parameter and axis."""
+        """All mocks, and their halves by the posterior's mean along each parameter and axis, and
+        along the diagonals between parameters."""
         positions = dict(zip(names, self.means.T, strict=True))
         along_axes = self.means[:, : self.fitted] @ self._typical_axes
         positions |= dict(zip(_axis_names(self.fitted), along_axes.T, strict=False))
+        scaled = self.means / self.means.std(axis=0).clip(1e-300)
+        for i, j in itertools.combinations(range(min(self.fitted, _PAIRED)), 2):
+            positions[f"{names[i]} + {names[j]}"] = scaled[:, i] + scaled[:, j]
+            positions[f"{names[i]} − {names[j]}"] = scaled[:, i] - scaled[:, j]
         regions = {EVERYWHERE: np.ones(len(self.means), bool)}
         for name, position in positions.items():
             is_high = np.argsort(np.argsort(position)) >= len(position) / 2

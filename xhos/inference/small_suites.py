@@ -3,14 +3,13 @@
 A network that is shown a few dozen cosmologies learns their list, not the trend between them. So
 the features are reduced to their principal axes, a Gaussian process emulates the mean along each,
 and the flow learns from examples that are drawn from it. They carry the simulations' scatter and
-the emulator's own uncertainty, so the posterior widens where simulations are sparse.
+the emulator's own uncertainty, so the posterior widens where simulations are sparse. Both are
+checked on cosmologies that were left out, and raised if they fall short.
 """
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from xhos.inference.covariance import added_variance, hartlap
 from xhos.inference.examples import Examples
@@ -19,10 +18,11 @@ from xhos.inference.examples import Examples
 ENOUGH_COSMOLOGIES = 100
 #: The number of examples that are drawn. Every eighth validates.
 EXAMPLES = 2**15
-#: There is one principal axis for every so many simulations, at most.
-ROWS_PER_AXIS = 10
+#: There is one principal axis for every so many simulations, up to the most.
+ROWS_PER_AXIS, MOST_AXES = 10, 32
+FOLDS = 5
 #: The most points that choose a Gaussian process's kernel, and that it then passes through.
-_KERNEL_POINTS, _POINTS = 150, 1500
+_KERNEL_POINTS, _POINTS = 120, 1000
 #: The scatter is measured in this many overlapping ranges of the amplitude.
 _RANGES = 16
 
@@ -38,28 +38,24 @@ def principal_axes(theta: np.ndarray, x: np.ndarray, most: int) -> np.ndarray:
     x = x - x.mean(axis=0)
     terms = np.column_stack([np.ones(len(theta)), theta]).astype(x.dtype)
     scatter = (x - terms @ (np.linalg.pinv(terms) @ x)).std(axis=0).clip(0.1)
-    count = max(1, min(most, x.shape[1], len(x) // ROWS_PER_AXIS))
+    count = max(1, min(most, MOST_AXES, x.shape[1], len(x) // ROWS_PER_AXIS))
     _, singular, axes = randomized_svd(x / scatter, count, random_state=0)
     varies = singular > 1e-4 * singular[0]
     return np.asarray(axes[varies].T / scatter[:, None] / singular[varies] * np.sqrt(len(x)))
 
 
-@dataclass(frozen=True)
-class _Emulated:
-    """One axis: its ``mean`` and that mean's ``error`` at new points, and for the simulations their
-    ``fitted`` mean and their ``residuals``, which are enlarged by what the fit took from them."""
+class _Process:
+    """A Gaussian process through the simulations' ``values`` along one axis.
 
-    mean: np.ndarray
-    error: np.ndarray
-    fitted: np.ndarray
-    residuals: np.ndarray
+    ``residuals`` are theirs about its mean, enlarged by what the fit took from them.
+    """
 
-    @classmethod
-    def of(cls, theta: np.ndarray, values: np.ndarray, new: np.ndarray) -> "_Emulated":
+    def __init__(self, theta: np.ndarray, values: np.ndarray) -> None:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
         points, point, repeats = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
+        self._centre = values.mean()
         means = np.bincount(point, values) / repeats
         noise = np.sum((values - means[point]) ** 2) / max(len(values) - len(points), 1) / repeats
         used = np.random.default_rng(0).permutation(len(points))[:_POINTS]
@@ -70,50 +66,83 @@ class _Emulated:
         kernel = trend + kernels.ConstantKernel(1, (1e-4, 1e3)) * smooth
         kernel += kernels.WhiteKernel(0.01, (1e-7, 2))
         few = used[:_KERNEL_POINTS]
+        process = GaussianProcessRegressor(kernel, alpha=noise[few])
         with warnings.catch_warnings():  # a parameter without effect ends at its bound
             warnings.simplefilter("ignore", ConvergenceWarning)
-            process = GaussianProcessRegressor(kernel, alpha=noise[few]).fit(
-                points[few], means[few]
-            )
-        signal, noise = process.kernel_.k1, noise + process.kernel_.k2.noise_level
-        precision = linalg.inv(signal(points[used]) + np.diag(noise[used]), assume_a="pos")
-        pulls = precision @ means[used]
+            process.fit(points[few], means[few] - self._centre)
 
-        mean, variance = [], []
-        for part in np.array_split(new, -(-len(new) // 2048)):
-            between = signal(part, points[used])
-            mean.append(between @ pulls)
-            variance.append(signal.diag(part) - np.vecdot(between @ precision, between))
-        fitted = signal(points, points[used]) @ pulls
+        self._kernel, self._points = process.kernel_.k1, points[used]
+        noise = noise[used] + process.kernel_.k2.noise_level
+        self._precision = np.linalg.inv(self._kernel(self._points) + np.diag(noise))
+        self._pulls = self._precision @ (means[used] - self._centre)
         leverage = np.zeros(len(points))
-        leverage[used] = (1 - noise[used] * np.diag(precision)) / repeats[used]
-        residuals = (values - fitted[point]) / np.sqrt(1 - leverage[point]).clip(1e-3)
-        error = np.sqrt(np.concatenate(variance).clip(0))
-        return cls(np.concatenate(mean), error, fitted[point], residuals)
+        leverage[used] = (1 - noise * np.diag(self._precision)) / repeats[used]
+        self.residuals = (values - self.mean(points)[point]) / np.sqrt(1 - leverage.clip(0, 0.999))[
+            point
+        ]
+
+    def mean(self, theta: np.ndarray) -> np.ndarray:
+        return np.asarray(self._centre + self._kernel(theta, self._points) @ self._pulls)
+
+    def variance(self, theta: np.ndarray) -> np.ndarray:
+        """What the simulations leave unknown of the mean."""
+        between = self._kernel(theta, self._points)
+        known = np.vecdot(between @ self._precision, between)
+        return np.asarray(self._kernel.diag(theta) - known).clip(0)
 
 
-def _scatter(axes: list[_Emulated], parameters: int, rng: np.random.Generator) -> np.ndarray:
-    """(example, axis) noise with the covariance of the simulations of a like amplitude.
+class _Emulator:
+    """The mean and covariance of features along their principal axes, at any (point, parameter).
 
-    The first axis measures the amplitude. The noise is raised for what a covariance from so few
-    simulations leaves unknown, or the posterior would be too tight.
+    The scatter is that of the simulations of a like amplitude, which the first axis measures. It is
+    raised for what a covariance from so few simulations leaves unknown.
     """
-    order = np.argsort(axes[0].fitted)
-    residuals = np.column_stack([axis.residuals[order] for axis in axes])
-    count, size = residuals.shape
-    near = min(count, max(count // 4, 2 * ROWS_PER_AXIS * size))
-    spare = max(near, size + 6)
-    raised = added_variance(spare, size, parameters) / hartlap(spare, size)
 
-    starts = np.linspace(0, count - near, _RANGES).round().astype(int)
-    middles = axes[0].fitted[order][starts + near // 2]
-    nearest = np.abs(axes[0].mean[:, None] - middles).argmin(axis=1)
-    noise = np.empty((len(nearest), size))
-    for position, start in enumerate(starts):
-        local, rows = residuals[start : start + near], nearest == position
-        covariance = raised * local.T @ local / near
-        noise[rows] = rng.multivariate_normal(np.zeros(size), covariance, rows.sum(), "ignore")
-    return noise
+    def __init__(self, theta: np.ndarray, x: np.ndarray, most_axes: int) -> None:
+        self.weights = principal_axes(theta, x, most_axes)
+        self._axes = [_Process(theta, values) for values in (x @ self.weights).astype(float).T]
+        amplitudes = self._axes[0].mean(theta)
+        order = np.argsort(amplitudes)
+        residuals = np.column_stack([axis.residuals[order] for axis in self._axes])
+
+        count, size = residuals.shape
+        near = min(count, max(count // 4, 2 * ROWS_PER_AXIS * size))
+        enough = max(near, size + 6)
+        raised = added_variance(enough, size, theta.shape[1]) / hartlap(enough, size)
+        starts = np.linspace(0, count - near, _RANGES).round().astype(int)
+        ranges = [residuals[start : start + near] for start in starts]
+        self._scatters = np.array([raised * rows.T @ rows / near for rows in ranges])
+        self._middles = amplitudes[order][starts + near // 2]
+
+    def mean(self, theta: np.ndarray) -> np.ndarray:
+        return np.column_stack([axis.mean(theta) for axis in self._axes])
+
+    def root(self, theta: np.ndarray) -> np.ndarray:
+        """The (point, axis, axis) Cholesky factor of the scatter and the mean's own error."""
+        nearest = np.abs(self._axes[0].mean(theta)[:, None] - self._middles).argmin(axis=1)
+        errors = np.column_stack([axis.variance(theta) for axis in self._axes]) + 1e-10
+        return np.linalg.cholesky(
+            self._scatters[nearest] + errors[:, None] * np.eye(errors.shape[1])
+        )
+
+
+def _shortfall(theta: np.ndarray, x: np.ndarray, most_axes: int) -> float:
+    """How many times the emulator's variance falls short at cosmologies that it has not seen.
+
+    It is measured along the directions in which the parameters move the features, by their
+    information. Axes, kernels and scatter are all fitted anew for each fold that is left out.
+    """
+    folds = np.unique(theta, axis=0, return_inverse=True)[1] % FOLDS
+    steps, squares = 0.05 * np.eye(theta.shape[1]), []
+    for held in (folds == fold for fold in np.unique(folds)):
+        emulator, points = _Emulator(theta[~held], x[~held], most_axes), theta[held]
+        slopes = [emulator.mean(points + step) - emulator.mean(points - step) for step in steps]
+        misses = x[held] @ emulator.weights - emulator.mean(points)
+        whitened = np.linalg.solve(emulator.root(points), np.stack([misses, *slopes], axis=-1))
+        pulls = np.einsum("ra,rap->rp", whitened[..., 0], whitened[..., 1:])
+        information = np.sum(whitened[..., 1:] ** 2, axis=(1, 2)).clip(1e-300)
+        squares.append(np.sum(pulls**2, axis=1) / information)
+    return max(1.0, float(np.concatenate(squares).mean()))
 
 
 def emulated(
@@ -131,18 +160,18 @@ def emulated(
     -------
     The (feature, summary) weights, and the examples for training and for validation.
     """
-    rng, weights = np.random.default_rng(seed), principal_axes(theta, x, size)
-    along_axes = (x @ weights).astype(float)
-    centre = along_axes.mean(axis=0)
-    axes = [_Emulated.of(theta.astype(float), v, prior_draws) for v in (along_axes - centre).T]
-    means = [axis.mean + axis.error * rng.standard_normal(len(prior_draws)) for axis in axes]
-    summaries = centre + np.column_stack(means) + _scatter(axes, theta.shape[1], rng)
+    rng, theta = np.random.default_rng(seed), theta.astype(float)
+    emulator, widening = _Emulator(theta, x, size), np.sqrt(_shortfall(theta, x, size))
+    count = emulator.weights.shape[1]
+    summaries = np.zeros((len(prior_draws), size), np.float32)
+    for start in range(0, len(prior_draws), 2048):
+        points = prior_draws[start : start + 2048]
+        noise = emulator.root(points) @ rng.standard_normal((len(points), count, 1))
+        summaries[start : start + 2048, :count] = emulator.mean(points) + widening * noise[..., 0]
 
-    padding = [(0, 0), (0, size - len(axes))]
-    summaries, points = np.pad(summaries, padding).astype("f4"), prior_draws.astype("f4")
-    validates = rng.permutation(len(points)) % 8 == 0
+    validates = rng.permutation(len(prior_draws)) % 8 == 0
     training, validation = (
-        Examples(points[rows], summaries[rows], np.ones(rows.sum()))
+        Examples(prior_draws[rows].astype(np.float32), summaries[rows], np.ones(rows.sum()))
         for rows in (~validates, validates)
     )
-    return np.pad(weights, padding), training, validation
+    return np.pad(emulator.weights, [(0, 0), (0, size - count)]), training, validation
