@@ -153,15 +153,20 @@ class Accessor(Steps[xr.DataArray]):
         return galaxies(self._obj, sigma_e, n_gal, seed, unevenness)
 
     def to_sacc(
-        self, maps: xr.DataArray, mocks: xr.DataArray | None = None, pixel_window: bool = True
+        self,
+        maps: xr.DataArray,
+        mocks: xr.DataArray | None = None,
+        pixel_window: bool = True,
+        noiseless: bool = False,
     ) -> "Sacc":
         """One sample's spectra as a sacc data set of shear spectra, for a theory code to fit.
 
         The ``maps`` give the n(z), the band powers' windows and the shape noise, which is
         subtracted. Their ``pixel_window`` is divided out; set it false for maps that sample the
-        sky at points. The same spectra of many ``mocks`` give a covariance.
+        sky at points. The same spectra of many ``mocks`` give a covariance. Maps without a record
+        of their noise are refused, unless they are ``noiseless`` simulations.
         """
-        return export.to_sacc(self._obj, maps, mocks, pixel_window)
+        return export.to_sacc(self._obj, maps, mocks, pixel_window, noiseless)
 
     def bias(
         self, contaminated: xr.DataArray, posterior: "Posterior", paired: bool = True

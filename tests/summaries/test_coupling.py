@@ -22,7 +22,9 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
     np.testing.assert_allclose(found.ell, golden["ell_eff"])
 
     mocks = xr.concat([found * (1 + 0.01 * i) for i in range(30)], "sample")
-    found.hos.to_sacc(maps, mocks, pixel_window=False).save_fits(f"{tmp_path}/cl.fits")
+    found.hos.to_sacc(maps, mocks, pixel_window=False, noiseless=True).save_fits(
+        f"{tmp_path}/cl.fits"
+    )
     stored = sacc.Sacc.load_fits(f"{tmp_path}/cl.fits")
     _, cl, covariance, rows = stored.get_ell_cl("galaxy_shear_cl_ee", "src1", "src2", True, True)
     ell = np.arange(2, 192)
@@ -37,7 +39,7 @@ def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
         ((maps, maps.hos.cl(golden["ell_edges"])), "mocks do not go with the spectra"),
     ]:
         with pytest.raises(xhos.InputError, match=message):
-            found.hos.to_sacc(*arguments)
+            found.hos.to_sacc(*arguments, noiseless=True)
 
 
 def test_the_whole_sky_gives_healpys_spectra(wrap_sphere, rng):

@@ -78,3 +78,16 @@ def test_what_no_theory_describes_is_refused(kappa):
     same_noise = xr.concat([maps.hos.cl([100, 1400])] * 30, "sample")
     with pytest.raises(xhos.InputError, match="different draws"):
         same_noise[0].hos.to_sacc(maps, same_noise)
+
+
+def test_noise_of_an_unknown_level_is_not_exported_as_signal(rng):
+    level = 0.26 / np.sqrt(10 * 7.5**2)
+    bare = xhos.flat_maps(level * rng.standard_normal((96, 96)), 7.5)
+    known, edges = bare.hos.assign_noise(0.26, 10), [100, 1400]
+    with pytest.raises(xhos.InputError, match=r"assign_noise.*noiseless=True"):
+        bare.hos.cl(edges).hos.to_sacc(bare)
+    with pytest.raises(xhos.InputError, match="Leave out noiseless"):
+        known.hos.cl(edges).hos.to_sacc(known, noiseless=True)
+    whole = bare.hos.cl(edges).hos.to_sacc(bare, pixel_window=False, noiseless=True).mean
+    assert whole == pytest.approx((level * np.radians(7.5 / 60)) ** 2, rel=0.05)
+    assert abs(known.hos.cl(edges).hos.to_sacc(known).mean) < 0.1 * whole

@@ -86,8 +86,14 @@ def test_a_part_of_a_wider_field_has_no_b_mode(rng):
     kappa = xhos.flat_maps(fields.real, 4)
     truth, part = kappa.hos.cl(edges).mean("sample").values, kappa.hos.shear(pixels=32)
     bare = xhos.shear_maps(*(xhos.flat_maps(part.values[:, i], 4) for i in range(2)), "pixels")
-    for spectra in (part.hos.cl(edges), bare.hos.cl(edges, periodic=False)):
+    for spectra in (part.hos.cl(edges), bare.hos.cl(edges)):
         ratios = spectra.mean("sample")[0] / truth
         np.testing.assert_allclose(ratios.sel(mode="EE"), 1, atol=0.06)
         np.testing.assert_allclose(ratios.sel(mode="BB"), 0, atol=0.03)
-    assert bare.hos.cl(edges).mean("sample")[0, 2, 0] > 0.1 * truth[0, 0]
+    assert bare.hos.cl(edges, periodic=True).mean("sample")[0, 2, 0] > 0.1 * truth[0, 0]
+
+    # A bare shear that is periodic after all loses nothing by being taken as a part.
+    whole = kappa[:20].hos.shear()
+    bare = xhos.shear_maps(*(xhos.flat_maps(whole.values[:, i], 4) for i in range(2)), "pixels")
+    ratios = bare.hos.cl(edges).mean("sample")[0] / kappa[:20].hos.cl(edges).mean("sample").values
+    np.testing.assert_allclose(ratios, np.outer([1, 0, 0], np.ones(3)), atol=0.03)

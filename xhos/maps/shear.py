@@ -13,7 +13,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import require_whole
-from xhos.maps import blocks, depth, labels, masks, noise_keys, placement, record
+from xhos.maps import blocks, depth, labels, masks, noise_keys, record
 from xhos.maps.colours import Colour, gaussian
 from xhos.maps.components import COMPONENTS
 from xhos.maps.flat import Flat
@@ -52,12 +52,10 @@ def require_components(shear: xr.DataArray, step: str) -> None:
         )
 
 
-def is_part_of_the_sky(shear: xr.DataArray) -> bool:
-    """Whether a flat shear is known not to be periodic, as when it is cropped or is on the sky."""
+def is_periodic(shear: xr.DataArray) -> bool:
+    """Whether a flat shear is known to be periodic, as ``shear`` made it and nothing cropped it."""
     period = shear["component"].attrs.get(_PERIOD)
-    if period is not None:
-        return sorted(period) != sorted(shear.sizes[dim] for dim in Flat.dims)
-    return placement.of_maps(shear).header is not None
+    return period is not None and sorted(period) == sorted(shear.sizes[dim] for dim in Flat.dims)
 
 
 def _converted(maps: xr.DataArray, kernel: str, dim: str, names: Any, **settings: Any) -> Any:

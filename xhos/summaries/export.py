@@ -122,6 +122,19 @@ def _noise_bias(maps: xr.DataArray, estimate: Estimator) -> np.ndarray:
     return pseudo * estimate.on_plane(modes, estimate.window).sum(axis=-1)
 
 
+def _require_known_noise(steps: list[record.Step], noiseless: bool) -> None:
+    """Raise unless the maps either have a record of their noise, or are said to have no noise."""
+    is_recorded = record.last(steps, "noise") is not None
+    if not (is_recorded or noiseless):
+        raise InputError(
+            "These maps have no record of their shape noise, so it cannot be subtracted, and a "
+            "theory code would fit it as signal. Call .hos.assign_noise(sigma_e, n_gal) on the "
+            "maps before cl. For simulations without noise, pass noiseless=True."
+        )
+    if is_recorded and noiseless:
+        raise InputError("These maps have a record of their shape noise. Leave out noiseless.")
+
+
 def _require_same(name: str, steps: list[record.Step], other: xr.DataArray) -> None:
     if difference := record.difference(steps, json.loads(other["steps"].values[0])):
         raise InputError(f"These {name} do not go with the spectra. Of theirs, {difference}.")
@@ -177,7 +190,11 @@ def _add_tracers(data: "Sacc", maps: xr.DataArray) -> list[str]:
 
 
 def to_sacc(
-    spectra: xr.DataArray, maps: xr.DataArray, mocks: xr.DataArray | None, pixelised: bool
+    spectra: xr.DataArray,
+    maps: xr.DataArray,
+    mocks: xr.DataArray | None,
+    pixelised: bool,
+    noiseless: bool,
 ) -> "Sacc":
     """One observation's spectra, with the noise, the n(z) and the windows of its ``maps``."""
     import sacc
@@ -190,16 +207,16 @@ def to_sacc(
     checks.instance("maps", maps, xr.DataArray, "labelled maps")
     maps = masks.settled(alterations.checked(maps))
     (maps, estimate), channels = _as_estimated(maps, steps), labels.channels(maps)
+    _require_known_noise(steps, checks.flag("noiseless", noiseless))
     if isinstance(estimate.grid, Healpix):
         ell, windows = _sphere_windows(estimate, estimate.grid, pixelised)
     else:
         ell, windows = _flat_windows(estimate, estimate.grid, pixelised)
-    is_noisy = record.last(steps, "noise") is not None
-    noise = _noise_bias(maps, estimate) if is_noisy else np.zeros(windows.shape[:2])
+    noise = np.zeros(windows.shape[:2]) if noiseless else _noise_bias(maps, estimate)
 
     data = sacc.Sacc()
     data.metadata["frame"] = frames.frame(maps)
-    data.metadata["noise"] = "subtracted" if is_noisy else "none recorded, so none subtracted"
+    data.metadata["noise"] = "none" if noiseless else "subtracted"
     data.metadata["pixel_window"] = "divided out" if pixelised else "none"
     tracers = dict(zip(channels, _add_tracers(data, maps), strict=True))
     pairs = zip(*np.triu_indices(len(channels)), strict=True)

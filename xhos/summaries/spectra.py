@@ -111,7 +111,7 @@ def cl(
     if periodic is not None:
         checks.flag("periodic", periodic)
     if isinstance(grid, Flat) and "component" in maps.dims:
-        noted["periodic"] = not shear.is_part_of_the_sky(maps) if periodic is None else periodic
+        noted["periodic"] = shear.is_periodic(maps) if periodic is None else periodic
         if not noted["periodic"]:
             maps, edges = borders.surrounded(maps, grid), _checked_edges(edges, grid, True)
     estimate = estimator(maps, edges, decouple, iterations, keep_mean, lmax, bool(periodic))
