@@ -87,7 +87,11 @@ inference:
   draws: 1000
   seed: $seed
 
-systematic: {clean: clean, contaminated: contaminated, threshold: $threshold}
+systematic:
+  clean: clean
+  contaminated: contaminated
+  threshold: $threshold
+  degrees_of_freedom: 3  # as in the published comparison: 0.3σ allows 1.52 posterior widths
 
 sweep:
   area: $areas

@@ -77,6 +77,7 @@ systematic:
   contaminated: contaminated
   other: other
   threshold: $threshold
+  degrees_of_freedom: 3  # as in the published comparison: 0.3σ allows 1.52 posterior widths
   aim: $aim
   baseline: whole_bands
 

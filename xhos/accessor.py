@@ -188,16 +188,36 @@ class Accessor(Steps[xr.DataArray]):
         threshold: float = 0.3,
         channel: str | None = None,
         snr: bool = False,
+        degrees_of_freedom: int = 1,
     ) -> "SafeCut":
-        """The highest ℓmax at which a Fisher estimate of the tension stays under ``threshold``.
+        """The highest ℓmax at which a Fisher estimate of the systematic's shift is allowed.
 
-        It slides over band powers and whole bands, in one ``channel`` or in all. With ``snr`` it
-        chooses among cuts in channel, band and ν instead. ``varied`` is the training set. Half the
-        mocks are read, and the result names the others, to confirm it on.
+        It slides over band powers and whole bands. Half of these clean mocks are read, and the
+        result names the others, to confirm it on.
+
+        Parameters
+        ----------
+        contaminated
+            The same mocks, with the same noise, and the systematic.
+        varied
+            The same summary of the training set.
+        parameters
+            Those to fit. The shift is in all of them together.
+        threshold
+            The bias allowed, in σ.
+        channel
+            The one channel to cut; by default all are.
+        snr
+            Whether to choose among cuts in channel, band and ν instead.
+        degrees_of_freedom
+            The number with which ``threshold`` becomes a shift in posterior widths, however many
+            parameters are fitted. 0.3σ allows 0.42 widths with one, and 1.52 with three.
         """
         from xhos.diagnostics.safety import safe_cut
 
-        return safe_cut(self._obj, contaminated, varied, parameters, threshold, channel, snr)
+        return safe_cut(
+            self._obj, contaminated, varied, parameters, threshold, channel, snr, degrees_of_freedom
+        )
 
     def survival(self, nz: xr.DataArray, z: Sequence[float] = (0.0, 0.1)) -> xr.DataArray:
         """Per nulled and cut band, the share left of a contaminant between the redshifts ``z``.

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import xarray as xr
+from planted import SOUND
+from planted import safety as planted
 
 import xhos
-from xhos.diagnostics.merit import sigmas
+from xhos.diagnostics.merit import allowed_shift, sigmas
 
 PRIOR = {"a": {"mean": 0, "sd": 1}}
 #: Each of 3 pairs × 4 bins measures a with this error, so that all give it a width of 1/√49.
@@ -92,3 +94,29 @@ def test_a_cut_in_one_channel_or_no_safe_cut_at_all(varied):
     assert not hopeless.is_safe
     with pytest.raises(xhos.InputError, match="No cut is safe"):
         hopeless.apply(clean)
+
+
+def test_the_allowed_shift_is_that_of_the_published_tension():
+    assert allowed_shift(0.3) == pytest.approx(0.3 * 2**0.5)
+    assert allowed_shift(0.3, 3) == pytest.approx(1.52, abs=0.005)
+    assert allowed_shift(0) == 0
+    assert allowed_shift(100) == pytest.approx(100 * 2**0.5)
+    with pytest.raises(xhos.InputError, match="degrees_of_freedom"):
+        allowed_shift(0.3, 0)
+
+
+def test_more_degrees_of_freedom_allow_more_only_when_asked_for(varied):
+    clean, contaminated = pair(0.15)  # a shift of 1.03 widths
+    strict = clean.hos.safe_cut(contaminated, varied, "a")
+    published = clean.hos.safe_cut(contaminated, varied, "a", degrees_of_freedom=3)
+    assert repr(strict) == "<xhos.SafeCut: no cut is safe, where 0.42 widths are allowed>"
+    assert published.is_safe
+    assert not published.cuts
+    assert "1.52 widths are allowed" in repr(published)
+    assert "nothing to cut" in repr(xhos.SafeCut(published.stored.drop_vars("allowed_shift")))
+
+
+@pytest.mark.parametrize("count", planted.COUNTS)
+def test_parameters_without_constraint_make_no_shift_safe(count):
+    for (check, case), verdict in planted.verdicts("survey", count, 0).items():
+        assert (verdict == "pass") == (case == SOUND), check

@@ -83,7 +83,7 @@ def test_contours_that_reach_an_edge_do_not_end_there():
     shown = _shown(key().conceal(true, PRIOR, DESIGN))
     offset, width = (shown - true).mean("draw")[0], true.std("draw")[0]
     assert abs(key().blind(true).min("draw")[0] - 0.1 - offset) < 0.02 * width
-    np.testing.assert_allclose(shown.std("draw")[:2], true.std("draw")[:2])
+    np.testing.assert_allclose(shown.std("draw"), true.std("draw"))
     np.testing.assert_allclose(shown.mean("draw")[:2], key().blind(true).mean("draw")[:2])
 
     # Draws with the same moments and no such edge look alike, so the shape cannot tell of it.
@@ -131,3 +131,40 @@ def test_a_figure_shows_no_position_that_is_withheld():
     assert [text.get_text() for text in figure.legends[0].texts] == ["a"]
     assert [axes.get_xlabel() for axes in figure.axes] == [r"$\sigma_8$"]
     plt.close(figure)
+
+
+def banana(rng):
+    om = rng.normal(0.27, 0.03, 4000)
+    s8 = rng.normal(0.78, 0.015, 4000) / np.sqrt(om / 0.3)
+    return labelled(np.column_stack([om, s8])).hos.derive("S8")
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_every_width_and_the_figure_of_merit_are_the_true_ones(number, rng):
+    true = banana(rng)
+    stored = key(number).conceal(true, PRIOR, DESIGN)
+    for shown in (key(number).blind(true), stored):
+        np.testing.assert_allclose(shown.std("draw"), true.std("draw"))
+        assert shown.hos.fom().item() == pytest.approx(true.hos.fom().item())
+        assert abs(np.corrcoef(shown[:, 0], shown[:, 2])[0, 1]) < 0.05
+    np.testing.assert_allclose(_shown(stored).std("draw"), true.std("draw"))
+    np.testing.assert_allclose(key(number).unblind(key(number).blind(true)), true)
+
+
+def test_the_shown_s8_holds_nothing_of_the_truth_but_its_width(rng):
+    shown = key().blind(banana(rng))
+    anew = shown[:, :2].hos.derive("S8").values
+    line = np.polyval(np.polyfit(anew[:, 0], anew[:, 2], 1), anew[:, 0])
+    np.testing.assert_allclose(stats.zscore(shown.values[:, 2]), stats.zscore(anew[:, 2] - line))
+    assert shown[:, 2].mean() == pytest.approx(anew[:, 2].mean())
+
+
+def test_the_correlations_that_blinding_changes_are_not_shown(rng):
+    true = banana(rng)
+    stored = key().conceal(true, PRIOR, DESIGN)
+    for draws, drawn in ((stored, [True, False, False]), (true, [True] * 3)):
+        figure = contours({"a": draws})()
+        assert [bool(figure.axes[panel].collections) for panel in (3, 6, 7)] == drawn
+        plt.close(figure)
+    with pytest.raises(xhos.InputError, match="Blinding hides"):
+        stored.hos.fom(["Om", "S8"])

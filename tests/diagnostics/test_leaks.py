@@ -4,8 +4,10 @@ import gaussian
 import numpy as np
 import pytest
 import xarray as xr
+from planted import leaks as planted
 
 import xhos
+from xhos.diagnostics import leaks
 
 RAMP = np.linspace(-1, 1, 16, dtype=np.float32)
 
@@ -58,3 +60,38 @@ def test_modes_from_outside_the_patch_show_in_the_largest_scales(wrap, rng):
     np.testing.assert_allclose(found, [2 / 399, (tilt + 2 / 400) / (1 + tilt)], rtol=0.2)
     masked = wrap(values[:, 0], dims=("sample", "y", "x")).hos.mask(np.tri(20))
     assert masked.hos.largest_scales().item() == pytest.approx(2 / 209, rel=0.2)
+
+
+@pytest.mark.parametrize("leak", [None, "constant", "rotation", "place"])
+def test_an_exact_posterior_shows_its_planted_leak_and_no_other(leak):
+    table = planted.findings(450, 1, 0, leak, new_noise=False)
+    assert list(table.index[table["verdict"] != "pass"]) == ([leak] if leak else [])
+    if leak:
+        assert table["shift"][leak] == pytest.approx(planted.LEAK, rel=0.35)
+
+
+def test_new_noise_and_few_mocks_are_inconclusive_and_not_leaks():
+    assert planted.findings(100, 1, 0)["verdict"]["constant"] == "inconclusive"
+    few = planted.findings(32, 1, 0)
+    assert set(few["verdict"]) == {"inconclusive"}
+    enough = planted.findings(2 * int(few["mocks_needed"]["place"]), 1, 0)
+    assert enough["verdict"]["place"] == "pass"
+
+
+def test_a_move_is_as_large_forwards_as_backwards(rng):
+    usual, changed = rng.normal(0, 1, (5, 50, 2)), rng.normal(1, 3, (5, 50, 2))
+    np.testing.assert_allclose(leaks._moves(usual, changed), -leaks._moves(changed, usual))
+
+
+def test_shared_and_uneven_errors_keep_to_the_stated_rate(rng, monkeypatch):
+    monkeypatch.setattr(leaks, "FALSE_ALARM", 0.1)
+    monkeypatch.setattr(leaks, "TOLERANCE", 1e-9)
+    monkeypatch.setattr(leaks, "_FLIPS", 199)
+    groups, alarms = np.repeat(np.arange(60), 4), []
+    for _ in range(600):
+        causes = rng.standard_normal((60, 2))[groups]
+        errors = rng.standard_normal((60, 3))[groups] + rng.standard_normal((240, 3))
+        errors *= 0.2 + np.abs(causes[:, :1])
+        shift, limit = leaks._explained(errors, causes, np.ones((240, 1)), groups)
+        alarms.append(shift > limit)
+    assert np.mean(alarms) == pytest.approx(0.1, abs=0.04)

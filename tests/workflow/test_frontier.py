@@ -35,7 +35,7 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     # Four held-out cosmologies cannot pass calibration, so here every strategy counts.
     best = frontier._best
     monkeypatch.setattr(
-        frontier, "_best", lambda s, **t: best([x | {"verdict": "pass"} for x in s], **t)
+        frontier, "_best", lambda s, most: best([x | {"verdict": "pass"} for x in s], most)
     )
     results = xhos.run("safe-information", tmp_path / "out", SMALL, progress=False)
     (found,) = results.record["frontiers"]
@@ -49,12 +49,14 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     assert chosen["estimate"]["tension"] <= 0.3
     assert chosen["ratio"] == pytest.approx(chosen["fom"] / found["baseline"]["fom"])
     assert found["lines"] in repr(results)
+    for text in (repr(results), results.report.read_text()):
+        assert "0.3σ (a shift of 1.52 posterior widths)" in text
     assert f"use <b>{chosen['arm']}</b>" in results.report.read_text()
     assert len(systematics.frontier(found, 3).legends[0].texts) == 2
     np.testing.assert_array_equal(*(results.draws("whole_bands", aim=aim) for aim in (50, 60)))
 
-    def without_baseline(strategies, **most):
-        return best([s | {"verdict": "pass"} for s in strategies if s["cuts_itself"]], **most)
+    def without_baseline(strategies, most):
+        return best([s | {"verdict": "pass"} for s in strategies if s["cuts_itself"]], most)
 
     monkeypatch.setattr(frontier, "_best", without_baseline)
     again = xhos.run("safe-information", tmp_path / "out", SMALL, progress=False)
@@ -66,11 +68,22 @@ def test_the_recommendation_can_be_pasted_into_a_recipe(tmp_path, monkeypatch, n
     assert f"768 sample × {chosen['features']} feature" in xhos.dry_run(tmp_path / "mine.yaml")
 
 
-def test_only_a_calibrated_strategy_within_the_threshold_is_recommended():
-    def strategy(verdict, tension, fom):
-        return {"verdict": verdict, "estimate": {"tension": tension, "fom": fom}, "fom": -fom}
+def strategy(arm, verdict, shift, fom):
+    estimate, foms = {"shift": shift, "fom": fom}, [0.99 * fom, fom, 1.01 * fom]
+    return {"arm": arm, "verdict": verdict, "estimate": estimate, "foms": foms, "mock_error": 0.01}
 
-    wanted = strategy("pass", 0.25, 5)
-    others = [strategy("fail", 0.1, 9), strategy("biased", 0.2, 8), strategy("pass", 0.4, 7)]
-    assert frontier._best([*others, strategy("pass", 0.1, 4), wanted], tension=0.3) is wanted
-    assert frontier._best(others, tension=0.3) is None
+
+def test_only_a_calibrated_strategy_within_the_threshold_is_recommended():
+    others = [strategy("a", "fail", 0.1, 9), strategy("b", "biased", 0.2, 8)]
+    others.append(strategy("c", "pass", 0.4, 7))
+    eligible = [strategy("worse", "pass", 0.1, 4), strategy("wanted", "pass", 0.25, 5)]
+    best = frontier._best([*others, *eligible], 0.3)
+    assert (best["arm"], best["ties"]) == ("wanted", [])
+    assert frontier._best(others, 0.3) is None
+
+
+def test_a_lead_that_may_be_chance_is_called_a_tie():
+    close = [strategy("a", "pass", 0.1, 5), strategy("b", "pass", 0.1, 4.9)]
+    assert frontier._best(close, 0.3)["ties"] == ["b"]
+    once = [s | {"foms": [fom]} for s, fom in zip(close, (9, 1), strict=True)]
+    assert frontier._best(once, 0.3)["ties"] == ["b"]

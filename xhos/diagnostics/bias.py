@@ -102,7 +102,8 @@ def bias(
         "tension_error": resampled.std().item(),
         "shift": found["shift"].item(),
         "shift_error": resampled["shift"].std().item(),
-        "chance": np.quantile(by_chance, 0.95),
+        # Of 41 alike, the measured one is among the largest two 4.9% of the time.
+        "chance": np.quantile(by_chance, 0.95, method="higher"),
         "area_deg2": masks.area_deg2(records[0] if records else []),
         "mocks": count,
     }

@@ -23,6 +23,8 @@ FORMAT = 1
 REACH = 1.5
 #: All that blinded draws keep, besides the labels of their dimensions.
 _HARMLESS = ("derived", "outlier", "rhat")
+#: For each derived parameter, the fitted one of which it is defined to be nearly independent.
+_ACROSS = {"S8": "Om"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Key:
         telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
         draws = draws.drop_vars(telling)
         fitted = select(draws)
-        shifted = with_fitted(draws, fitted.values + self._offsets(parameter_names(fitted)))
+        shifted = as_shown(draws, fitted.values + self._offsets(parameter_names(fitted)))
         return shifted.assign_coords(blinded=labels.text(self.fingerprint))
 
     def conceal(
@@ -130,7 +132,7 @@ class Key:
             draws["rhat"].values if "rhat" in draws.coords else 0
         )
         withheld = disclosure.piled_up(true, prior, simulated) | lost[..., None]
-        shown = with_fitted(shown, np.where(withheld[..., None, :], np.nan, values))
+        shown = as_shown(shown, np.where(withheld[..., None, :], np.nan, values))
 
         nonce = self._nonce(draws.values)
         sealed = self._ciphered(draws.values.astype(np.float64).view(np.uint64), nonce)
@@ -145,7 +147,7 @@ class Key:
         plain = without_seal(draws).drop_vars(["blinded", "near_edge"], errors="ignore")
         if "sealed" not in draws.coords:
             fitted = select(plain)
-            return with_fitted(plain, fitted.values - self._offsets(parameter_names(fitted)))
+            return _with_fitted(plain, fitted.values - self._offsets(parameter_names(fitted)))
         nonce = labels.read(draws, "seal").item()
         values = self._ciphered(draws["sealed"].values, nonce).view(np.float64)
         if self._nonce(values) != nonce:
@@ -153,7 +155,7 @@ class Key:
         return plain.copy(data=values)
 
 
-def with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+def _with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     """``draws`` with other values of the fitted parameters.
 
     Derived parameters are derived anew: shifted apart, they would give the offsets away.
@@ -161,6 +163,27 @@ def with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     fitted = select(draws).copy(data=values)
     names = parameter_names(fitted)
     return derive(fitted, *(name for name in parameter_names(draws) if name not in names))
+
+
+def as_shown(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+    """``draws`` with shifted ``values`` of the fitted parameters, and every width unchanged.
+
+    Shifted draws lie across the contours of a derived parameter, which widens it and ties it to
+    the parameter in ``_ACROSS``. So that trend is taken out, and the rest is scaled about its mean
+    to the width that it has in ``draws``. The true correlations are not put back: with the true
+    width they are the formula's slopes at the true parameters, which tell what those are.
+    """
+    shown = _with_fitted(draws, values)
+    names, columns = parameter_names(shown), shown.values.copy()
+    for name in names[values.shape[-1] :]:
+        derived, across = (columns[..., names.index(n)] for n in (name, _ACROSS[name]))
+        mean = derived.mean(axis=-1, keepdims=True)
+        trend = across - across.mean(axis=-1, keepdims=True)
+        trend /= np.linalg.norm(trend, axis=-1, keepdims=True).clip(1e-300)
+        rest = derived - mean - trend * np.sum(trend * derived, axis=-1, keepdims=True)
+        width = draws.sel(parameter=name).transpose(..., "draw").values.std(axis=-1, keepdims=True)
+        derived[...] = mean + rest * width / rest.std(axis=-1, keepdims=True).clip(1e-300)
+    return shown.copy(data=columns)
 
 
 def without_seal(draws: xr.DataArray) -> xr.DataArray:

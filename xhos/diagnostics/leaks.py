@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy import linalg
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.diagnostics.merit import covariance
-from xhos.inference.design import has_truth, truth
+from xhos.inference.design import cosmology_groups, has_truth, truth
 from xhos.inference.observations import OutlierWarning
 from xhos.inference.posterior import Posterior
 from xhos.maps import alterations, blocks, labels, masks
@@ -21,32 +21,93 @@ from xhos.maps.geometry import WITHIN, only_flat, plain_maps
 #: A shift counts as a leak above this many posterior widths, if chance does not explain it.
 TOLERANCE = 0.1
 FALSE_ALARM = 0.005
+#: A check that would let a shift of this many widths through is inconclusive.
+MAX_LIMIT = 0.5
 #: A channel is suspect above this share of its variance in scales longer than the patch.
 LARGEST_SHARE = 0.1
 MIN_MOCKS = 30
 _DRAWS = 300
+#: With the observed signs, these make 4,000 sets, of which 0.5% is a whole number.
+_FLIPS = 3999
 
 #: A shift in posterior widths, and the largest that would pass; NaN if the check cannot be made.
 Finding = tuple[float, float]
 
 
-def _explained(shifts: np.ndarray, causes: np.ndarray, known: np.ndarray) -> Finding:
-    """The part of (mock, parameter) ``shifts`` that follows ``causes`` once ``known`` is fitted."""
+def _in_widths(offsets: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """(mock, parameter) ``offsets``, whitened by each mock's covariance in ``matrices``."""
+    return np.linalg.solve(np.linalg.cholesky(matrices), offsets[..., None])[..., 0]
 
-    def left_by(terms: np.ndarray) -> tuple[np.ndarray, int]:
-        fitted, _, rank, _ = np.linalg.lstsq(terms, shifts)
-        return np.sum((shifts - terms @ fitted) ** 2, axis=0), int(rank)
 
-    (before, fewer), (after, rank) = left_by(known), left_by(np.hstack([known, causes]))
-    count, added = len(shifts), rank - fewer
-    if not added or count < 3 * rank:
+def _moves(usual: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    """How far each mock's mean moves between two sets of (mock, draw, parameter) draws.
+
+    The width is that of both posteriors. Noise that moves a posterior towards an edge of the prior
+    also narrows it, so in the width of one alone, moves by chance would not average to zero.
+    """
+    offsets = changed.mean(axis=1) - usual.mean(axis=1)
+    return _in_widths(offsets, (covariance(usual) + covariance(changed)) / 2)
+
+
+def _flipped(sums: np.ndarray) -> np.ndarray:
+    """The (flip, …) totals of (group, …) ``sums``, with a random sign for each group."""
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (_FLIPS, len(sums)))
+    return np.tensordot(signs, sums, 1)
+
+
+def _by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The (group, …) sums of (mock, …) ``values``."""
+    sums = np.zeros((groups.max() + 1, *values.shape[1:]))
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def _critical(by_chance: np.ndarray) -> float:
+    """What one more value like those of the flips exceeds ``FALSE_ALARM`` of the time."""
+    return float(np.sort(by_chance)[-round(FALSE_ALARM * (_FLIPS + 1))])
+
+
+def _explained(
+    shifts: np.ndarray, causes: np.ndarray, known: np.ndarray, groups: np.ndarray
+) -> Finding:
+    """The part of (mock, parameter) ``shifts`` that follows ``causes`` once ``known`` is fitted.
+
+    Chance is measured by flipping the signs of whole ``groups`` of mocks. That holds where some
+    mocks scatter more than others, and where those of a group share an error.
+    """
+    fitted = linalg.orth(known)
+    shifts, left = (terms - fitted @ (fitted.T @ terms) for terms in (shifts, causes))
+    directions, sizes, _ = np.linalg.svd(left, full_matrices=False)
+    directions = directions[:, sizes > 1e-8 * np.linalg.norm(causes)]
+    count, added = directions.shape
+    if not added or count < 3 * (added + fitted.shape[1]):
         return np.nan, np.nan
-    by_chance = added * after / (count - rank)
-    critical = stats.f.isf(FALSE_ALARM / shifts.shape[1], added, count - rank)
-    found, limits = np.sqrt([(before - after - by_chance).clip(0), (critical - 1) * by_chance])
-    found, limits = found / count**0.5, np.maximum(limits / count**0.5, TOLERANCE)
-    worst = np.argmax(found / limits)
-    return found[worst], limits[worst]
+    sums = _by_group(directions[:, :, None] * shifts[:, None, :], groups)
+    explained = np.sum(sums.sum(axis=0) ** 2, axis=0)
+    sums *= np.sqrt(count / (count - fitted.shape[1]))  # fitting took some of the scatter away
+    by_chance = np.sum(sums**2, axis=(0, 1)).clip(1e-300)
+    critical = _critical(np.max(np.sum(_flipped(sums) ** 2, axis=1) / by_chance, axis=1))
+    shift = np.sqrt((explained - by_chance).clip(0) / count)
+    limit = np.maximum(np.sqrt(max(critical - 1, 0) * by_chance / count), TOLERANCE)
+    if (shift <= limit).all():
+        return shift.max(), limit.max()
+    worst = np.argmax(shift / limit)
+    return shift[worst], limit[worst]
+
+
+def _excess(moves: np.ndarray, repeated: np.ndarray) -> Finding:
+    """The r.m.s. of (mock, parameter) ``moves``, beyond that of a plain repetition of the chain."""
+    excess = np.sum(moves**2 - repeated**2, axis=1) / len(moves)
+    limit = np.sqrt(max(_critical(_flipped(excess)), 0)) if repeated.any() else 0
+    return np.sqrt(max(excess.sum(), 0)), max(limit, TOLERANCE)
+
+
+def _verdict(shift: float, limit: float) -> str:
+    if np.isnan(shift):
+        return "not applicable"
+    if shift > limit:
+        return "leak"
+    return "pass" if limit <= MAX_LIMIT else "inconclusive"
 
 
 def _places(maps: xr.DataArray) -> np.ndarray:
@@ -85,26 +146,38 @@ def leaks(
 
     values, theta = maps.values, truth(maps, names, ["sample"])
     usual = draws(values)
-    per_width = np.linalg.inv(np.linalg.cholesky(covariance(usual)))
-
-    def shifts(means: np.ndarray) -> np.ndarray:
-        return np.einsum("mij,mj->mi", per_width, means - usual.mean(axis=1))
 
     signs = np.random.default_rng(0).choice(np.array([-1, 1], "f4"), (*values.shape[:-2], 1, 1))
-    moved = shifts(draws(values + signs * np.nanstd(values, axis=(-2, -1), keepdims=True)).mean(1))
-    findings = {"constant": (np.sqrt(np.mean(np.sum(moved**2, axis=1))), TOLERANCE)}
+    moves = _moves(usual, draws(values + signs * np.nanstd(values, axis=(-2, -1), keepdims=True)))
+    findings = {"constant": _excess(moves, np.zeros_like(moves))}
+    if findings["constant"][0] > TOLERANCE:  # which may be no more than a chain's new noise
+        findings["constant"] = _excess(moves, _moves(usual, draws(values)))
+
+    trend = np.column_stack([np.ones(len(theta)), theta / np.abs(theta).max(axis=0).clip(1e-300)])
+    groups, known = cosmology_groups(maps, theta, ["sample"]), trend
+    if groups.max() + 1 < MIN_MOCKS:  # too few to flip whole, so each one's mean error is fitted
+        groups, known = np.arange(len(theta)), np.eye(groups.max() + 1)[groups]
 
     # The chain adds noise after the turn, so only what follows the cosmology counts as a shift.
-    trend = np.column_stack([np.ones(len(theta)), theta / np.abs(theta).max(axis=0).clip(1e-300)])
     findings["rotation"] = np.nan, np.nan
     if masks.footprint(maps) is None:
         turned = np.rot90(values, 1 if grid.ny == grid.nx else 2, axes=(-2, -1))
-        findings["rotation"] = _explained(shifts(draws(turned).mean(1)), trend, trend[:, :0])
-    findings["place"] = _explained(shifts(theta), _places(maps), trend)
+        moves = _moves(usual, draws(turned))
+        findings["rotation"] = _explained(moves, trend, np.zeros((len(theta), 1)), groups)
+    errors = _in_widths(theta - usual.mean(axis=1), covariance(usual))
+    findings["place"] = _explained(errors, _places(maps), known, groups)
 
     shift, limit = np.array(list(findings.values())).T
-    verdict = np.where(np.isnan(shift), "not applicable", np.where(shift > limit, "leak", "pass"))
-    columns = {"shift": shift, "limit": limit, "verdict": labels.text(verdict.tolist())}
+    # Chance falls as one over the root of the mocks' number, and for an r.m.s., as the fourth root.
+    powers = np.array([4 if check == "constant" else 2 for check in findings])
+    columns = {
+        "shift": shift,
+        "limit": limit,
+        "verdict": labels.text([_verdict(*finding) for finding in findings.values()]),
+        "mocks_needed": np.where(
+            limit > MAX_LIMIT, np.ceil(len(theta) * (limit / MAX_LIMIT) ** powers), np.nan
+        ),
+    }
     return xr.Dataset(
         {name: ("check", column) for name, column in columns.items()},
         {"check": labels.text(list(findings))},

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special, stats
+from scipy import optimize, special, stats
 
+from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.draws import parameter_names, select
 
@@ -32,6 +33,12 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
 def fom(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
     """1/√det Cov."""
     draws = select(draws, parameters)
+    is_derived = "derived" in draws.coords and draws["derived"].any()
+    if "blinded" in draws.coords and is_derived and draws.sizes["parameter"] > 1:
+        raise InputError(
+            "Blinding hides how a derived parameter correlates with the others, so their figure of "
+            "merit is not known until the run is unblinded. Take that of the fitted parameters."
+        )
     return _per_posterior(draws, np.exp(-np.linalg.slogdet(covariance(draws.values))[1] / 2), "fom")
 
 
@@ -47,6 +54,24 @@ def sigmas(q: np.ndarray, size: int) -> np.ndarray:
     far = stats.chi2.logpdf(np.maximum(q, 1), size) + np.log(2)
     log_tail = np.where(q < 1000, stats.chi2.logsf(np.minimum(q, 1000), size), far)
     return np.abs(special.ndtri_exp(log_tail - np.log(2)))
+
+
+def allowed_shift(threshold: float, degrees_of_freedom: int = 1) -> float:
+    """The shift, in posterior widths, that a verdict allows at a ``threshold`` in σ.
+
+    It is the shift whose tension would be ``threshold`` with ``degrees_of_freedom`` parameters.
+    That number is fixed, since at the number of fitted parameters each one that the data do not
+    constrain would allow a larger shift in the others. 0.3σ is 0.42 widths with one degree of
+    freedom, and 1.52 with three.
+    """
+    degrees = checks.integer("degrees_of_freedom", degrees_of_freedom, 1, 64)
+    if not threshold:
+        return 0.0
+
+    def excess(shift: float) -> float:
+        return float(sigmas(np.array(shift**2 / 2), degrees)) - threshold
+
+    return float(optimize.brentq(excess, 0, 2 * (threshold + degrees)))
 
 
 def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) -> xr.DataArray:

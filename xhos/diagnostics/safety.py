@@ -13,7 +13,7 @@ from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
 from xhos.diagnostics.fisher import fiducial_point, require_alike
 from xhos.diagnostics.forecast import Forecast
-from xhos.diagnostics.merit import sigmas
+from xhos.diagnostics.merit import allowed_shift, sigmas
 from xhos.maps import labels
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
@@ -27,7 +27,8 @@ class SafeCut:
 
     ``table`` has the Fisher estimates of ``tension``, ``shift`` and ``fom``, and the ``features``
     kept, from the tightest cut to none: against ``lmax``, or for a search in ν the number of cuts
-    ``made``. ``unused`` lists the mocks that the search did not read.
+    ``made``. A row is ``safe`` while the shift, in posterior widths, stays within the table's
+    ``allowed_shift``. ``unused`` lists the mocks that the search did not read.
     """
 
     stored: xr.Dataset
@@ -37,10 +38,14 @@ class SafeCut:
         return self.stored.drop_dims("unused").drop_vars("cuts", errors="ignore")
 
     def __repr__(self) -> str:
+        allowed = ""
+        if "allowed_shift" in self.stored.coords:  # which the searches of xhos 0.2 lack
+            allowed = f", where {self.stored['allowed_shift'].item():.2f} widths are allowed"
         if not self.is_safe:
-            return "<xhos.SafeCut: no cut is safe>"
+            return f"<xhos.SafeCut: no cut is safe{allowed}>"
         what = ", ".join(map(str, self.cuts)) or "nothing to cut"
-        return f"<xhos.SafeCut: {what}, for about {self.chosen['tension'].item():.2f}σ>"
+        shift, tension = (self.chosen[name].item() for name in ("shift", "tension"))
+        return f"<xhos.SafeCut: {what}, for about {shift:.2f} widths ({tension:.2f}σ){allowed}>"
 
     @property
     def is_safe(self) -> bool:
@@ -155,10 +160,12 @@ def safe_cut(
     threshold: float = 0.3,
     channel: Any = None,
     snr: bool = False,
+    degrees_of_freedom: int = 1,
 ) -> SafeCut:
-    """Loosen the cut until the estimated tension first passes ``threshold``."""
+    """Loosen the cut until the estimated shift first passes what ``threshold`` allows."""
     names = checks.names("parameters", parameters)
     threshold = checks.number("threshold", threshold, 0, 100)
+    allowed = allowed_shift(threshold, degrees_of_freedom)
     x, ours, theirs = twins(clean, contaminated)
     point, half = fiducial_point(x, names), len(ours) // 2
     require_alike(x, varied)
@@ -169,7 +176,8 @@ def safe_cut(
     shift, fom = np.transpose([forecast.judge(own) for own in kept])
     tension = sigmas(shift**2 / 2, len(names))
     columns = {"tension": tension, "shift": shift, "fom": fom, "features": np.sum(kept, axis=1)}
-    # A tension that dips under the threshold again has crossed zero by accident.
-    columns["safe"] = np.logical_and.accumulate(tension <= threshold)
+    # A shift that dips under the limit again has crossed zero by accident.
+    columns["safe"] = np.logical_and.accumulate(shift <= allowed)
     table = table.assign({name: (table["lmax"].dims, v) for name, v in columns.items()})
-    return SafeCut(table.assign_coords(threshold=threshold, unused=x["sample"].values[half:]))
+    table = table.assign_coords(threshold=threshold, allowed_shift=allowed)
+    return SafeCut(table.assign_coords(unused=x["sample"].values[half:]))

@@ -71,7 +71,7 @@ def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
 
 
 def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
-    """The estimated tension along each search, with a panel for each arm and the cuts chosen."""
+    """The estimated shift along each search, with a panel for each arm and the cuts chosen."""
     rows = -(-len(found) // 4)
     figure, axes = style.grid(rows, -(-len(found) // rows), (3.0, 2.4), sharey=True)
     for ax in axes.flat[len(found) :]:
@@ -80,12 +80,12 @@ def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
         for index, (name, cut) in enumerate(cases.items()):
             table, colour = cut.table, style.colour(index)
             at, label = ("lmax", "ℓmax") if "lmax" in table.dims else ("features", "features kept")
-            ax.plot(table[at], table["tension"], ".-", color=colour, lw=1, label=style.plain(name))
+            ax.plot(table[at], table["shift"], ".-", color=colour, lw=1, label=style.plain(name))
             if cut.is_safe:
-                ax.plot(cut.chosen[at], cut.chosen["tension"], "o", color=colour, mfc="none", ms=9)
-        ax.axhline(table["threshold"].item(), **_LINE)
+                ax.plot(cut.chosen[at], cut.chosen["shift"], "o", color=colour, mfc="none", ms=9)
+        ax.axhline(table["allowed_shift"].item(), **_LINE)
         ax.set(xlabel=label, title=style.plain(arm))
-    figure.supylabel("estimated tension, σ", fontsize=10)
+    figure.supylabel("estimated shift, posterior widths", fontsize=10)
     if any(cases):
         axes[0, 0].legend(frameon=False, fontsize=8)
     return figure
@@ -114,21 +114,21 @@ def frontier(found: Mapping[str, Any], parameters: int) -> Figure:
     def shift(tension: Any) -> Any:
         return np.sqrt(2 * stats.chi2.isf(2 * stats.norm.sf(tension), parameters))
 
-    ax.axvline(shift(found["threshold"]), **_LINE)
+    ax.axvline(found["allowed_shift"], **_LINE)
     ax.set(
         xlabel="shift, posterior widths", ylabel="figure of merit", xlim=(0, None), ylim=(0, None)
     )
     top, marks = ax.secondary_xaxis("top"), np.array([0.01, 0.1, 0.3, 0.5, 1, 2, 3, 5])
     top.set_xticks(shift(marks), [f"{mark:g}" for mark in marks], fontsize=8)
-    top.set_xlabel("tension, σ")
+    top.set_xlabel(f"tension in {parameters} parameters, σ")
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
 def against_area(
-    areas: Sequence[float], series: Mapping[str, Any], label: str, threshold: float | None = None
+    areas: Sequence[float], series: Mapping[str, Any], label: str, allowed: float | None = None
 ) -> Figure:
-    """Each arm's (values, errors). Without a ``threshold`` to mark, both axes are logarithmic."""
+    """Each arm's (values, errors). With no ``allowed`` value to mark, the axes are logarithmic."""
     figure, axes = style.grid(1, 1, (6, 2.8))
     ax = axes[0, 0]
     for index, (name, (values, errors)) in enumerate(series.items()):
@@ -142,12 +142,12 @@ def against_area(
             ms=4,
             label=style.plain(name),
         )
-    if threshold is None:
+    if allowed is None:
         ax.set(xscale="log", yscale="log")
         ax.set_xticks(areas, [f"{area:,.0f}" for area in areas])
         ax.xaxis.set_minor_formatter("")
     else:
-        ax.axhline(threshold, **_LINE)
+        ax.axhline(allowed, **_LINE)
     ax.set(xlabel="area, deg²", ylabel=label)
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure

@@ -37,18 +37,19 @@ class BiasFigures(Drawer):
             if arm.name in shared
         }
 
-    def _against_area(self, label: str, series: Trends, threshold: float | None = None) -> Picture:
-        arguments = [table["area_deg2"] for table in self.tables], series, label, threshold
+    def _against_area(self, label: str, series: Trends, allowed: float | None = None) -> Picture:
+        arguments = [table["area_deg2"] for table in self.tables], series, label, allowed
         return self._cached("area", arguments, partial(systematics.against_area, *arguments))
 
     def _trends(self) -> dict[str, Picture]:
-        tensions, foms = {}, {}
+        shifts, foms = {}, {}
         for name, arms in self.arms.items():
             own = [table["arms"][name] for table in self.tables]
-            tensions[name] = [[row["bias"][n] for row in own] for n in ("tension", "tension_error")]
+            shifts[name] = [[row["bias"][n] for row in own] for n in ("shift", "shift_error")]
             if any(part.cut for part in arms[0].parts):
                 foms[name] = [row["fom"] for row in own], [row["spread"] or 0 for row in own]
-        found = {"tension": self._against_area("tension, σ", tensions, self.pair.threshold)}
+        allowed = self.pair.allowed_shift
+        found = {"shift": self._against_area("shift, posterior widths", shifts, allowed)}
         return found | ({"fom": self._against_area("FoM on safe scales", foms)} if foms else {})
 
     def _drift(self, arms: list[Any]) -> Picture:

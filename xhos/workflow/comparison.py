@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xhos.diagnostics.ranking import standings
+from xhos.diagnostics.ranking import median_error, standings
 from xhos.workflow.points import Point
 
 #: From worst to best. An arm's verdict is the worst of its seeds'.
@@ -31,8 +31,11 @@ def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
     leaks = [
         name for run in runs for name, c in run.get("leaks", {}).items() if c["verdict"] == "leak"
     ]
+    mock_errors = [median_error(m["fom_low"], m["fom_high"], m["observations"]) for m in merits]
     return {
         "foms": [merit["fom"] for merit in merits],
+        # Seeds share the mocks, so the spread over seeds lacks the error of their median.
+        "mock_error": float(np.mean(mock_errors)),
         "sd": {
             name: float(np.mean([merit["parameters"][name]["sd"] for merit in merits]))
             for name in merits[0]["parameters"]
@@ -56,6 +59,11 @@ def _bias(biases: Sequence[dict[str, Any]]) -> dict[str, float]:
     return found
 
 
+def with_bias(verdict: str, shift: float, allowed: float) -> str:
+    """An arm's ``verdict``, once its ``shift`` in posterior widths is held to the ``allowed``."""
+    return "biased" if verdict == "pass" and shift > allowed else verdict
+
+
 def ratio(row: dict[str, Any], base: dict[str, Any]) -> dict[str, float | None]:
     """Of two figures of merit, with their spreads in quadrature."""
     value = row["fom"] / base["fom"]
@@ -73,17 +81,18 @@ def comparison(
     source = next(iter(lead.arms[0].draws))
     runs = [entries[position]["arms"] for position in group]
     rows = {a.name: _row([r[a.name] for r in runs if a.name in r], source) for a in lead.arms}
-    threshold = lead.systematic.threshold if lead.systematic else None
+    pair = lead.systematic
+    threshold, allowed = (pair.threshold, pair.allowed_shift) if pair else (None, None)
     for name, row in rows.items():
-        if "bias" in runs[0][name]:
+        if allowed is not None and "bias" in runs[0][name]:
             for kind in (kind for kind in ("bias", "other_bias") if kind in runs[0][name]):
                 row[kind] = _bias([run[name][kind] for run in runs if name in run])
             row["cut"] = runs[0][name].get("cut")
-            if row["verdict"] == "pass" and row["bias"]["tension"] > threshold:
-                row["verdict"] = "biased"
+            row["verdict"] = with_bias(row["verdict"], row["bias"]["shift"], allowed)
     foms = {name: row["foms"] for name, row in rows.items()}
     passed = {name: row["verdict"] == "pass" for name, row in rows.items()}
-    for name, standing in standings(foms, passed).items():
+    errors = {name: row["mock_error"] for name, row in rows.items()}
+    for name, standing in standings(foms, passed, errors).items():
         rows[name] |= asdict(standing)
     for arm in lead.arms:
         against = arm.entry.against if arm.entry.against in rows else None
@@ -91,7 +100,8 @@ def comparison(
         rows[arm.name] |= ratio(rows[arm.name], rows[against]) if against else {}
     areas = (row["bias"]["area_deg2"] for row in rows.values() if "bias" in row)
     where = {"sweep": lead.unseeded, "points": group, "source": source}
-    return where | {"area_deg2": next(areas, None), "threshold": threshold, "arms": rows}
+    limits = {"threshold": threshold, "allowed_shift": allowed}
+    return where | {"area_deg2": next(areas, None), **limits, "arms": rows}
 
 
 def slopes(tables: Sequence[dict[str, Any]]) -> dict[str, dict[str, float | None]]:

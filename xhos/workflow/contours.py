@@ -1,12 +1,14 @@
 """Several posteriors in one corner plot, with no more than blinding allows."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import xarray as xr
 
 from xhos.diagnostics import disclosure
-from xhos.diagnostics.blinding import with_fitted, without_seal
+from xhos.diagnostics.blinding import as_shown, without_seal
 from xhos.diagnostics.draws import select
 from xhos.maps import labels
 
@@ -21,8 +23,22 @@ def _shown(stored: xr.DataArray) -> xr.DataArray:
         values = select(draws).values.copy()
         known = select(draws).notnull().all("draw").values
         values[:, known] = disclosure.smoothed(values[:, known])
-        draws = with_fitted(draws, values)
+        draws = as_shown(draws, values)
     return draws.drop_vars(["outlier", "rhat", "near_edge"], errors="ignore")
+
+
+def _corner(draws: xr.DataArray) -> "Figure":
+    """The corner plot, without the panels whose correlations blinding has changed."""
+    figure = draws.hos.plot.corner()
+    if "blinded" in draws.coords and "derived" in draws.coords:
+        derived = draws["derived"].values
+        panels = np.reshape(np.array(figure.axes, object), (len(derived), len(derived)))
+        for (row, column), panel in np.ndenumerate(panels):
+            if column < row and (derived[row] or derived[column]):
+                for contour in list(panel.collections):
+                    contour.remove()
+                panel.text(0.5, 0.5, "blinded", color="0.5", ha="center", transform=panel.transAxes)
+    return figure
 
 
 def contours(stored: Mapping[str, xr.DataArray]) -> "Callable[[], Figure] | None":
@@ -35,4 +51,4 @@ def contours(stored: Mapping[str, xr.DataArray]) -> "Callable[[], Figure] | None
     if not shown:
         return None
     known = labels.joined_arms(shown).dropna("parameter")
-    return known.hos.plot.corner if known.size else None
+    return partial(_corner, known) if known.size else None

@@ -12,6 +12,7 @@ import numpy as np
 from ruamel.yaml import YAML
 
 from xhos.diagnostics import merit
+from xhos.diagnostics.ranking import standings
 from xhos.diagnostics.safety import SafeCut
 from xhos.diagnostics.survival import survival
 from xhos.maps.redshifts import nz
@@ -60,6 +61,8 @@ def _strategy(seeded: Sequence[Point], name: str, row: dict[str, Any], store: St
         "features": row["cut"]["features"],
         "estimate": {n: row["cut"][n] for n in ("tension", "shift")} | {"fom": choosing.mean()},
         "fom": scored.mean(),
+        "foms": scored.tolist(),
+        "mock_error": row["mock_error"] * np.sqrt(2),  # from half the mocks
         "spread": scored.std(ddof=1) if len(scored) > 1 else None,
         "verdict": row["verdict"],
         "bias": row["bias"],
@@ -68,14 +71,26 @@ def _strategy(seeded: Sequence[Point], name: str, row: dict[str, Any], store: St
     }
 
 
-def _best(strategies: Sequence[Strategy], **most: float) -> Strategy | None:
-    """The highest figure of merit that passes its checks, with no estimate above its ``most``."""
-    fit = (
-        strategy
-        for strategy in strategies
-        if strategy["verdict"] == "pass" and all(strategy["estimate"][n] <= most[n] for n in most)
-    )
-    return max(fit, key=lambda strategy: strategy["estimate"]["fom"], default=None)
+def _eligible(strategies: Sequence[Strategy], shift: float) -> list[Strategy]:
+    """Those that pass their checks, with an estimated shift of at most ``shift`` widths."""
+    return [s for s in strategies if s["verdict"] == "pass" and s["estimate"]["shift"] <= shift]
+
+
+def _best(strategies: Sequence[Strategy], shift: float) -> Strategy | None:
+    """The eligible strategy with the highest figure of merit, with the arms that it ``ties`` with.
+
+    The highest of several is often so by chance. The test is on the mocks that the choice did not
+    read. With one seed nothing can be told apart, so all tie.
+    """
+    if not (eligible := _eligible(strategies, shift)):
+        return None
+    best, ties = max(eligible, key=lambda strategy: strategy["estimate"]["fom"]), []
+    for other in (strategy for strategy in eligible if strategy["arm"] != best["arm"]):
+        pair = {"best": best, "other": other}
+        foms, errors = ({n: s[key] for n, s in pair.items()} for key in ("foms", "mock_error"))
+        if standings(foms, dict.fromkeys(pair, True), errors)["other"].rank != 2:
+            ties.append(other["arm"])
+    return best | {"ties": list(dict.fromkeys(ties))}
 
 
 def _over(strategy: Strategy | None, base: Strategy | None) -> Strategy | None:
@@ -115,9 +130,9 @@ def frontiers(points: Sequence[Point], tables: Sequence[Any], store: Store) -> l
             continue
         lead: Any = seeded[0].systematic
         strategies, table = list(distinct.values()), tables[positions[0]]
-        base = _best([s for s in strategies if s["arm"] == lead.baseline], tension=lead.threshold)
-        best = _best(strategies, tension=lead.threshold)
-        level = base and _best(strategies, shift=SAME_BIAS * base["estimate"]["shift"])
+        base = _best([s for s in strategies if s["arm"] == lead.baseline], lead.allowed_shift)
+        best = _best(strategies, lead.allowed_shift)
+        level = base and _best(strategies, SAME_BIAS * base["estimate"]["shift"])
         found.append(
             {
                 "sweep": {
@@ -125,6 +140,7 @@ def frontiers(points: Sequence[Point], tables: Sequence[Any], store: Store) -> l
                 },
                 "area_deg2": table["area_deg2"],
                 "threshold": lead.threshold,
+                "allowed_shift": lead.allowed_shift,
                 "strategies": strategies,
                 "baseline_arm": lead.baseline,
                 "baseline": base,

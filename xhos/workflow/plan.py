@@ -281,8 +281,8 @@ class _Planner:
         with point.document.at(("arms", arm.name, "safe")):
             require_searchable(self.outputs[arm.inputs[pair.clean]].labels, **arm.entry.safe or {})
         read = [arm.inputs[str(name)] for name in (pair.clean, pair.contaminated, point.train)]
-        bound = pair.threshold * pair.aim
-        arm.cut = Stage.of("cut", arm.name, f"for {bound:g}σ", read, names, bound, arm.entry.safe)
+        size = f"for {pair.search['threshold']:g}σ"
+        arm.cut = Stage.of("cut", arm.name, size, read, names, pair.search, arm.entry.safe)
 
     def fisher(self, point: Point, arm: Arm, names: list[str]) -> None:
         """Fisher information is taken at the first source with enough mocks of one cosmology."""

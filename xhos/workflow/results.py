@@ -40,6 +40,7 @@ def _standing(row: dict[str, Any], source: str) -> str:
     parts += [f"{row['ratio']:.2f} × {row['against']}"] if row["against"] else []
     if found := row.get("bias"):
         parts += [f"bias {found['tension']:.2f} ± {found['tension_error']:.2f}σ"]
+        parts += [f"shift {found['shift']:.2f} widths"]
     if cut := row.get("cut"):
         parts += [f"ℓmax {cut['lmax']:.0f}" if cut["safe"] else "no cut is safe"]
     parts += [row["verdict"]] * (row["verdict"] in ("biased", "leak"))
@@ -101,12 +102,20 @@ def scores(card: dict[str, Any]) -> list[str]:
     ]
 
 
+def _limit(table: dict[str, Any]) -> str:
+    """The bias that a comparison or a frontier allows. Records of xhos 0.2 have it in σ alone."""
+    if "allowed_shift" not in table:
+        return f"{table['threshold']:g}σ"
+    return f"{table['threshold']:g}σ (a shift of {table['allowed_shift']:.2f} posterior widths)"
+
+
 def _recommendation(frontier: dict[str, Any]) -> str:
-    where = f"{frontier['threshold']:g}σ on {frontier['area_deg2']:,.0f} deg²"
+    where = f"{_limit(frontier)} on {frontier['area_deg2']:,.0f} deg²"
     if not (best := frontier["recommended"]):
         return f"No strategy both passes calibration and stays under {where}."
     gain = f", with {best['ratio']:.2f} × {frontier['baseline']['arm']}" if best["ratio"] else ""
-    return f"For a bias under {where}, use {best['arm']}{gain}:\n{frontier['lines']}"
+    ties = f" (it ties with {checks.listing(best['ties'])})" if best.get("ties") else ""
+    return f"For a bias under {where}, use {best['arm']}{gain}{ties}:\n{frontier['lines']}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,6 +139,8 @@ class Results:
                 lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
                 runs = [point["arms"][name] for point in points if name in point["arms"]]
                 lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
+        limits = (table for table in self.record["comparisons"] if table.get("allowed_shift"))
+        lines += dict.fromkeys(f"An arm is biased above {_limit(table)}." for table in limits)
         lines += (line for card in self.record.get("scorecards", []) for line in scores(card))
         lines += ["Blinded. xhos unblind removes the offset."] * bool(self.record.get("blinded"))
         lines += not_blinded(n for p in self.record["points"] for n in p.get("not_blinded", ()))

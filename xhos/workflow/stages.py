@@ -193,7 +193,7 @@ class Work:
                         arm.summaries[str(n)] for n in (pair.clean, pair.contaminated, point.train)
                     ]
                     arguments = {"parameters": arm.fit["parameters"], **(arm.entry.safe or {})}
-                    arguments["threshold"] = pair.threshold * pair.aim
+                    arguments |= pair.search
                     named = self._job(f"the safe cut of {arm.name}")
                     found[arm.cut] = Search(*named, read, arguments, arm.cut)
         self._say(found)

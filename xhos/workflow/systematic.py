@@ -7,11 +7,12 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.bias import MIN_MOCKS, require_twins
 from xhos.diagnostics.fisher import fiducial_point
+from xhos.diagnostics.merit import allowed_shift
 from xhos.maps.geometry import rows
 from xhos.workflow.document import Document
 from xhos.workflow.inputs import Source
 
-KEYS = ("clean", "contaminated", "other", "threshold", "aim", "baseline")
+KEYS = ("clean", "contaminated", "other", "threshold", "degrees_of_freedom", "aim", "baseline")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Systematic:
     clean: str
     contaminated: str
     other: str | None  # a second twin, on which no cut is chosen
-    threshold: float
+    threshold: float  # in σ
+    degrees_of_freedom: int  # with which the threshold becomes a shift
     aim: float  # the multiple of the threshold that searches keep to
     baseline: str | None  # the arm that a recommendation is measured against
 
@@ -27,6 +29,19 @@ class Systematic:
     def twins(self) -> dict[str, str]:
         """The contaminated sources, by what results call their bias."""
         return {"bias": self.contaminated} | ({"other_bias": self.other} if self.other else {})
+
+    @property
+    def allowed_shift(self) -> float:
+        """The shift in posterior widths above which an arm is biased."""
+        return allowed_shift(self.threshold, self.degrees_of_freedom)
+
+    @property
+    def search(self) -> dict[str, float]:
+        """The arguments of ``safe_cut`` that make a search keep to the aim."""
+        return {
+            "threshold": self.threshold * self.aim,
+            "degrees_of_freedom": self.degrees_of_freedom,
+        }
 
     @classmethod
     def of(
@@ -45,6 +60,7 @@ class Systematic:
                 checks.choice("contaminated", given.get("contaminated"), mocks),
                 checks.choice("other", given.get("other"), [None, *mocks]),
                 checks.number("threshold", given.get("threshold", 0.3), 0, 100),
+                checks.integer("degrees_of_freedom", given.get("degrees_of_freedom", 1), 1, 64),
                 checks.number("aim", given.get("aim", 1), 0, 100),
                 checks.choice("baseline, an arm with safe,", given.get("baseline"), [None, *arms]),
             )
