@@ -62,3 +62,9 @@ def test_an_even_design_keeps_its_cosmologies(count, least, rng):
 def test_the_planes_of_a_grid_are_not_taken_for_dense_cores():
     design = np.stack(np.meshgrid(*[(np.arange(6) + 0.5) / 6] * 3), axis=-1).reshape(-1, 3)
     assert effective_size(prior_weights(cube(3), design)) > 0.98 * len(design)
+
+
+@pytest.mark.parametrize("count", [6, 11, 25])
+def test_points_on_the_priors_bounds_are_not_taken_for_dense_cores(count):
+    weights = prior_weights(cube(1), np.linspace(0, 1, count)[:, None])
+    assert effective_size(weights) > 0.9 * count

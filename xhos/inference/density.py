@@ -12,6 +12,9 @@ from scipy import optimize, special
 
 _MAX_ADDITIONS = 8
 _MAX_SWEEPS = 6
+#: A region, and what lies outside it, must each hold or be due this many points of the design.
+_MIN_POINTS = 8
+#: A face gives up as much likelihood as this many draws are worth, to lie farther out.
 _SLACK_DRAWS = 3
 
 
@@ -32,7 +35,8 @@ def _penalty(counts: np.ndarray) -> float:
 
 def _gain(seen: np.ndarray, due: np.ndarray, total: float) -> np.ndarray:
     """The log likelihood gained by a level of its own for a region with ``seen`` points."""
-    due = np.clip(due, total / 1e4, total - total / 1e4)
+    least = min(0.5, total / 4)
+    due = np.clip(due, least, total - least)
     return special.rel_entr(seen, due) + special.rel_entr(np.maximum(total - seen, 0), total - due)
 
 
@@ -168,6 +172,10 @@ def _with_region(fit: DensityFit, rows: np.ndarray, counts: np.ndarray) -> Densi
         fitted = size * (size + 3) // 2 + 1
         regions += [(quadric, fitted), (slanted, fitted + 2 * size)]
     inside, fitted = max(regions, key=lambda pair: gain(pair[0]) - pair[1] * penalty)
+    # A lone point on the prior's bound would be a region of no volume, and so would a close pair.
+    sides = (max(side[~drawn].mean(), side[drawn].mean()) for side in (inside, ~inside))
+    if min(sides) * np.sum(~drawn) < _MIN_POINTS:
+        return fit
     return DensityFit.of(
         fit.trend, np.column_stack([fit.regions, inside]), counts, fit.fitted + fitted
     )
@@ -197,7 +205,7 @@ def fit_density(points: np.ndarray, draws: np.ndarray) -> DensityFit:
     # A design counts for no more than the draws can resolve, or their noise would be fitted.
     counts[: len(points)] = min(1, len(draws) / (4 * len(points)))
     # Powers of the distance to each bound suit log-uniform designs and Gaussian priors.
-    powers = np.log(np.hstack([rows, 1 - rows]).clip(1 / len(draws)))
+    powers = np.log(np.hstack([rows, 1 - rows]).clip(0.25 / counts.sum()))
     trends = {"quadratic": moments(rows), "powers": powers}
     unused = {name: trend for name, trend in trends.items() if trend.shape[1] < len(points)}
     fit = DensityFit.of(rows[:, :0], np.zeros((len(rows), 0), bool), counts, 0)

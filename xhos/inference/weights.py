@@ -12,7 +12,7 @@ from xhos.inference.priors import Prior
 _PRIOR_DRAWS = 2**14
 _MIN_FOR_BALLS, _MAX_BALLS = 16, 4096
 _MAX_ROUNDS = 4
-#: The draws resolve no lower ratio of prior to design, and no cosmology inside may lose all weight.
+#: The draws resolve no lower ratio of the prior's density to the design's.
 _LEAST_RATIO = 1 / _PRIOR_DRAWS
 
 
@@ -69,7 +69,8 @@ def _matched(weights: np.ndarray, terms: np.ndarray, targets: np.ndarray) -> np.
         return value, special.softmax(logits) @ excess + ridge * tilt
 
     tilt = optimize.minimize(dual, np.zeros(excess.shape[1]), jac=True, method="L-BFGS-B").x
-    return special.softmax(np.log(weights) + excess @ tilt)
+    # A weight of zero would mean that the point is outside the prior.
+    return special.softmax(np.log(weights) + excess @ tilt).clip(1e-100)
 
 
 def _density_ratio(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
