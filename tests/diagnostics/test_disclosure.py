@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 
 import xhos
 from xhos.diagnostics.blinding import Key, without_seal
@@ -83,7 +83,7 @@ def test_contours_that_reach_an_edge_do_not_end_there():
     shown = _shown(key().conceal(true, PRIOR, DESIGN))
     offset, width = (shown - true).mean("draw")[0], true.std("draw")[0]
     assert abs(key().blind(true).min("draw")[0] - 0.1 - offset) < 0.02 * width
-    np.testing.assert_allclose(shown.std("draw"), true.std("draw"))
+    np.testing.assert_allclose(shown.std("draw")[:2], true.std("draw")[:2])
     np.testing.assert_allclose(shown.mean("draw")[:2], key().blind(true).mean("draw")[:2])
 
     # Draws with the same moments and no such edge look alike, so the shape cannot tell of it.
@@ -133,9 +133,9 @@ def test_a_figure_shows_no_position_that_is_withheld():
     plt.close(figure)
 
 
-def banana(rng):
+def banana(rng, width=0.015):
     om = rng.normal(0.27, 0.03, 4000)
-    s8 = rng.normal(0.78, 0.015, 4000) / np.sqrt(om / 0.3)
+    s8 = rng.normal(0.78, width, 4000) / np.sqrt(om / 0.3)
     return labelled(np.column_stack([om, s8])).hos.derive("S8")
 
 
@@ -144,10 +144,10 @@ def test_every_width_and_the_figure_of_merit_are_the_true_ones(number, rng):
     true = banana(rng)
     stored = key(number).conceal(true, PRIOR, DESIGN)
     for shown in (key(number).blind(true), stored):
-        np.testing.assert_allclose(shown.std("draw"), true.std("draw"))
+        np.testing.assert_allclose(shown.std("draw"), true.std("draw"), rtol=0.02)
         assert shown.hos.fom().item() == pytest.approx(true.hos.fom().item())
         assert abs(np.corrcoef(shown[:, 0], shown[:, 2])[0, 1]) < 0.05
-    np.testing.assert_allclose(_shown(stored).std("draw"), true.std("draw"))
+    np.testing.assert_allclose(_shown(stored).std("draw"), stored.std("draw"))
     np.testing.assert_allclose(key(number).unblind(key(number).blind(true)), true)
 
 
@@ -157,6 +157,27 @@ def test_the_shown_s8_holds_nothing_of_the_truth_but_its_width(rng):
     line = np.polyval(np.polyfit(anew[:, 0], anew[:, 2], 1), anew[:, 0])
     np.testing.assert_allclose(stats.zscore(shown.values[:, 2]), stats.zscore(anew[:, 2] - line))
     assert shown[:, 2].mean() == pytest.approx(anew[:, 2].mean())
+
+
+def test_the_widths_of_two_posteriors_do_not_solve_for_the_offsets(rng):
+    arms = [banana(rng, width) for width in (0.015, 0.02)]
+
+    def missed_by(number, exact):
+        shown = [key(number).blind(arm).values for arm in arms]
+        widths = [draws[:, 2].std() for draws in ([arm.values for arm in arms] if exact else shown)]
+
+        def misfit(offsets):
+            guesses = ((draws[:, :2] - offsets).T for draws in shown)
+            return np.divide([np.std(s8 * np.sqrt(om / 0.3)) for om, s8 in guesses], widths) - 1
+
+        offsets = shown[0][0, :2] - arms[0].values[0, :2]
+        solved = optimize.least_squares(
+            misfit, offsets + 0.001, bounds=(offsets - 0.1, offsets + 0.1)
+        )
+        return abs(solved.x - offsets)[1] / arms[0].values[:, 1].std()
+
+    assert np.median([missed_by(number, exact=True) for number in range(9)]) < 0.01
+    assert np.median([missed_by(number, exact=False) for number in range(9)]) > 0.3
 
 
 def test_the_correlations_that_blinding_changes_are_not_shown(rng):

@@ -46,7 +46,8 @@ def test_baryons(root, tmp_path):
         x.sizes["feature"] for x in kept
     )
     page = results.report.read_text()
-    assert all(text in page for text in ("[3.57]", "Tension against area", "effect on l1_safe"))
+    assert all(text in page for text in ("[3.57]", "shift against area", "effect on l1_safe"))
+    assert "over 1.52 widths" in page
 
 
 def test_nulled_spectra(root, tmp_path, no_figures):

@@ -25,6 +25,9 @@ REACH = 1.5
 _HARMLESS = ("derived", "outlier", "rhat")
 #: For each derived parameter, the fitted one of which it is defined to be nearly independent.
 _ACROSS = {"S8": "Om"}
+#: A derived parameter's width is off by a secret share up to this, about the noise of 2,000 draws.
+#: Exact, it would be an equation for the offsets, and two posteriors would be enough to solve them.
+WIDTH_NOISE = 0.02
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,18 @@ class Key:
         content = hashlib.sha256(values.astype("<f8").tobytes()).hexdigest()
         return self._digest(f"nonce {content}").hex()
 
+    def _shifted(self, draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+        """What is shown of the true ``draws``, given shifted ``values`` of those fitted."""
+        telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
+        secret = int.from_bytes(self._digest(f"widths {self._nonce(select(draws).values)}"))
+        noise = np.random.default_rng(secret).uniform(-1, 1, (*values.shape[:-2], 1))
+        shown = as_shown(draws.drop_vars(telling), values, 1 + WIDTH_NOISE * noise)
+        return shown.assign_coords(blinded=labels.text(self.fingerprint))
+
     def blind(self, draws: xr.DataArray) -> xr.DataArray:
         """``draws`` shifted, and without their prior or any true values."""
-        telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
-        draws = draws.drop_vars(telling)
         fitted = select(draws)
-        shifted = as_shown(draws, fitted.values + self._offsets(parameter_names(fitted)))
-        return shifted.assign_coords(blinded=labels.text(self.fingerprint))
+        return self._shifted(draws, fitted.values + self._offsets(parameter_names(fitted)))
 
     def conceal(
         self, draws: xr.DataArray, prior: Prior, simulated: np.ndarray, mock: bool = False
@@ -122,7 +130,7 @@ class Key:
         A ``mock`` shows its offsets, as its cosmology is known, and so gets others than real data.
         """
         draws = draws.transpose(..., "draw", "parameter")
-        true, shown = select(draws).values, self.blind(draws)
+        true = select(draws).values
         values = true + self._offsets(prior.names, mock)
         # The margin is secret too, or the mark would tell how far off the edge is.
         near = disclosure.near_an_edge(true, prior, 1.5 + 1.5 * self._share("margin"))
@@ -132,7 +140,7 @@ class Key:
             draws["rhat"].values if "rhat" in draws.coords else 0
         )
         withheld = disclosure.piled_up(true, prior, simulated) | lost[..., None]
-        shown = as_shown(shown, np.where(withheld[..., None, :], np.nan, values))
+        shown = self._shifted(draws, np.where(withheld[..., None, :], np.nan, values))
 
         nonce = self._nonce(draws.values)
         sealed = self._ciphered(draws.values.astype(np.float64).view(np.uint64), nonce)
@@ -165,13 +173,15 @@ def _with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     return derive(fitted, *(name for name in parameter_names(draws) if name not in names))
 
 
-def as_shown(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
-    """``draws`` with shifted ``values`` of the fitted parameters, and every width unchanged.
+def as_shown(
+    draws: xr.DataArray, values: np.ndarray, scale: float | np.ndarray = 1
+) -> xr.DataArray:
+    """``draws`` with shifted ``values`` of the fitted parameters, and with their own widths.
 
     Shifted draws lie across the contours of a derived parameter, which widens it and ties it to
     the parameter in ``_ACROSS``. So that trend is taken out, and the rest is scaled about its mean
-    to the width that it has in ``draws``. The true correlations are not put back: with the true
-    width they are the formula's slopes at the true parameters, which tell what those are.
+    to ``scale`` times its width in ``draws``. The true correlations are not put back: with the
+    width they give the formula's slopes at the true parameters, which tell what those are.
     """
     shown = _with_fitted(draws, values)
     names, columns = parameter_names(shown), shown.values.copy()
@@ -182,7 +192,7 @@ def as_shown(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
         trend /= np.linalg.norm(trend, axis=-1, keepdims=True).clip(1e-300)
         rest = derived - mean - trend * np.sum(trend * derived, axis=-1, keepdims=True)
         width = draws.sel(parameter=name).transpose(..., "draw").values.std(axis=-1, keepdims=True)
-        derived[...] = mean + rest * width / rest.std(axis=-1, keepdims=True).clip(1e-300)
+        derived[...] = mean + rest * scale * width / rest.std(axis=-1, keepdims=True).clip(1e-300)
     return shown.copy(data=columns)
 
 
