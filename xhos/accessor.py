@@ -261,8 +261,9 @@ class Accessor(Steps[xr.DataArray]):
 
     def derive(self, *names: str, **formulas: Callable[[Mapping[str, Any]], Any]) -> xr.DataArray:
         """Add parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
-        from xhos.diagnostics.draws import derive
+        from xhos.diagnostics.draws import derive, require_unblinded
 
+        require_unblinded(self._obj)
         return derive(self._obj, *names, **formulas)
 
     def marginals(self) -> xr.Dataset:
@@ -284,7 +285,7 @@ class Accessor(Steps[xr.DataArray]):
         return tension(self._obj, other, parameters)
 
     def calibration(self, seed: int = 0) -> xr.Dataset:
-        """TARP-DRP, SBC and information gain of the draws for many mocks, with a ``verdict``.
+        """Coverage, offsets, widths and information gain for many mocks, with a ``verdict``.
 
         The verdict is "pass", "fail", "uninformative" or "inconclusive", and ``reason`` says why.
         Mocks from cosmologies that training saw are left out.

@@ -34,7 +34,7 @@ def varied():
 
 @pytest.fixture(scope="module")
 def posterior(varied):
-    return varied.hos.fit("a", PRIOR, flow="realnvp", flow_layers=1, max_steps=800)
+    return varied.hos.fit("a", PRIOR, flow="realnvp", flow_layers=0, max_steps=800)
 
 
 def pair(offsets):

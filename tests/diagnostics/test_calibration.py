@@ -1,11 +1,16 @@
 import json
 from collections import Counter
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 import xarray as xr
+from planted import SOUND
+from planted import calibration as planted
+from scipy import stats
 
 import xhos
+from xhos.inference.moments import Moments
 
 NOISE = np.array([0.2, 0.5, 2.0])  # the last parameter is barely constrained, as w0 is
 WIDTH = (1 + NOISE**-2) ** -0.5
@@ -36,7 +41,7 @@ def test_the_exact_posterior_passes_with_the_exact_information():
     [
         ({"width": 0.8}, "over-confident"),
         ({"width": 1.3}, "under-confident"),
-        ({"bias": 0.3}, "ranks of a"),
+        ({"bias": 0.3}, "a is biased by +0.3"),
     ],
 )
 def test_faulty_posteriors_fail(fault, reason):
@@ -46,33 +51,87 @@ def test_faulty_posteriors_fail(fault, reason):
 
 
 def test_the_prior_passes_coverage_but_is_called_uninformative():
-    results = [mocks(seed, 1000, 2, noise=np.full(3, 1e3)).hos.calibration() for seed in range(10)]
+    results = [mocks(seed, 1000, 2, noise=np.full(3, 1e3)).hos.calibration() for seed in range(6)]
     results = xr.concat(results, "seed")
     assert results.tarp_deviation.mean() < 0.05
-    assert (results.verdict == "uninformative").sum() >= 9
+    assert (results.verdict == "uninformative").sum() >= 5
     assert (results.verdict != "pass").all()
     assert abs(results.information_gain.mean()) < 0.03
 
 
 @pytest.mark.parametrize(
-    ("cosmologies", "expected"), [(5, "inconclusive"), (26, "inconclusive"), (120, "pass")]
+    ("cosmologies", "expected"), [(5, "inconclusive"), (26, "inconclusive"), (1000, "pass")]
 )
 def test_few_cosmologies_do_not_condemn_a_true_posterior(cosmologies, expected):
     verdicts = Counter(
-        mocks(seed, cosmologies).hos.calibration().verdict.item() for seed in range(25)
+        mocks(seed, cosmologies, 2).hos.calibration().verdict.item() for seed in range(12)
     )
-    assert verdicts[expected] >= 24
+    assert verdicts[expected] == 12
 
 
-def test_errors_come_from_cosmologies_and_match_the_scatter():
-    results = xr.concat([mocks(seed, 50, 20).hos.calibration() for seed in range(30)], "seed")
-    np.testing.assert_allclose(
-        results.rank_sd_error.mean("seed"), results.rank_sd.std("seed"), rtol=0.35
+@pytest.mark.parametrize("is_prior_known", [False, True])
+def test_errors_come_from_cosmologies_and_match_the_scatter(is_prior_known):
+    unit = json.dumps(asdict(Moments(list("abc"), [0, 0, 0], np.eye(3).tolist())))
+    coords = {"design_moments": unit} if is_prior_known else {}
+    sets = (mocks(seed, 80, 8)[:, :50].assign_coords(coords) for seed in range(30))
+    results = xr.concat([draws.hos.calibration() for draws in sets], "seed")
+    results = results.sel(region=["all mocks", "high a"], direction=list("abc"))
+    for name in ("rank_sd", "offset", "width"):
+        errors = results[f"{name}_error"].mean("seed")
+        np.testing.assert_allclose(errors, results[name].std("seed"), rtol=0.5)
+    errors = results.offset_error.sel(region="all mocks").mean("seed")
+    # The barely measured parameter's pull follows its truth, which a known prior takes out.
+    assert (errors[2] > 2 * errors[0]) != is_prior_known
+
+
+def test_offsets_and_widths_are_the_planted_ones():
+    result = mocks(0, 2000, 2, width=1.25, bias=0.25).hos.calibration().sel(region="all mocks")
+    np.testing.assert_allclose(result.offset[:3], 0.25 / 1.25, atol=0.05)
+    np.testing.assert_allclose(result.width[:3], 1.25 / np.hypot(1, 0.25), atol=0.06)
+
+
+@pytest.mark.parametrize(("size", "seed"), [("quickstart", 0), ("survey", 1), ("survey", 2)])
+def test_an_error_in_any_direction_and_half_does_not_pass(size, seed):
+    verdicts = planted.trial(size, seed)
+    assert verdicts.pop(("calibration", SOUND)) == "pass"
+    assert set(verdicts.values()) == {"fail"}
+
+
+def test_s8_is_tested_without_being_asked_for(rng):
+    truth, draws, moments = planted.exact("survey", rng)
+    narrow = planted.spoiled(draws, [(0.75, 0)] * 2, np.eye(3)[1], np.eye(3)[0])
+    result = planted.as_draws(truth, narrow, moments).hos.calibration()
+    assert result.reason.item().startswith("S8 is over-confident")
+    widths = result.width.sel(region="all mocks", direction=["Om", "s8", "S8"])
+    np.testing.assert_allclose(widths, [1, 1, 0.75], atol=0.06)
+
+
+def test_the_cosmologies_asked_for_are_enough():
+    few = mocks(0, 60, 1).hos.calibration()
+    assert few.verdict == "inconclusive"
+    assert f"about {few.cosmologies_needed.item():,} cosmologies" in few.reason.item()
+    assert 400 < few.cosmologies_needed < 2000
+    assert mocks(1, few.cosmologies_needed.item(), 1).hos.calibration().verdict == "pass"
+
+
+@pytest.mark.parametrize("width", [0.5, 0.75, 1.5])
+def test_a_wrong_width_loses_the_information_that_it_should(width):
+    loss = 3 * (np.log(width) + (width**-2 - 1) / 2)  # the Kullback–Leibler divergence
+    result = mocks(0, 3000, 1, width, noise=np.full(3, 0.3)).hos.calibration()
+    assert result.information_gain == pytest.approx(1.5 * np.log(1 + 0.3**-2) - loss, abs=0.25)
+
+
+def test_two_modes_gain_what_their_shape_gives(rng):
+    """The data tell |a| to 0.05, so the posterior is two thin peaks inside one wide Gaussian."""
+    a = rng.uniform(-2, 2, 1500)
+    sizes = np.abs(a) + 0.05 * rng.standard_normal(len(a))
+    values = stats.norm(sizes[:, None], 0.05).rvs((len(a), 300), rng)
+    values *= rng.choice([-1, 1], values.shape)
+    draws = xr.DataArray(
+        values[..., None], {"parameter": ["a"], "a": ("sample", a)}, ("sample", "draw", "parameter")
     )
-    assert (
-        results.rank_sd_error.sel(parameter="c").mean()
-        > 2.5 * results.rank_sd_error.sel(parameter="a").mean()
-    )
+    exact = np.log(2) - stats.norm(0, 0.05).entropy()
+    assert draws.hos.calibration().information_gain == pytest.approx(exact, abs=0.15)
 
 
 def test_units_do_not_matter():

@@ -40,7 +40,7 @@ def test_a_planted_leak_is_found(leak, rng):
     def own(maps):
         return chain(maps, coarse=leak == "constant")
 
-    settings = {"flow": "realnvp", "flow_layers": 1, "max_steps": 400, "test": 0.2}
+    settings = {"flow": "realnvp", "flow_layers": 0, "max_steps": 400, "test": 0.2}
     posterior = own(maps).hos.fit(list(gaussian.PRIOR), gaussian.PRIOR, **settings)
     mocks = posterior.unseen(maps)
     found = mocks.hos.leaks(posterior, own)

@@ -38,7 +38,8 @@ def trained(request):
         features(unit + 0.5 * rng.standard_normal(unit.shape)),
         **dict(zip(PRIOR, (unit * SCALES).T, strict=True)),
     )
-    return x, x.hos.fit(list(PRIOR), PRIOR, *request.param, flow_layers=2, max_steps=600)
+    layers = 1 if request.param[0] is None else 0
+    return x, x.hos.fit(list(PRIOR), PRIOR, *request.param, flow_layers=layers, max_steps=600)
 
 
 def test_the_posterior_is_the_exact_one(trained):
@@ -59,7 +60,7 @@ def test_it_is_calibrated_on_cosmologies_it_never_saw(trained):
     result = posterior.sample(x[:4500], draws=200).hos.calibration()
     assert result.mocks == np.isin(x.As[:4500], unseen.As).sum()
     assert result.verdict == "pass"
-    assert result.information_gain == pytest.approx(np.log(5), abs=0.2)
+    assert result.information_gain == pytest.approx(np.log(5), abs=0.1)
     with pytest.raises(xhos.InputError, match="saw all these"):
         posterior.sample(x[~x.As.isin(unseen.As)][:50], draws=50).hos.calibration()
 
@@ -89,7 +90,7 @@ def cosmogrid(data, rng):
 def test_uninformative_features_return_the_prior_and_not_the_design(cosmogrid):
     box = {"Om": (0.2, 0.4), "s8": (0.6, 1.0), "w0": (-1.5, -0.5)}
     prior = xhos.Prior(**box).within(cosmogrid)
-    posterior = cosmogrid.hos.fit(list(box), prior, flow_layers=2, max_steps=600)
+    posterior = cosmogrid.hos.fit(list(box), prior, flow_layers=0, max_steps=600)
     draws, expected = posterior.sample(np.zeros(3), draws=8000).values, prior.sample(8000).values
     cropped = np.column_stack([cosmogrid[name] for name in box])
     cropped = cropped[prior.contains(cropped)]
@@ -143,8 +144,9 @@ def test_the_linear_compressor_finds_a_faint_combination_from_few_simulations(rn
     x = vectors(
         a[:, None] * slopes + rng.normal(0, 30, (800, 1)) + rng.normal(0, 0.4, (800, 60)), a=a
     )
-    posterior = x.hos.fit("a", None, "linear", "realnvp", flow_layers=1, max_steps=500, test=0.3)
-    assert posterior.sample(np.zeros(60)).std() == pytest.approx(1.1 * 0.4 / 60**0.5, rel=0.2)
-    assert posterior.sample(posterior.unseen(x), 300).hos.calibration().verdict == "pass"
+    posterior = x.hos.fit("a", None, "linear", "realnvp", flow_layers=0, max_steps=500, test=0.3)
+    draws = posterior.sample(posterior.unseen(x), 300)
+    assert draws.std("draw").mean() == pytest.approx(1.1 * 0.4 / 60**0.5, rel=0.15)
+    assert draws.hos.calibration().verdict in ("pass", "inconclusive")
     with pytest.raises(xhos.InputError, match="twice as many"):
-        x[:100].hos.fit("a", compressor="linear")
+        x[:150].hos.fit("a", compressor="linear")

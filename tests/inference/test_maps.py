@@ -10,7 +10,7 @@ from xhos.inference import streams
 from xhos.inference.design import TRAINING
 
 NAMES = list(gaussian.PRIOR)
-QUICK = {"flow_layers": 1, "flow": "realnvp"}
+QUICK = {"flow_layers": 0, "flow": "realnvp"}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,9 @@ def test_the_network_comes_close_to_the_exact_posterior_and_is_no_tighter(poster
     draws = posterior.sample(mocks, 500)
     ratio = (draws.std("draw") / gaussian.exact_widths(mocks)).mean("sample")
     assert ((ratio > 0.95) & (ratio < 1.4)).all()  # the prior is over twice as wide
-    assert draws.hos.calibration().verdict == "pass"
+    calibration = draws.hos.calibration().sel(region="all mocks", direction=NAMES)
+    np.testing.assert_allclose(calibration.width, 1, atol=0.15)
+    np.testing.assert_allclose(calibration.offset, 0, atol=0.2)
     assert draws.outlier.sum() <= 2
 
 

@@ -26,7 +26,7 @@ def summarise(maps, n_gal=10, seed=0, mask=FOOTPRINT, **l1):
 
 def train(seed=0):
     x = summarise(simulate(1 + np.random.default_rng(0).random((1500, 2)), 0))
-    return x.hos.fit(["a", "b"], TRIANGLE, seed=seed, flow_layers=2, max_steps=300)
+    return x.hos.fit(["a", "b"], TRIANGLE, seed=seed, flow_layers=0, max_steps=300)
 
 
 @pytest.fixture(scope="module")

@@ -21,12 +21,13 @@ def vectors(count=3000):
 def test_a_spline_flow_finds_both_modes():
     posterior = vectors().hos.fit("a", {"a": (-1, 1)}, flow="spline", flow_layers=2, max_steps=500)
     a = posterior.sample([0.36], 4000).values[:, 0]
+    assert posterior.info["validation_loss"] < posterior.history[0, 1].min() - 0.3
     assert np.mean(a > 0) == pytest.approx(0.5, abs=0.08)
     assert np.mean(np.abs(np.abs(a) - 0.6) < 0.085) > 0.85  # exactly, 0.95
 
 
 def test_an_ensemble_is_the_mixture_of_its_members_on_one_split(tmp_path):
-    x, settings = vectors(), {"flow": "realnvp", "flow_layers": 1, "max_steps": 50, "refit": True}
+    x, settings = vectors(), {"flow": "realnvp", "flow_layers": 0, "max_steps": 50, "refit": True}
     x.hos.fit("a", ensemble=2, **settings).save(tmp_path / "both.npz")
     both, first = xhos.load_posterior(tmp_path / "both.npz"), x.hos.fit("a", **settings)
     np.testing.assert_array_equal(both.seen, first.seen)
@@ -34,11 +35,11 @@ def test_an_ensemble_is_the_mixture_of_its_members_on_one_split(tmp_path):
     summaries = x[:3].hos.compress(both).values
     np.testing.assert_allclose(summaries[:, :10], x[:3].hos.compress(first), atol=1e-6)
     assert not np.allclose(summaries[:, :10], summaries[:, 10:], atol=0.01)
-    grid = np.linspace(-1, 1, 2001)[1:-1]
+    grid = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 2001))
     density = np.exp(both.log_prob(grid[:, None], [0.3]).values)
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
     assert both.sample([0.3], 20_000).std() ** 2 == pytest.approx(
-        np.cov(grid, aweights=density, ddof=0), rel=0.04
+        np.cov(grid, aweights=density * np.gradient(grid), ddof=0), rel=0.04
     )
 
 
@@ -49,7 +50,7 @@ def test_a_killed_training_resumes_to_the_same_posterior(tmp_path, monkeypatch):
 
     def dying(self, name, state):
         saved.append(state["history"][-1][0])
-        if len(saved) == 3:
+        if len(saved) == 6:
             raise KeyboardInterrupt
         save(self, name, state)
 
@@ -57,7 +58,7 @@ def test_a_killed_training_resumes_to_the_same_posterior(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         x.hos.fit("a", checkpoint=tmp_path, **settings)
     resumed = x.hos.fit("a", checkpoint=tmp_path, **settings)
-    assert saved == [50, 100, 150, 150, 200]
+    assert saved == [50, 100, 150, 200, 50, 100, 100, 150, 200]
     whole = x.hos.fit("a", **settings)
     xr.testing.assert_identical(resumed.history, whole.history)
     assert resumed.ensemble.digest == whole.ensemble.digest

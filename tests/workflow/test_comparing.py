@@ -31,7 +31,7 @@ inference:
   train: simulations
   parameters: [Om, s8]
   flow: realnvp
-  training: {max_steps: 50, flow_layers: 1, test: 0.25}
+  training: {max_steps: 50, flow_layers: 0, test: 0.25}
   draws: 100
   fisher: [l1]
   seed: $seed

@@ -8,7 +8,7 @@ import xhos
 from xhos.workflow.recipe import load
 
 QUICK = {
-    "inference.training": {"max_steps": 50, "flow_layers": 1},
+    "inference.training": {"max_steps": 50, "flow_layers": 0},
     "inference.draws": 100,
     "seed": 0,
 }

@@ -93,7 +93,7 @@ def test_arms_that_join_or_compare_with_a_failed_one(fragile, tmp_path, no_figur
         "inference": {
             "train": "simulations",
             "parameters": ["Om"],
-            "training": {"max_steps": 5, "flow_layers": 1},
+            "training": {"max_steps": 5, "flow_layers": 0},
             "leaks": False,
         },
     }

@@ -21,7 +21,7 @@ SMALL = {
     "edges": [400, 200, 100, 50],
     "aims": [0.5, 50, 60],
     "seed": 0,
-    "inference.training": {"max_steps": 100, "flow_layers": 1},
+    "inference.training": {"max_steps": 100, "flow_layers": 0},
     "inference.draws": 200,
     "inference.leaks": False,
     **{

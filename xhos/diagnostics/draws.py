@@ -53,6 +53,15 @@ def recorded_prior(draws: xr.DataArray) -> tuple[Prior | None, bool]:
     return Prior(**recorded["prior"]), recorded["from"] == "given"
 
 
+def require_unblinded(draws: xr.DataArray) -> None:
+    """Raise for shifted draws, from which a derived parameter would get the wrong width."""
+    if "blinded" in draws.coords:
+        raise InputError(
+            "These draws are blinded, and a parameter derived from shifted draws has the wrong "
+            "width. Ask for it in the recipe, as in inference: {derived: [S8]}, or unblind first."
+        )
+
+
 def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
     """Append derived parameters, and their true values where those are known."""
     built_in = {

@@ -86,6 +86,8 @@ def _pull_faults(measured: xr.Dataset, parameters: int) -> list[str]:
     width_excess = np.abs(log_width) / (width_error / width * width_limits).clip(1e-12)
     offset_excess[np.abs(offset) <= OFFSET_TOLERANCE] = 0
     width_excess[np.abs(log_width) <= -math.log(WIDTH_TOLERANCE)] = 0
+    offset_excess[:, measured["direction"].values == NARROWEST] = 0
+    width_excess[:, measured["direction"].values == MOST_OFFSET] = 0
 
     faults = []
     for direction, region in enumerate(offset_excess.argmax(axis=0)):

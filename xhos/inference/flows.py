@@ -111,7 +111,7 @@ class _Bounded:
 
     def from_normal(self, normal: tf.Tensor, context: tf.Tensor, affine: tf.Tensor) -> tf.Tensor:
         """The inverse of ``to_normal``, one parameter after another."""
-        columns = tf.unstack(tf.zeros_like(normal), axis=-1)
+        columns = tf.unstack(tf.zeros_like(normal), self._bounds.shape[1], axis=-1)
         for i, (low, high) in enumerate(self._bounds.T):
             centre, log_width = self._shape(tf.stack(columns, -1), context, affine)
             cut = TruncatedNormal.of(centre[:, i], log_width[:, i], low, high)

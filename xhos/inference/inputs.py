@@ -50,8 +50,7 @@ class Task:
     @property
     def is_small(self) -> bool:
         """Whether there are too few cosmologies for a network to learn from them directly."""
-        seen = self.design.groups[np.concatenate([self.train, self.validation])]
-        return len(np.unique(seen)) < small_suites.ENOUGH_COSMOLOGIES
+        return small_suites.is_small(self.design.groups[[*self.train, *self.validation]])
 
     def prior_draws(self, count: int, seed: int) -> np.ndarray:
         """(draw, parameter) points that fill the prior, in the flow's coordinates."""

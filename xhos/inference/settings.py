@@ -22,8 +22,8 @@ class Training:
     """Settings for ``fit``. The defaults suit a few hundred to a few thousand cosmologies.
 
     ``hidden`` and ``summaries`` size the compressor, and ``network`` is what reads maps.
-    ``flow_layers`` and ``flow_hidden`` size the flow, and ``refit`` trains it anew once the
-    compressor is frozen. ``ensemble`` pools that many trainings on one split.
+    ``flow_layers`` counts the flow's inner layers and ``flow_hidden`` sizes them. ``refit`` trains
+    it anew once the compressor is frozen. ``ensemble`` pools that many trainings on one split.
     ``weight_decay`` shrinks the layer that reads a vector, in proportion to features per sample.
     After ``patience`` steps with no better validation loss, training slows down twice, then stops.
     ``validation`` and ``test`` are the shares of cosmologies that choose the checkpoint, and that
@@ -50,7 +50,7 @@ class Training:
         checked = {
             "network": checks.choice("network", self.network, list(NETWORKS)),
             "summaries": checks.integer("summaries", self.summaries, 1, 1024),
-            "flow_layers": checks.integer("flow_layers", self.flow_layers, 1, 64),
+            "flow_layers": checks.integer("flow_layers", self.flow_layers, 0, 64),
             "refit": checks.flag("refit", self.refit),
             "ensemble": checks.integer("ensemble", self.ensemble, 1, 64),
             "max_steps": checks.integer("max_steps", self.max_steps, 1),

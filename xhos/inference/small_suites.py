@@ -10,6 +10,8 @@ checked on cosmologies that were left out, and raised if they fall short.
 import warnings
 
 import numpy as np
+import pandas as pd
+from scipy import linalg
 
 from xhos.inference.covariance import added_variance, hartlap
 from xhos.inference.examples import Examples
@@ -18,16 +20,47 @@ from xhos.inference.examples import Examples
 ENOUGH_COSMOLOGIES = 100
 #: The number of examples that are drawn. Every eighth validates.
 EXAMPLES = 2**15
-#: There is one principal axis for every so many simulations, up to the most.
+#: There is one principal axis for every so many independent simulations, up to the most.
 ROWS_PER_AXIS, MOST_AXES = 10, 32
 FOLDS = 5
+#: A combination of the axes is kept if the parameters give it this much variance, over its noise.
+_LEAST_SIGNAL = 0.05
 #: The most points that choose a Gaussian process's kernel, and that it then passes through.
 _KERNEL_POINTS, _POINTS = 120, 1000
 #: The scatter is measured in this many overlapping ranges of the amplitude.
 _RANGES = 16
 
 
-def principal_axes(theta: np.ndarray, x: np.ndarray, most: int) -> np.ndarray:
+def is_small(groups: np.ndarray) -> bool:
+    """From the cosmology number of each row that is for training or validation."""
+    return len(np.unique(groups)) < ENOUGH_COSMOLOGIES
+
+
+def shared_noise(theta: np.ndarray, x: np.ndarray) -> tuple[float, float]:
+    """What it costs that the cosmologies may have been run from the same seeds.
+
+    Their first maps then scatter alike, and so do their second ones. Leaving cosmologies out does
+    not show that, since they share the noise that was fitted.
+
+    Returns
+    -------
+    The share of the rows that count as independent in a covariance, and the factor on the scatter
+    for the error that all the cosmologies' means have in common.
+    """
+    point = np.unique(theta, axis=0, return_inverse=True)[1]
+    rows = pd.DataFrame(x).groupby(point)
+    residuals, turn = x - rows.transform("mean").to_numpy(), rows.cumcount().to_numpy()
+    repeats = np.bincount(turn)
+    squares, pairs = np.sum(residuals**2, dtype=float), np.sum(repeats * (repeats - 1))
+    if not (squares and pairs):
+        return 1.0, 1.0
+    products = np.sum(pd.DataFrame(residuals).groupby(turn).sum().to_numpy(float) ** 2) - squares
+    correlation = np.clip(products / pairs / (squares / len(x)), 0, 1)
+    common = correlation / len(repeats)
+    return 1 / (1 + (repeats[0] - 1) * correlation**2), (1 + common) / (1 - common)
+
+
+def principal_axes(theta: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
     """(feature, axis) weights, for the directions in which standardised features vary most.
 
     Each feature is first divided by its scatter about a linear fit in the parameters, so those
@@ -38,7 +71,6 @@ def principal_axes(theta: np.ndarray, x: np.ndarray, most: int) -> np.ndarray:
     x = x - x.mean(axis=0)
     terms = np.column_stack([np.ones(len(theta)), theta]).astype(x.dtype)
     scatter = (x - terms @ (np.linalg.pinv(terms) @ x)).std(axis=0).clip(0.1)
-    count = max(1, min(most, MOST_AXES, x.shape[1], len(x) // ROWS_PER_AXIS))
     _, singular, axes = randomized_svd(x / scatter, count, random_state=0)
     varies = singular > 1e-4 * singular[0]
     return np.asarray(axes[varies].T / scatter[:, None] / singular[varies] * np.sqrt(len(x)))
@@ -99,16 +131,18 @@ class _Emulator:
     """
 
     def __init__(self, theta: np.ndarray, x: np.ndarray, most_axes: int) -> None:
-        self.weights = principal_axes(theta, x, most_axes)
+        independent, common_error = shared_noise(theta, x)
+        most_axes = min(most_axes, MOST_AXES, x.shape[1], int(independent * len(x) / ROWS_PER_AXIS))
+        self.weights = principal_axes(theta, x, max(most_axes, 1))
         self._axes = [_Process(theta, values) for values in (x @ self.weights).astype(float).T]
         amplitudes = self._axes[0].mean(theta)
         order = np.argsort(amplitudes)
         residuals = np.column_stack([axis.residuals[order] for axis in self._axes])
 
         count, size = residuals.shape
-        near = min(count, max(count // 4, 2 * ROWS_PER_AXIS * size))
-        enough = max(near, size + 6)
-        raised = added_variance(enough, size, theta.shape[1]) / hartlap(enough, size)
+        near = min(count, max(count // 4, int(2 * ROWS_PER_AXIS * size / independent)))
+        enough = max(int(near * independent), size + 6)
+        raised = common_error * added_variance(enough, size, theta.shape[1]) / hartlap(enough, size)
         starts = np.linspace(0, count - near, _RANGES).round().astype(int)
         ranges = [residuals[start : start + near] for start in starts]
         self._scatters = np.array([raised * rows.T @ rows / near for rows in ranges])
@@ -145,6 +179,17 @@ def _shortfall(theta: np.ndarray, x: np.ndarray, most_axes: int) -> float:
     return max(1.0, float(np.concatenate(squares).mean()))
 
 
+def _with_signal(means: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """(axis, summary) weights for the combinations that the parameters move, with unit variance.
+
+    The other axes have then done their work, of taking out the noise that they share with these.
+    """
+    signal, scatter = (np.atleast_2d(np.cov(rows.T)) for rows in (means, noise))
+    ratios, combinations = linalg.eigh(signal, scatter)
+    kept = ratios >= min(_LEAST_SIGNAL, ratios.max())
+    return np.asarray(combinations[:, kept] / np.sqrt(1 + ratios[kept]))
+
+
 def emulated(
     theta: np.ndarray, x: np.ndarray, prior_draws: np.ndarray, size: int, seed: int
 ) -> tuple[np.ndarray, Examples, Examples]:
@@ -154,7 +199,7 @@ def emulated(
     ----------
     theta, x : the simulations' (row, parameter) flow coordinates and (row, feature) scaled values.
     prior_draws : the (example, parameter) flow coordinates at which to emulate.
-    size : the number of summaries. Those beyond the last principal axis are zero.
+    size : the number of summaries. Those that would carry no signal are zero.
 
     Returns
     -------
@@ -162,16 +207,18 @@ def emulated(
     """
     rng, theta = np.random.default_rng(seed), theta.astype(float)
     emulator, widening = _Emulator(theta, x, size), np.sqrt(_shortfall(theta, x, size))
-    count = emulator.weights.shape[1]
-    summaries = np.zeros((len(prior_draws), size), np.float32)
-    for start in range(0, len(prior_draws), 2048):
-        points = prior_draws[start : start + 2048]
-        noise = emulator.root(points) @ rng.standard_normal((len(points), count, 1))
-        summaries[start : start + 2048, :count] = emulator.mean(points) + widening * noise[..., 0]
+    means, noise = [], []
+    for points in np.array_split(prior_draws, -(-len(prior_draws) // 2048)):
+        means.append(emulator.mean(points))
+        normal = rng.standard_normal((*means[-1].shape, 1))
+        noise.append(widening * (emulator.root(points) @ normal)[..., 0])
 
+    kept = _with_signal(np.vstack(means), np.vstack(noise))
+    kept = np.pad(kept, [(0, 0), (0, size - kept.shape[1])])
+    summaries = ((np.vstack(means) + np.vstack(noise)) @ kept).astype(np.float32)
     validates = rng.permutation(len(prior_draws)) % 8 == 0
     training, validation = (
         Examples(prior_draws[rows].astype(np.float32), summaries[rows], np.ones(rows.sum()))
         for rows in (~validates, validates)
     )
-    return np.pad(emulator.weights, [(0, 0), (0, size - count)]), training, validation
+    return emulator.weights @ kept, training, validation

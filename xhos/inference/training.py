@@ -143,10 +143,12 @@ class _Trainer:
         plain = Descent(loss, variables, validation, pace, decay)
         self.run(phase, plain, training)
         losses, weights = plain.losses(), [variable.numpy() for variable in variables]
+        plain_loss = float(np.average(losses, weights=validation.weights))
+        if not flow.inner_variables:
+            return plain_loss
 
         flow.is_shaped = True
         self.reset(flow.inner_variables)
-        plain_loss = float(np.average(losses, weights=validation.weights))
         everything = [*variables, *flow.inner_variables]
         shaped = Descent(loss, everything, validation, pace, decay, to_beat=plain_loss)
         self.run(f"{phase} with shape", shaped, training)

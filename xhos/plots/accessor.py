@@ -83,5 +83,5 @@ class Plots:
         return posteriors.fom(self._array, parameters)
 
     def coverage(self, seed: int = 0) -> Figure:
-        """TARP and SBC for the draws of many mocks, with each arm's verdict."""
+        """Coverage, offsets and widths for the draws of many mocks, with each arm's verdict."""
         return coverage.coverage(calibration(self._array, seed))

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.inference import linear
+from xhos.inference import linear, small_suites
 from xhos.inference.design import Design
 from xhos.inference.settings import Training
 from xhos.maps.geometry import geometry
@@ -54,7 +54,10 @@ def require_enough_samples(arm: Arm, sizes: list[int], source: Source, design: D
     training = Training(
         **{name: arm.fit[name] for name in ("test", "validation") if name in arm.fit}
     )
-    samples = len(design.split(training, arm.fit["seed"])[0])
+    train, validation, _ = design.split(training, arm.fit["seed"])
+    if small_suites.is_small(design.groups[[*train, *validation]]):  # it has its own compressor
+        return
+    samples = len(train)
     uncut = [(part, size) for part, size in zip(arm.parts, sizes, strict=True) if not part.cut]
     if samples >= linear.samples_needed(sum(size for _, size in uncut)):
         return
