@@ -101,7 +101,7 @@ class Accessor(Steps[xr.DataArray]):
 
     def gaussianity(self) -> xr.Dataset:
         """Each feature's ``skewness``, ``kurtosis`` and ``p`` over mocks, and a ``verdict``."""
-        from xhos.inference.covariance import gaussianity
+        from xhos.inference.gaussianity import gaussianity
 
         return gaussianity(self._obj)
 

@@ -1,6 +1,7 @@
 """Null tests. A p-value is the share of like simulations that lie further out than the observation.
 
 So it holds for any distribution of the features, and is never below one over their number.
+Further out means a larger χ², or more of what the simulations seldom or never give.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from xhos.checks import InputError
 from xhos.inference import covariance
 from xhos.inference.design import Design
 from xhos.inference.features import Features, finite_rows, row_labels
+from xhos.inference.unweighted import Rarity, Unweighted
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 
@@ -63,6 +65,27 @@ def _nearest(ours: np.ndarray, theirs: np.ndarray, theta: np.ndarray) -> list[np
     return [order[start : start + count] for start in starts.clip(0, len(ours) - count)]
 
 
+def _places(scores: np.ndarray) -> np.ndarray:
+    """Each score's place from the top, less a fraction that grows with its lead over the next.
+
+    Equal scores share the last of their places, and zeros have none.
+    """
+    ascending = np.sort(scores)
+    below = np.searchsorted(ascending, scores)
+    with np.errstate(invalid="ignore"):
+        closeness = np.where(below > 0, ascending[below - 1], 0) / scores
+    return np.where(scores > 0, len(scores) - below - 1 + closeness, np.inf)
+
+
+def _p_value(observed: np.ndarray, simulated: np.ndarray) -> float:
+    """From (score,) and (simulation, score) values. Each row counts by its most extreme score.
+
+    The observation is treated as the simulations are, so p is uniform if it is like them.
+    """
+    places = np.min([_places(scores) for scores in np.vstack([observed, simulated]).T], axis=0)
+    return float(np.mean(places <= places[0]))
+
+
 def null_test(
     observed: xr.DataArray, simulations: xr.DataArray, parameters: Any = None, between: Any = None
 ) -> xr.DataArray:
@@ -71,6 +94,9 @@ def null_test(
     x, ours = covariance.mock_rows(simulations)
     y = Features.of(x).match(vector(observed))
     theirs, like = finite_rows(y).astype(float), None
+    white = covariance.whitener(ours)
+    rarity = Rarity.of(Unweighted.of(ours, white), ours)
+    rare = rarity(theirs)
     if parameters is not None:
         theta = Design.of(x, parameters, None).theta
         theta = np.linalg.qr(theta - theta.mean(axis=0))[0]
@@ -81,17 +107,16 @@ def null_test(
             if not each:
                 raise InputError(f"The summary does not have two {between} that it reads apart.")
             ours, theirs = (np.hstack([e[i] - whole[i] for e in each]) for i in range(2))
+            white = covariance.whitener(ours)
     elif between is not None:
         raise InputError(f"{between} are compared by the parameters that they give. Name those.")
 
-    white = covariance.whitener(ours)
     chi2 = np.sum(((theirs - ours.mean(axis=0)) @ white) ** 2, axis=1)
-    expected = covariance.left_out_chi2(ours, white)
+    expected = np.column_stack([covariance.left_out_chi2(ours, white), rarity.simulated])
     among = [expected] * len(chi2) if like is None else [expected[rows] for rows in like]
-    p = [
-        (1 + np.sum(own >= value)) / (1 + len(own)) for own, value in zip(among, chi2, strict=True)
-    ]
+    p = [_p_value(*pair) for pair in zip(np.column_stack([chi2, rare]), among, strict=True)]
     rows = row_labels(y)
     found = rows.copy(data=np.reshape(p, rows.shape)).rename("p")
     coords = {"chi2": (rows.dims, chi2.reshape(rows.shape)), "dof": white.shape[1]}
+    coords["rarity"] = rows.dims, rare.reshape(rows.shape)
     return found.assign_coords(coords | {"simulations": len(among[0])})

@@ -36,12 +36,18 @@ class Axes:
     response: np.ndarray
 
     @classmethod
-    def of(cls, monomials: np.ndarray, fitted: np.ndarray, whitened: np.ndarray) -> "Axes":
-        """From simulations' (row, term) and (row, feature) values, and the fit between them."""
-        (rows, terms), features = monomials.shape, whitened.shape[1]
-        noise = np.linalg.norm(whitened - monomials @ fitted) / np.sqrt((rows - terms) * features)
-        typical = monomials.mean(axis=0)
-        spread = np.linalg.qr(monomials - typical, "r")
+    def of(
+        cls, monomials: np.ndarray, fitted: np.ndarray, whitened: np.ndarray, weights: np.ndarray
+    ) -> "Axes":
+        """From simulations' (row, term) and (row, feature) values, and the fit between them.
+
+        ``weights`` are those of the rows in that fit, and are at most 1.
+        """
+        terms, features = monomials.shape[1], whitened.shape[1]
+        residuals = (whitened - monomials @ fitted) * weights[:, None]
+        noise = np.linalg.norm(residuals) / np.sqrt(max(weights.sum() - terms, 1) * features)
+        typical = np.average(monomials, axis=0, weights=weights)
+        spread = np.linalg.qr((monomials - typical) * np.sqrt(weights)[:, None], "r")
         _, singular, directions = np.linalg.svd(spread @ fitted, full_matrices=False)
         shares = signal_shares(singular, (terms - 1, features), noise).clip(LEAST_SHARE)
         response = fitted @ directions.T * shares

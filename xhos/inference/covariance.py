@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
 
 from xhos.checks import InputError
 from xhos.inference.features import finite_rows, require_independent
@@ -15,15 +14,10 @@ from xhos.summaries.vectors import vector
 RARE = 0.05
 #: Mocks needed beyond the number of features.
 SPARE = 10
-#: The test of Gaussianity needs this many mocks, however few the features.
-GAUSSIANITY_MOCKS = 20
 #: A covariance has converged if its noise widens errors by less than the first, and if mocks that
 #: it has not seen have the χ² that they should, to within the second and chance.
 MAX_WIDENING = 1.2
 MAX_MISFIT = 0.1
-#: A feature is not Gaussian at this false discovery rate, and this share of features may be so.
-DISCOVERY_RATE = 0.01
-MAX_NON_GAUSSIAN = 0.1
 
 
 def often_varies(values: np.ndarray) -> np.ndarray:
@@ -37,6 +31,12 @@ def require_enough(mocks: int, features: int) -> None:
             f"{mocks:,} mocks are too few for the covariance of {features:,} features. "
             f"Give at least {features + SPARE:,}, or read fewer features together."
         )
+
+
+def require_variation(columns: np.ndarray) -> None:
+    """Raise unless there are ``columns``, one for each feature or combination that varies."""
+    if not columns.size:
+        raise InputError("No feature varies between the mocks. Give each mock its own noise.")
 
 
 def hartlap(mocks: int, features: int) -> float:
@@ -93,15 +93,15 @@ def mock_rows(mocks: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
     return x, finite_rows(x).astype(float)
 
 
-def _on_features(x: xr.DataArray) -> dict[Any, Any]:
+def on_features(x: xr.DataArray) -> dict[Any, Any]:
+    """The coordinates of a vector that label its features."""
     return {name: c.variable for name, c in x.coords.items() if c.dims == ("feature",)}
 
 
 def convergence(values: np.ndarray) -> xr.Dataset:
     """Whether these (mock, feature) values are enough, from ever larger parts of them."""
-    total, size = len(values), whitener(values).shape[1]
-    if not size:
-        raise InputError("No feature varies between the mocks. Give each mock its own noise.")
+    require_variation(white := whitener(values))
+    total, size = len(values), white.shape[1]
     counts = np.unique(np.linspace(min(size + 4 * SPARE, total), total, 5).astype(int))
     ratios = []
     for count in counts:
@@ -136,29 +136,4 @@ def covariance(mocks: xr.DataArray) -> xr.Dataset:
         "covariance": (dims, np.atleast_2d(np.cov(values.T))),
         "precision": (dims, white @ white.T),
     }
-    return convergence(values).assign(matrices).assign_coords(_on_features(x))
-
-
-def normality(values: np.ndarray) -> xr.Dataset:
-    """D'Agostino and Pearson's test of each column of (mock, feature) values that varies."""
-    if len(values) < GAUSSIANITY_MOCKS:
-        raise InputError(
-            f"A test of Gaussianity needs {GAUSSIANITY_MOCKS} or more mocks, not {len(values)}."
-        )
-    varies, found = np.ptp(values, axis=0) > 0, np.full((3, values.shape[1]), np.nan)
-    scaled = stats.zscore(values[:, varies])
-    found[:, varies] = stats.skew(scaled), stats.kurtosis(scaled), stats.normaltest(scaled).pvalue
-    gaussian = np.ones(len(varies), bool)
-    gaussian[varies] = stats.false_discovery_control(found[2, varies]) >= DISCOVERY_RATE
-    columns = dict(zip(("skewness", "kurtosis", "p"), found, strict=True)) | {"gaussian": gaussian}
-    verdict = "pass" if np.mean(~gaussian[varies]) <= MAX_NON_GAUSSIAN else "fail"
-    return xr.Dataset(
-        {n: ("feature", v) for n, v in columns.items()} | {"verdict": labels.text(verdict)}
-    )
-
-
-def gaussianity(mocks: xr.DataArray) -> xr.Dataset:
-    """Each feature's skewness, excess kurtosis and p-value for being Gaussian over the mocks."""
-    x = vector(mocks)
-    require_independent(x, "mocks")
-    return normality(finite_rows(x).astype(float)).assign_coords(_on_features(x))
+    return convergence(values).assign(matrices).assign_coords(on_features(x))

@@ -1,6 +1,7 @@
 """An emulator of the mean vector: a polynomial, as long as held-out cosmologies favour."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,8 @@ from scipy import linalg
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.design import Design
+from xhos.inference import covariance, varied
+from xhos.inference.design import Design, truth
 from xhos.inference.features import finite_rows
 from xhos.summaries.vectors import vector
 
@@ -65,11 +67,15 @@ def _best_length(basis: np.ndarray, x: np.ndarray, folds: np.ndarray, least: int
 class Emulator:
     """Call it with a mapping of ``parameters`` to values, for the mean vector there.
 
+    The first ``required`` of them must be given. The rest are what else the simulations vary, and
+    default to their means.
+
     ``errors`` has, for each feature, the r.m.s. ``residual`` of held-out cosmologies, which
     includes their own scatter, and the emulator's ``error`` alone, from a jackknife.
     """
 
     parameters: list[str]
+    required: int
     centre: np.ndarray
     width: np.ndarray
     limits: np.ndarray
@@ -87,11 +93,20 @@ class Emulator:
         """The (…, term) values at (…, parameter) points."""
         return _monomials((theta - self.centre) / self.width, self.terms)
 
+    def slopes(self, theta: np.ndarray) -> np.ndarray:
+        """The (…, parameter, term) derivatives of the monomials at (…, parameter) points."""
+        steps = 1e-6 * self.width
+        moved = self.monomials(theta[..., None, :] + np.diag(steps))
+        return (moved - self.monomials(theta)[..., None, :]) / steps[:, None]
+
     def __call__(self, theta: Any) -> xr.DataArray:
         known = theta.coords if isinstance(theta, xr.DataArray) else theta
-        if missing := [name for name in self.parameters if name not in known]:
+        if missing := [name for name in self.parameters[: self.required] if name not in known]:
             raise InputError(f"The emulator also needs {checks.listing(missing)}.")
-        given = (known[name] for name in self.parameters)
+        given = (
+            known[name] if name in known else mean
+            for name, mean in zip(self.parameters, self.centre, strict=True)
+        )
         columns = xr.broadcast(
             *(
                 c if isinstance(c, xr.DataArray) else xr.DataArray(c, dims=["sample"] * np.ndim(c))
@@ -110,14 +125,37 @@ class Emulator:
         return found.assign_coords(self.errors.coords)
 
 
-def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Emulator:
-    """From some ``rows`` of a vector of simulations."""
-    theta = design.theta[rows]
+@dataclass(frozen=True)
+class Fit:
+    """An emulator, the rows that it was fitted to, and its coefficients without each fold."""
+
+    emulator: Emulator
+    theta: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    cosmologies: np.ndarray  # numbered from 0
+    without_fold: np.ndarray
+
+    @property
+    def folds(self) -> np.ndarray:
+        return self.cosmologies % FOLDS
+
+
+def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str]) -> Fit:
+    """Over the design's parameters and some ``others``."""
+    names = [*design.prior.names, *others]
+    theta = truth(x, names, [dim for dim in x.dims if dim != "feature"])[rows]
+    for name, column in zip(names, theta.T, strict=True):
+        if not np.isfinite(column).all():
+            raise InputError(f"The simulations vary {name}, so it must be finite. Fill it in.")
     values = finite_rows(x)[rows].astype(float)
-    names = design.prior.names
-    folds = np.unique(design.groups[rows], return_inverse=True)[1]
-    cosmologies, least, folds = folds.max() + 1, len(names) + 1, folds % FOLDS
-    centre, width = theta.mean(axis=0), theta.std(axis=0)
+    _, groups, counts = np.unique(design.groups[rows], return_inverse=True, return_counts=True)
+    # No cosmology weighs more than the median one, or the fit would serve that one alone.
+    weights = np.minimum(np.median(counts) / counts, 1)[groups]
+    roots = np.sqrt(weights)[:, None]
+    cosmologies, least, folds = len(counts), len(names) + 1, groups % FOLDS
+    centre = np.average(theta, axis=0, weights=weights)
+    width = np.sqrt(np.average((theta - centre) ** 2, axis=0, weights=weights)).clip(1e-300)
     offsets = (theta - centre) / width
     linear = np.column_stack([np.ones(len(theta)), offsets])
     if cosmologies < 2 * FOLDS or any(
@@ -128,40 +166,66 @@ def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Emulator:
             f"{checks.listing(names)} and test it. Give a design that varies each on its own."
         )
 
-    slopes = np.linalg.lstsq(linear, values)[0]
-    scale = (values - linear @ slopes).std(axis=0)
+    slopes = np.linalg.lstsq(linear * roots, values * roots)[0]
+    scale = ((values - linear @ slopes) * roots).std(axis=0)
     scale = np.where(scale > 1e-12 * np.abs(values).max(axis=0), scale, np.inf)
     count = min(MAX_TERMS, len(np.unique(theta, axis=0)) // 4)
     terms = _terms(np.linalg.norm(slopes[1:] / scale, axis=1) + 1e-300, count)
     # On a grid, some powers repeat lower ones.
     terms = terms[np.abs(np.diag(np.linalg.qr(_monomials(offsets, terms), "r"))) > 1e-8]
-    basis = _monomials(offsets, terms)
-    length = _best_length(basis, (values - slopes[0]) / scale, folds, least)
-    terms, basis = terms[:length], basis[:, :length]
+    basis = _monomials(offsets, terms) * roots
+    length = _best_length(basis, (values - slopes[0]) / scale * roots, folds, least)
+    terms, basis, target = terms[:length], basis[:, :length], values * roots
 
     fits = np.array(
-        [np.linalg.lstsq(basis[folds != f], values[folds != f])[0] for f in range(FOLDS)]
+        [np.linalg.lstsq(basis[folds != f], target[folds != f])[0] for f in range(FOLDS)]
     )
-    residuals = np.vstack([values[folds == f] - basis[folds == f] @ fits[f] for f in range(FOLDS)])
+    residuals = np.vstack([target[folds == f] - basis[folds == f] @ fits[f] for f in range(FOLDS)])
     spread = np.linalg.qr(basis, "r") @ (fits - fits.mean(axis=0))
     errors = xr.Dataset(
         {
-            "residual": ("feature", np.sqrt(np.mean(residuals**2, axis=0))),
+            "residual": ("feature", np.sqrt(np.sum(residuals**2, axis=0) / weights.sum())),
             "error": (
                 "feature",
-                np.sqrt(np.sum(spread**2, axis=(0, 1)) / len(basis) * (1 - 1 / FOLDS)),
+                np.sqrt(np.sum(spread**2, axis=(0, 1)) / weights.sum() * (1 - 1 / FOLDS)),
             ),
         },
-        {name: coord.variable for name, coord in x.coords.items() if coord.dims == ("feature",)},
+        covariance.on_features(x),
     )
     margin = 0.05 * np.ptp(theta, axis=0)
     limits = np.array([theta.min(axis=0) - margin, theta.max(axis=0) + margin])
-    coefficients = np.linalg.lstsq(basis, values)[0]
-    return Emulator(names, centre, width, limits, terms, coefficients, errors)
+    coefficients = np.linalg.lstsq(basis, target)[0]
+    required = len(design.prior.names)
+    fitted = Emulator(names, required, centre, width, limits, terms, coefficients, errors)
+    return Fit(fitted, theta, values, weights, groups, fits)
+
+
+def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
+    """From some ``rows`` of a vector of simulations, over every parameter that they vary.
+
+    A coordinate that xhos does not know is a parameter if the summary measurably depends on it.
+    """
+    leading = [dim for dim in x.dims if dim != "feature"]
+    candidates = varied.candidates(x, design.prior.names)
+    others = [name for name in candidates if varied.is_known(name, x)]
+    while True:
+        fit = _fit(x, design, rows, others)
+        basis = fit.emulator.monomials(fit.theta)
+        more = [
+            name
+            for name in candidates
+            if name not in others
+            if varied.depends_on(
+                truth(x, [name], leading)[rows, 0], basis, fit.values, fit.cosmologies
+            )
+        ]
+        if not more:
+            return fit
+        others += more
 
 
 def emulator(simulations: xr.DataArray, parameters: Any) -> Emulator:
-    """An emulator of a summary's mean, over ``parameters``."""
+    """An emulator of a summary's mean, over ``parameters`` and what else the simulations vary."""
     x = vector(simulations)
     design = Design.of(x, parameters, None)
-    return fit_emulator(x, design, np.arange(len(design.theta)))
+    return fit_emulator(x, design, np.arange(len(design.theta))).emulator

@@ -1,7 +1,7 @@
 """The second route to a posterior: an emulated mean and a covariance, sampled by MCMC."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ from scipy import stats
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.cosmology.models import FIDUCIAL
-from xhos.inference import covariance, mcmc
+from xhos.inference import covariance, gaussianity, mcmc, varied
 from xhos.inference.axes import Axes
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.emulator import Emulator, fit_emulator
@@ -20,15 +19,20 @@ from xhos.inference.growth import Growth
 from xhos.inference.observations import MAX_DRAWS, Trained, warn_of
 from xhos.inference.priors import Prior
 from xhos.inference.settings import Training
-from xhos.maps import labels
+from xhos.inference.unweighted import Rarity, Unweighted
+from xhos.inference.validation import Validation
 from xhos.sources import nuisances
 from xhos.summaries.vectors import vector
 
 FAMILIES = ("gaussian", "student")
-#: The emulator may miss the mocks' mean by this share of their scatter, r.m.s. once whitened.
-MAX_OFFSET = 0.25
-#: Held-out residuals may be this many times the mocks' scatter, in the median feature.
-MAX_RESIDUAL = 1.3
+#: Draws that give the prior's covariance, for the checks.
+_PRIOR_DRAWS = 1024
+
+
+def _sharpness(mocks: int, features: int, fitted: int) -> float:
+    """The factor on χ², under an unbiased precision, in the Gaussian family's −2 ln L."""
+    added = covariance.added_variance(mocks, features, fitted)
+    return (mocks - features + fitted - 1) / (mocks - features - 2) / added
 
 
 @dataclass(eq=False, repr=False)
@@ -41,6 +45,7 @@ class Likelihood(Trained):
     white: np.ndarray
     axes: Axes
     growth: Growth
+    rarity: Rarity
     mocks: int
     family: str
     origin: str
@@ -60,22 +65,24 @@ class Likelihood(Trained):
     def _log_likelihood(self, chi2: Any, library: Any) -> Any:
         """Percival et al.'s (2022) forms, whose widths match the scatter of the best fit."""
         n, size, fitted = self.mocks, self.white.shape[1], len(self.parameters)
+        if self.family == "gaussian":
+            return -chi2 * _sharpness(n, size, fitted) / 2
         added = covariance.added_variance(n, size, fitted)
         chi2 = chi2 / (covariance.hartlap(n, size) * (n - 1))
-        if self.family == "gaussian":
-            return -chi2 * (n - size + fitted - 1) / added / 2
         return -library.log1p(chi2) * (fitted + 2 + (n - 2 + added) / added) / 2
 
     def _observed(self, x: Any) -> tuple[xr.DataArray, mcmc.Model, mcmc.Observed]:
         """Which observations are outliers, and each with the scatter at its own best fit."""
         x = self.features.match(vector(checks.instance("x", x, xr.DataArray, "a summary")))
-        values, floor = self.axes.split(finite_rows(x) @ self.white)
+        features = finite_rows(x)
+        values, floor = self.axes.split(features @ self.white)
         model = mcmc.Model(self.sampled, self.emulator, self.axes.response, self._log_likelihood)
         best = model.mean(model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))[0])
         scatter = self.growth.scatter(best[:, 0])
         least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
         rows = row_labels(x)
         far = least > 3 * stats.chi2.isf(1e-6, self.white.shape[1])
+        far |= self.rarity(features) > self.rarity.simulated.max()
         warn_of(outside := rows.copy(data=far.reshape(rows.shape)))
         return outside, model, mcmc.Observed(values, scatter, floor)
 
@@ -95,45 +102,13 @@ class Likelihood(Trained):
         return found.assign_coords(rhat=(outside.dims, rhat.reshape(outside.shape)))
 
 
-def _sampled_prior(x: xr.DataArray, design: Design) -> Prior:
-    """The prior, with every other known parameter that the simulations vary, as they vary it."""
-    leading, drawn = [dim for dim in x.dims if dim != "feature"], nuisances.marginals(x)
-    others = {}
-    for name in (name for name in FIDUCIAL if has_truth(x, [name], leading)):
-        if name == "H0" and "h" in design.prior.names:  # the same parameter in other units
-            continue
-        if name not in design.prior.names and np.ptp(x[name].values):
-            others[name] = x[name].values.min(), x[name].values.max()
-    drawn = {n: m for n, m in drawn.items() if design.is_prior or n not in design.prior.names}
-    return design.prior.extended(others | drawn)
-
-
-def _checked(emulator: Emulator, scatter: np.ndarray, white: np.ndarray) -> xr.Dataset:
-    """From the mocks' (mock, feature) differences from the emulator."""
-    converged, normal = covariance.convergence(scatter), covariance.normality(scatter)
-    chance = 1 / len(scatter)
-    offset = np.sqrt(max(np.mean((scatter.mean(axis=0) @ white) ** 2) - chance, 0))
-    used = white.any(axis=1)
-    relative = (emulator.errors.isel(feature=used) / scatter[:, used].std(axis=0, ddof=1)).median()
-    worst = emulator.errors["feature"].values[np.nanargmin(normal["p"].values)]
-    good = offset <= MAX_OFFSET and relative["residual"] <= MAX_RESIDUAL
-    return xr.Dataset(
-        {
-            "covariance": converged["verdict"],
-            "mocks": len(scatter),
-            "features": white.shape[1],
-            "widening": converged["widening"].values[-1],
-            "unseen_chi2": converged["unseen_chi2"].values[-1],
-            "emulator": labels.text("pass" if good else "fail"),
-            "terms": len(emulator.terms),
-            "offset": offset,
-            "error": relative["error"],
-            "residual": relative["residual"],
-            "gaussianity": normal["verdict"],
-            "non_gaussian": int((~normal["gaussian"]).sum()),
-            "least_gaussian": labels.text(str(worst)),
-        }
-    )
+def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
+    """The prior over ``names``: the inferred parameters, and then those that are marginalised."""
+    inferred = design.prior.names
+    marginals = {name: varied.marginal(name, x) for name in names[len(inferred) :]}
+    if design.is_prior:
+        marginals |= {n: drawn for n, drawn in nuisances.marginals(x).items() if n in inferred}
+    return design.prior.extended(marginals)
 
 
 def likelihood(
@@ -150,26 +125,38 @@ def likelihood(
     x, settings = vector(simulations), Training(test=test)
     design, features = Design.of(x, parameters, prior), Features.of(x)
     mocks = features.match(vector(checks.instance("mocks", mocks, xr.DataArray, "a summary")))
-    sampled, (_, values) = _sampled_prior(x, design), covariance.mock_rows(mocks)
-    leading = [dim for dim in mocks.dims if dim != "feature"]
-    if missing := [name for name in sampled.names if not has_truth(mocks, [name], leading)]:
-        raise InputError(
-            f"The mocks have no coordinate {checks.listing(missing)}. Give them the simulations' "
-            "parameters and nuisances, fixed or drawn."
-        )
-
+    _, values = covariance.mock_rows(mocks)
     rows = np.concatenate(design.split(settings, checks.integer("seed", seed))[:2])
-    theta = truth(x, sampled.names, [dim for dim in x.dims if dim != "feature"])
-    emulator = fit_emulator(x, replace(design, theta=theta, prior=sampled), rows)
-    at_mocks = emulator.monomials(truth(mocks, sampled.names, leading))
+    fit = fit_emulator(x, design, rows)
+    emulator, leading = fit.emulator, [dim for dim in mocks.dims if dim != "feature"]
+    if missing := [name for name in emulator.parameters if not has_truth(mocks, [name], leading)]:
+        raise InputError(
+            f"The mocks have no coordinate {checks.listing(missing)}, which the simulations vary. "
+            "Give the mocks their own values, fixed or drawn, with assign_coords."
+        )
+    sampled = _sampled_prior(x, design, emulator.parameters)
+
+    theta = checks.finite("the mocks' parameters", truth(mocks, sampled.names, leading))
+    at_mocks = emulator.monomials(theta)
     scatter = values - at_mocks @ emulator.coefficients
     scatter[:, ~covariance.often_varies(values)] = 0
     white = covariance.whitener(scatter)
-    verdicts = _checked(emulator, scatter, white)
+    covariance.require_variation(white)
+    gaussianity.require_enough(len(values))
 
-    monomials, whitened = emulator.monomials(theta[rows]), finite_rows(x)[rows] @ white
-    axes = Axes.of(monomials, emulator.coefficients @ white, whitened)
+    monomials, whitened = emulator.monomials(fit.theta), fit.values @ white
+    axes = Axes.of(monomials, emulator.coefficients @ white, whitened, fit.weights)
     means, fiducial = monomials @ axes.response, np.mean(at_mocks @ axes.response[:, 0])
+    growth = Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial)
+    validation = Validation(
+        fit,
+        white,
+        axes,
+        growth,
+        _sharpness(len(values), white.shape[1], len(design.prior.names)),
+        design.prior.names,
+        np.atleast_2d(np.cov(sampled.sample(_PRIOR_DRAWS).values.T)),
+    )
     return Likelihood(
         prior=design.prior,
         seen=np.unique(design.theta[rows], axis=0),
@@ -178,9 +165,10 @@ def likelihood(
         sampled=sampled,
         white=white,
         axes=axes,
-        growth=Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial),
+        growth=growth,
+        rarity=Rarity.of(Unweighted.of(values, white), np.vstack([fit.values, values])),
         mocks=len(values),
         family=family,
         origin="the design" if design.is_prior else "given",
-        checks=verdicts,
+        checks=validation.checks(theta, values, scatter),
     )

@@ -5,27 +5,26 @@ import re
 import numpy as np
 import xarray as xr
 
+from xhos.inference import varied
 from xhos.maps.geometry import rows
 from xhos.sources import nuisances
-from xhos.sources.design_columns import LABEL
 from xhos.sources.marginals import frozen
-from xhos.sources.parameters import bare
 from xhos.workflow.points import Point
 
-#: Numbers on a sample that only say which one it is.
-_LABELS = ("cosmology", "permutation", "patch", "lon", "lat", "noise_key")
-#: Parameters that say again what others do.
-_RESTATED = {"H0": ["h"], "h": ["H0"], "S8": ["Om", "s8"], "As": ["s8"]}
 
-
-def _columns(maps: xr.DataArray) -> dict[str, np.ndarray]:
-    """The values of each parameter that the samples carry."""
-    samples = rows(maps)
-    return {
+def columns(point: Point) -> dict[str, np.ndarray]:
+    """The values of each number that the training samples carry, and that may affect their maps."""
+    train = str(point.train)
+    maps, source = point.sources[train].maps, point.document.mapping(("sources", train))
+    carried = {
         str(name): coord.values
-        for name, coord in samples.coords.items()
-        if coord.dims and coord.dtype.kind in "iuf" and name not in (*samples.dims, *_LABELS)
+        for name, coord in rows(maps).coords.items()
+        if coord.dims and coord.dtype.kind in "iuf"
     }
+    if source.get("catalog") == "cosmogrid" and not maps.attrs.get("baryons"):
+        # Its table gives these for the baryonified twins, and the maps here do not depend on them.
+        return {name: values for name, values in carried.items() if not name.startswith("bary")}
+    return carried
 
 
 def drawn(maps: xr.DataArray) -> dict[str, str]:
@@ -47,27 +46,18 @@ def parameters(point: Point) -> dict[str, dict[str, str]]:
     """Each parameter of the training simulations, with its ``role`` and its ``values`` in words."""
     if point.inference is None:
         return {}
-    train = point.inference["train"]
-    maps, source = point.sources[train].maps, point.document.mapping(("sources", train))
-    columns, distributions = _columns(maps), drawn(maps)
-    if source.get("catalog") == "cosmogrid" and not maps.attrs.get("baryons"):
-        # Its table gives these for the baryonified twins, and the maps here do not depend on them.
-        columns = {name: values for name, values in columns.items() if not name.startswith("bary")}
-    # A seed is no parameter, and one that follows from the inferred ones is not marginalised.
-    inferred = set(point.inference["parameters"])
-    restated = {name for name, others in _RESTATED.items() if set(others) <= inferred}
-    columns = {
-        name: values
-        for name, values in columns.items()
-        if name in inferred or not (name in restated or LABEL.fullmatch(bare(name)))
-    }
+    maps, inferred = point.sources[str(point.train)].maps, point.inference["parameters"]
+    # A seed is no parameter, and one that follows from others is not marginalised.
+    varying, distributions = [*inferred, *varied.candidates(rows(maps), inferred)], drawn(maps)
     table = {}
-    for name, values in columns.items():
+    for name, values in columns(point).items():
+        if name not in varying and (varied.is_label(name) or np.ptp(values)):
+            continue
         low, high = np.min(values), np.max(values)
         if low == high:
             role, words = "fixed", f"{low:g}"
         else:
-            role = "inferred" if name in point.inference["parameters"] else "marginalised"
+            role = "inferred" if name in inferred else "marginalised"
             words = f"from {low:.3g} to {high:.3g}"
         table[name] = {"role": role, "values": distributions.get(name, words)}
     return table

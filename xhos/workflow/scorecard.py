@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xhos.diagnostics import merit
+from xhos.diagnostics.agreement import agreement
 from xhos.inference.mcmc import MAX_RHAT
 from xhos.sources import nuisances
 from xhos.sources.rows import EXPECTED
@@ -17,8 +17,6 @@ from xhos.workflow.points import Arm, Point
 from xhos.workflow.store import Store
 from xhos.workflow.survey import OBSERVATION, Survey
 
-#: The two routes agree if their tension on the observation is under this, in σ.
-MAX_TENSION = 0.3
 #: The share of a catalogue's rows that may be flawed.
 MAX_FLAWED = 0.01
 TESTS = {
@@ -68,18 +66,6 @@ def _calibrated(route: str, found: xr.Dataset) -> Row:
     return f"The {route} is calibrated", figure if verdict == "pass" else reason, verdict
 
 
-def _agreement(neural: xr.DataArray, sampled: xr.DataArray) -> dict[str, float]:
-    """Medians over observations: the tension in σ, and the largest gap in a mean, in its s.d.
-
-    The gaps include derived parameters, since S₈ can differ where Ωm and σ8 do not.
-    """
-    neural = neural.sel(sample=sampled["sample"].values) if "sample" in neural.dims else neural
-    width = np.maximum(neural.std("draw"), sampled.std("draw"))
-    gaps = abs(neural.mean("draw") - sampled.mean("draw")) / width
-    tension = merit.tension(neural, sampled)
-    return {"tension": tension.median().item(), "gap": gaps.max("parameter").median().item()}
-
-
 def _likelihood(point: Point, arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
     found = {name: value.item() for name, value in store.read(arm.likelihood["likelihood"]).items()}
     yield (
@@ -88,32 +74,17 @@ def _likelihood(point: Point, arm: Arm, survey: Survey, store: Store) -> Iterato
         "{unseen_chi2:.2f} of the χ² expected".format(**found),
         found["covariance"],
     )
-    yield (
-        "The emulator is accurate",
-        "off the mocks' mean by {offset:.2f} of their scatter; held-out residuals are "
-        "{residual:.2f} of it".format(**found),
-        found["emulator"],
-    )
-    yield (
-        "The features are Gaussian",
-        "{non_gaussian} of {features} are not; the least so is {least_gaussian}".format(**found),
-        found["gaussianity"],
-    )
+    yield "The emulator is accurate", found["emulator_reason"], found["emulator"]
+    yield "The features are Gaussian enough", found["gaussianity_reason"], found["gaussianity"]
     rhat = store.read(arm.sampled[OBSERVATION])["rhat"].item()
     yield "The chains have converged", f"R̂ = {rhat:.3f}", _verdict(rhat < MAX_RHAT)
     yield _calibrated("likelihood", store.read(arm.likelihood["calibration"]))
-    seen, mocks = (
-        _agreement(
-            *(point.true_draws(store.read(route[name])) for route in (arm.draws, arm.sampled))
-        )
+    observed, mocks = (
+        tuple(point.true_draws(store.read(route[name])) for route in (arm.draws, arm.sampled))
         for name in (OBSERVATION, survey.mocks)
     )
-    yield (
-        "The two routes agree",
-        f"{seen['tension']:.2f}σ, with means up to {seen['gap']:.2f} s.d. apart (typical mock: "
-        f"{mocks['tension']:.2f}σ, {mocks['gap']:.2f} s.d.)",
-        _verdict(seen["tension"] < MAX_TENSION),
-    )
+    routes = agreement(observed, mocks)
+    yield "The two routes agree", routes["reason"].item(), routes["verdict"].item()
 
 
 def _arm(point: Point, seeded: Sequence[Any], survey: Survey, store: Store) -> Iterator[Row]:

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from xhos import checks
-from xhos.cosmology.models import FIDUCIAL
-from xhos.inference.covariance import GAUSSIANITY_MOCKS, require_enough
+from xhos.inference import gaussianity, varied
+from xhos.inference.covariance import require_enough
 from xhos.inference.design import has_truth
 from xhos.maps.geometry import rows
-from xhos.sources import nuisances
+from xhos.workflow import modelled
 from xhos.workflow.inference import TEST
 from xhos.workflow.inputs import Source
 from xhos.workflow.points import Arm, Point
@@ -34,20 +32,24 @@ def _require_enough(point: Point, survey: Survey, arm: Arm, sizes: list[int]) ->
     for name in (survey.mocks, str(point.train)):
         with point.document.at(("sources", name)):
             require_enough(rows(point.sources[name].maps).size, features)
-    if survey.family and (count := rows(point.sources[survey.mocks].maps).size) < GAUSSIANITY_MOCKS:
+    if survey.family and (count := rows(point.sources[survey.mocks].maps).size) < gaussianity.MIN_MOCKS:
         raise point.document.error(
             ("sources", survey.mocks),
             f"{count} mocks are too few for the likelihood's checks. "
-            f"Give at least {GAUSSIANITY_MOCKS}.",
+            f"Give at least {gaussianity.MIN_MOCKS}.",
         )
 
 
 def _require_labelled_mocks(point: Point, survey: Survey, parameters: list[str]) -> None:
     """The likelihood compares each mock with the emulator at that mock's own parameters."""
     simulations, mocks = (rows(point.sources[n].maps) for n in (str(point.train), survey.mocks))
-    known = (name for name in FIDUCIAL if has_truth(simulations, [name], simulations.dims))
-    varied = [name for name in known if np.ptp(simulations[name].values)]
-    names = dict.fromkeys([*parameters, *varied, *nuisances.marginals(simulations)])
+    # No summary is made yet to show which columns of a table matter, so all that may are needed.
+    carried = modelled.columns(point)
+    names = [*parameters] + [
+        name
+        for name in varied.candidates(simulations, parameters)
+        if name in carried and (varied.is_known(name, simulations) or (carried[name] % 1).any())
+    ]
     if missing := [name for name in names if not has_truth(mocks, [name], mocks.dims)]:
         raise point.document.error(
             ("sources", survey.mocks),

@@ -1,0 +1,70 @@
+"""Whether two routes give one posterior, by limits that no further parameter loosens."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from xhos.checks import InputError
+from xhos.diagnostics import merit
+from xhos.maps import labels
+
+#: The published limit on a tension, 0.3σ, as a shift in widths: for three parameters, and for one.
+MAX_SHIFT = 1.52
+MAX_GAP = 0.42
+#: How often the gap in one parameter lies beyond the mocks' by chance.
+GAP_RATE = 0.0025
+
+
+def gaps(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
+    """The difference of each parameter's means, over the larger of its standard deviations."""
+    width = np.maximum(first.std("draw"), second.std("draw"))
+    return (first.mean("draw") - second.mean("draw")) / width
+
+
+def agreement(
+    observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]
+) -> xr.Dataset:
+    """Compare two routes' posteriors for an observation.
+
+    Routes compress the data in their own ways, so their means differ even if both are right. Only
+    the scatter of the mocks' gaps excuses a gap: an offset that all mocks share does not.
+
+    Parameters
+    ----------
+    observed
+        Each route's (draw, parameter) draws for the observation, derived parameters included.
+    mocks
+        Each route's (sample, draw, parameter) draws for mocks. The samples that both have count.
+
+    Returns
+    -------
+    The ``tension`` in σ and the ``shift`` in widths; each parameter's ``gap`` and the gap that is
+    ``allowed``, in its standard deviations; a ``verdict`` and its ``reason``.
+    """
+    usual = gaps(*xr.align(*mocks, join="inner", exclude=["draw"]))
+    if (count := usual.sizes.get("sample", 0)) < 2:
+        raise InputError("The routes are compared on mocks. Give both the same two or more.")
+    chance = stats.t.isf(GAP_RATE / 2, count - 1) * usual.std("sample", ddof=1)
+    allowed = np.maximum(chance.values, MAX_GAP)
+    gap = abs(gaps(*observed)).sel(parameter=usual["parameter"]).values.ravel()
+    tension = merit.tension(*observed)
+    shift, worst = tension["shift"].item(), np.argmax(gap / allowed)
+    reason = (
+        f"{tension.item():.2f}σ: a shift of {shift:.2f} widths, of {MAX_SHIFT} allowed; "
+        f"{usual['parameter'].values[worst]} differs by {gap[worst]:.2f} s.d., "
+        f"of {allowed[worst]:.2f} allowed"
+    )
+    agree = shift <= MAX_SHIFT and (gap <= allowed).all()
+    return xr.Dataset(
+        {
+            "tension": tension.item(),
+            "shift": shift,
+            "gap": ("parameter", gap),
+            "allowed": ("parameter", allowed),
+            "verdict": labels.text("pass" if agree else "fail"),
+            "reason": labels.text(reason),
+        },
+        {"parameter": usual["parameter"].values},
+    )

@@ -1,0 +1,133 @@
+"""The emulator's check: how far its errors move the posterior, in the worst direction."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, stats
+from scipy.spatial import KDTree
+
+from xhos.inference import linearised
+from xhos.inference.linearised import FALSE_ALARM_RATE, HARMFUL_SHIFT, MARGIN, MAX_SHIFT, Linearised
+
+#: Each held-out simulation is paired with up to this many others.
+PARTNERS = 4
+#: Held-out simulations may scatter this many times as far as the likelihood expects.
+MAX_SCATTER = 1.3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A measured ``size``, and what to do about it unless the ``verdict`` is a pass."""
+
+    size: float
+    verdict: str
+    remedy: str = ""
+
+
+def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
+    """The bias in widths at the mocks, from their (mock, feature) residuals about the emulator."""
+    count, features = residuals.shape
+    shift = float(np.linalg.norm(posterior.shifts(residuals.mean(axis=0))))
+    noise = np.linalg.eigvalsh(posterior.noise).clip(1e-30) / count
+    # Without a bias, shift² is a weighted sum of χ² (Satterthwaite), under a noisy covariance.
+    freedom = noise.sum() ** 2 / np.sum(noise**2)
+    chance = noise.sum() * stats.f.isf(FALSE_ALARM_RATE, freedom, count - features)
+    verdict = linearised.verdict(shift, shift + MARGIN * np.sqrt(noise.max()), shift**2 > chance)
+    needed = max(math.ceil(count * chance / MAX_SHIFT**2), 2 * count)
+    remedies = {
+        "pass": "",
+        "inconclusive": f"{count} mocks cannot tell: give about {needed}",
+        "fail": "make the mocks as the simulations are made, or simulate more cosmologies near them",
+    }
+    return Finding(math.sqrt(max(shift**2 - noise.sum(), 0)), verdict, remedies[verdict])
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Simulations, each under an emulator that was fitted without its fold of cosmologies."""
+
+    shifts: np.ndarray  # (row, parameter), in widths
+    noise: np.ndarray  # (row, parameter, parameter): the covariance that those should have
+    folds: np.ndarray
+    cosmologies: np.ndarray  # numbered from 0
+    points: np.ndarray  # equal for rows with the same inferred parameters
+    places: np.ndarray  # (row, parameter), each parameter scaled by its effect on the summary
+
+    @property
+    def weights(self) -> np.ndarray:
+        """They sum to 1, and each cosmology counts once."""
+        counts = np.bincount(self.cosmologies)
+        return 1 / counts[self.cosmologies] / len(counts)
+
+    def partners(self) -> sparse.csr_array:
+        """(row, row) shares that sum to 1 for each row, of rows that should have its bias.
+
+        Those are other simulations of its parameters, or else the nearest ones in its fold.
+        """
+        order = np.argsort(self.points, kind="stable")
+        _, starts, counts = np.unique(self.points[order], return_index=True, return_counts=True)
+        start, count = starts.repeat(counts)[:, None], counts.repeat(counts)[:, None]
+        steps = 1 + np.arange(PARTNERS) % (count - 1).clip(1)
+        partners = np.empty((len(order), PARTNERS), int)
+        partners[order] = order[start + (np.arange(len(order))[:, None] - start + steps) % count]
+
+        is_alone = partners[:, 0] == np.arange(len(order))
+        for fold in np.unique(self.folds[is_alone]):
+            rows = np.flatnonzero(self.folds == fold)
+            alone = rows[is_alone[rows]]
+            ranks = 2 + np.arange(PARTNERS) % (len(rows) - 1)  # the first is the row itself
+            partners[alone] = rows[KDTree(self.places[rows]).query(self.places[alone], ranks)[1]]
+        rows = np.arange(len(order)).repeat(PARTNERS)
+        shares = np.full(partners.size, 1 / PARTNERS)
+        return sparse.csr_array((shares, (rows, partners.ravel())), (len(order),) * 2)
+
+
+def over_design(held: HeldOut) -> Finding:
+    """The r.m.s. bias in widths over held-out cosmologies.
+
+    Two simulations' noise is independent, so the product of their shifts is on average the square
+    of the bias that they share, however large the noise is.
+    """
+    pairs = held.partners().multiply(held.weights[:, None])
+    pairs = sparse.coo_array((pairs + pairs.T) / 2)
+    terms = pairs.data * np.sum(held.shifts[pairs.row] * held.shifts[pairs.col], axis=1)
+    square, by_noise = terms.sum(), math.sqrt(2 * np.sum(terms**2))
+    # A pass speaks for the whole design, so the cosmologies' differences add to its error.
+    by_cosmology = np.bincount(held.cosmologies[pairs.row], terms)
+    error = max(by_noise, by_cosmology.std(ddof=1) * math.sqrt(len(by_cosmology)))
+    bias, at_most = np.sqrt(np.maximum([square, max(square, 0) + MARGIN * error], 0))
+    is_significant = square > stats.norm.isf(FALSE_ALARM_RATE) * by_noise
+    verdict = linearised.verdict(bias, at_most, is_significant)
+
+    count = len(by_cosmology)
+    allowed = (HARMFUL_SHIFT**2 - MAX_SHIFT**2) / stats.norm.isf(FALSE_ALARM_RATE)
+    needed = math.ceil(count * max(2, (error / allowed) ** 2))
+    remedies = {
+        "pass": "",
+        "inconclusive": f"{count} cosmologies cannot tell: give about {needed}",
+        "fail": "simulate more cosmologies, or narrow the prior",
+    }
+    return Finding(float(bias), verdict, remedies[verdict])
+
+
+def scatter(held: HeldOut, spare_mocks: int) -> Finding:
+    """The r.m.s. of held-out shifts in the worst direction, over what the likelihood expects.
+
+    It shows what varies from one simulation to the next, as a parameter without a label does.
+    ``spare_mocks`` is the number of mocks less that of features.
+    """
+    weights, size = held.weights, held.shifts.shape[1]
+    from_prior = np.eye(size) - np.tensordot(weights, held.noise, 1)
+    variances, axes = np.linalg.eigh((held.shifts.T * weights) @ held.shifts + from_prior)
+    squares = (held.shifts @ axes[:, -1]) ** 2
+    by_simulations = np.sum((weights * (squares - weights @ squares)) ** 2) / variances[-1] ** 2
+    # The largest of several variances is high by chance, and the mocks' covariance has an error.
+    error = math.sqrt(by_simulations + 2 / spare_mocks)
+    chance = stats.norm.isf(FALSE_ALARM_RATE / size**2) * error
+    ratio = math.sqrt(variances[-1])
+    if ratio <= MAX_SCATTER:
+        return Finding(ratio, "pass")
+    if math.log(variances[-1]) <= chance:
+        return Finding(ratio, "inconclusive", "give twice as many mocks and simulations to tell")
+    return Finding(ratio, "fail", "give all that the simulations vary as coordinates")

@@ -1,0 +1,146 @@
+"""Which of the simulations' coordinates are parameters, and which only label or restate them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from xhos.cosmology.models import FIDUCIAL
+from xhos.inference import covariance
+from xhos.inference.design import has_truth, per_row, truth
+from xhos.sources import nuisances
+from xhos.sources.design_columns import LABEL
+from xhos.sources.parameters import bare
+
+#: Numbers that only say which sample this is, besides those that ``LABEL`` matches.
+_LABELS = re.compile(r"permutation|patch|lon|lat|noisekey|reali[sz]ation|rotation|.*seed\d*")
+_NUISANCES = re.compile(rf"({'|'.join(nuisances.KINDS)})_?\d*")
+#: A column restates others if a simple function of them leaves under this share of its spread.
+MAX_UNEXPLAINED = 0.02
+#: Points beyond the number of terms that such a function must fit.
+_SPARE_POINTS = 5
+#: The chance that a summary seems to depend on a column that has no effect, and the number of
+#: random changes of sign that measure it.
+DEPENDENCE_RATE = 0.002
+_SIGN_CHANGES = 2000
+
+
+def is_label(name: str) -> bool:
+    """Whether a coordinate of this name only tells samples apart."""
+    plain = bare(name)
+    return bool(plain and (LABEL.fullmatch(plain) or _LABELS.fullmatch(plain)))
+
+
+def is_known(name: str, x: xr.DataArray) -> bool:
+    """Whether xhos knows ``name`` as a cosmological parameter, or as a nuisance of ``x``."""
+    return name in (*FIDUCIAL, "h", *nuisances.recorded(x)) or bool(_NUISANCES.fullmatch(name))
+
+
+def _logarithms(columns: np.ndarray) -> np.ndarray:
+    positive = (columns > 0).all(axis=0)
+    return np.where(positive, np.log(np.where(positive, columns, 1)), columns)
+
+
+def _restates(column: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a column is linear or quadratic in the (row, parameter) others, or in logarithms."""
+    points = np.unique(np.column_stack([others, column]), axis=0)
+    if not np.isfinite(points).all():
+        return False
+    for table in (points, _logarithms(points)):
+        *given, target = stats.zscore(table).T
+        linear = [np.ones(len(table)), *given]
+        products = [a * b for a, b in itertools.combinations_with_replacement(given, 2)]
+        for terms in (linear, linear + products):
+            if (spare := len(table) - len(terms)) < _SPARE_POINTS:
+                continue
+            basis = np.column_stack(terms)
+            left = target - basis @ np.linalg.lstsq(basis, target)[0]
+            if np.sum(left**2) / spare < MAX_UNEXPLAINED**2:
+                return True
+    return False
+
+
+def candidates(x: xr.DataArray, parameters: Sequence[str]) -> list[str]:
+    """The numeric coordinates of samples that vary, and are neither ``parameters`` nor labels.
+
+    One that follows from those before it is left out too, as S8 is beside Om and s8. Those that
+    xhos knows come first. No value of ``x`` itself is read.
+    """
+    leading = [dim for dim in x.dims if dim != "feature"]
+    drawn = nuisances.marginals(x)
+    names = [
+        name
+        for name in dict.fromkeys([*FIDUCIAL, *drawn, *map(str, x.coords)])
+        if name not in parameters and has_truth(x, [name], leading) and not is_label(name)
+        if len(np.unique(x[name].values)) > 1
+    ]
+    kept: list[str] = []
+    for name in sorted(names, key=lambda name: not is_known(name, x)):
+        # A nuisance that xhos drew is independent of the rest.
+        earlier = [other for other in (*parameters, *kept) if other not in drawn]
+        if name in drawn or not earlier:
+            kept.append(name)
+        elif not _restates(per_row(x, name, leading), truth(x, earlier, leading)):
+            kept.append(name)
+    return kept
+
+
+def depends_on(
+    column: np.ndarray, basis: np.ndarray, values: np.ndarray, groups: np.ndarray
+) -> bool:
+    """Whether (row, feature) values follow a column or its square, beyond a fit in ``basis``.
+
+    The evidence of the cosmologies, which ``groups`` number, must add up to more than it does with
+    random signs. So a misfit that a cosmology's rows share counts once.
+    """
+    finite = np.isfinite(column)
+    if len(np.unique(column[finite])) < 2:
+        return False
+    scaled = np.zeros(len(column))
+    scaled[finite] = stats.zscore(column[finite])
+    fitted = np.linalg.qr(basis)[0]
+    powers, residuals = (
+        table - fitted @ (fitted.T @ table)
+        for table in (np.column_stack([scaled, scaled**2]), values[:, np.ptp(values, axis=0) > 0])
+    )
+    if len(residuals) > 5 * residuals.shape[1] + covariance.SPARE:
+        residuals = residuals @ covariance.whitener(residuals)
+    else:
+        residuals = residuals / residuals.std(axis=0).clip(1e-300)
+
+    groups = np.unique(groups, return_inverse=True)[1]
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (_SIGN_CHANGES, groups.max() + 1))
+    for power in powers.T[powers.std(axis=0) > 1e-8]:
+        evidence = np.zeros((groups.max() + 1, residuals.shape[1]), np.float32)
+        np.add.at(evidence, groups, (power[:, None] * residuals).astype(np.float32))
+        by_chance = np.linalg.norm(signs @ evidence, axis=1)
+        if np.mean(by_chance >= np.linalg.norm(evidence.sum(axis=0))) < DEPENDENCE_RATE / 2:
+            return True
+    return False
+
+
+def marginal(name: str, x: xr.DataArray) -> Any:
+    """The prior of a parameter that is marginalised, in a form that ``Prior`` takes.
+
+    It is the distribution that xhos drew a nuisance from, and uniform for a cosmological parameter.
+    For another column it is uniform, log-uniform or Gaussian, whichever suits its values best.
+    """
+    if name in (drawn := nuisances.marginals(x)):
+        return drawn[name]
+    values = np.unique(x[name].values).astype(float)
+    low, high, mean, sd = values[0], values[-1], values.mean(), values.std()
+    if name in (*FIDUCIAL, "h"):
+        return low, high
+    # Mean log densities. Uniform keeps its place unless another is e³ times as likely.
+    forms = [
+        (3 / len(values) - np.log(high - low), (low, high)),
+        (stats.norm.logpdf(values, mean, sd).mean(), dict(mean=mean, sd=sd, low=low, high=high)),
+    ]
+    if low > 0:
+        logarithmic = stats.loguniform(low, high)
+        forms.append((logarithmic.logpdf(values).mean(), logarithmic))
+    return max(forms, key=lambda form: form[0])[1]
