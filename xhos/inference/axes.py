@@ -4,7 +4,7 @@ A fit to noisy simulations moves with the parameters even where the true mean do
 likelihood reads that as information, and its contours come out too tight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,12 +28,14 @@ def signal_shares(singular: np.ndarray, shape: tuple[int, int], noise: float) ->
 class Axes:
     """The mean of (whitened − ``centre``) @ ``directions`` is monomials @ ``response``.
 
-    The mean moves most along the first axis, which so measures the amplitude.
+    As fitted, the mean moves most along the first axis, which so measures the amplitude. It moves
+    by more than its noise along the first ``informative``.
     """
 
     centre: np.ndarray
     directions: np.ndarray
     response: np.ndarray
+    informative: int
 
     @classmethod
     def of(
@@ -49,10 +51,16 @@ class Axes:
         typical = np.average(monomials, axis=0, weights=weights)
         spread = np.linalg.qr((monomials - typical) * np.sqrt(weights)[:, None], "r")
         _, singular, directions = np.linalg.svd(spread @ fitted, full_matrices=False)
-        shares = signal_shares(singular, (terms - 1, features), noise).clip(LEAST_SHARE)
-        response = fitted @ directions.T * shares
+        shares = signal_shares(singular, (terms - 1, features), noise)
+        response = fitted @ directions.T * shares.clip(LEAST_SHARE)
         response[0] = -typical[1:] @ response[1:]
-        return cls(typical @ fitted, directions.T, response)
+        return cls(typical @ fitted, directions.T, response, np.count_nonzero(shares))
+
+    def turned(self, rotation: np.ndarray) -> "Axes":
+        """The same mean along other axes, which are the columns of ``rotation``."""
+        return replace(
+            self, directions=self.directions @ rotation, response=self.response @ rotation
+        )
 
     def split(self, whitened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (row, axis) values, and the χ² of each row that lies along no axis."""

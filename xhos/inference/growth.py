@@ -1,7 +1,8 @@
 """How a summary's scatter changes away from the one cosmology at which mocks measure it.
 
 Cosmic variance grows with the signal, so a covariance from the fiducial is too small for a sky of
-higher amplitude. The simulations' residuals about the emulator show by how much.
+higher amplitude. The simulations' residuals about the emulator show by how much. It grows mostly
+in a few combinations of the features, which need not be those that the parameters move.
 """
 
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-#: The simulations are split by amplitude into this many groups, and each gives a variance.
+#: The simulations are split by amplitude into this many groups, and each gives a covariance.
 GROUPS = 5
+#: Simulations that a group needs for each axis of that covariance.
+ROWS_PER_AXIS = 10
 #: A change counts if it is this many times its own error.
 SIGNIFICANCE = 3
 #: At the mocks' amplitude, the simulations must have the mocks' variance to within this factor.
@@ -18,24 +21,58 @@ SIGNIFICANCE = 3
 MAX_MISMATCH = 2
 
 
+def _log_covariance(residuals: np.ndarray) -> np.ndarray:
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    return axes * np.log(variances.clip(1e-30)) @ axes.T
+
+
+def _without_noise(slopes: np.ndarray, error: float) -> np.ndarray:
+    """The eigenvalues of a symmetric matrix whose diagonal has this error, less what that adds.
+
+    Their mean is known best. Noise alone spreads them about it as far as Wigner's semicircle.
+    """
+    common, edge = slopes.mean(), error * np.sqrt(2 * len(slopes))
+    apart = slopes - common
+    is_apart = np.abs(apart) > max(edge, SIGNIFICANCE * error)
+    if abs(common) <= SIGNIFICANCE * error / np.sqrt(len(slopes)):
+        common = 0
+    return common + is_apart * np.sign(apart) * np.sqrt((apart**2 - edge**2).clip(0))
+
+
 @dataclass(frozen=True)
 class Growth:
-    """The log variance along each axis is linear in the amplitude, and zero at ``fiducial``."""
+    """The logarithm of the covariance is linear in the amplitude, and zero at ``fiducial``.
+
+    It is diagonal, with these ``slopes``, once the axes are turned by ``rotation``.
+    """
 
     slopes: np.ndarray
+    rotation: np.ndarray
     fiducial: float
 
     @classmethod
-    def of(cls, amplitudes: np.ndarray, residuals: np.ndarray, fiducial: float) -> "Growth":
-        """From simulations' (row, axis) residuals, in units of the mocks' scatter."""
-        groups = np.array_split(np.argsort(amplitudes), GROUPS)
-        centres = np.array([amplitudes[group].mean() for group in groups]) - fiducial
-        variances = np.array([np.mean(residuals[group] ** 2, axis=0) for group in groups])
-        slopes, mismatch = np.polyfit(centres, np.log(variances.clip(1e-30)), 1)
-        error = np.sqrt(special.polygamma(1, len(groups[-1]) / 2) / GROUPS) / centres.std()
-        real = (np.abs(slopes) > SIGNIFICANCE * error) & (np.abs(mismatch) < np.log(MAX_MISMATCH))
-        return cls(np.where(real, slopes, 0), fiducial)
+    def of(
+        cls, amplitudes: np.ndarray, residuals: np.ndarray, fiducial: float, informative: int
+    ) -> "Growth":
+        """From simulations' (row, axis) residuals, in units of the mocks' scatter.
 
-    def scatter(self, amplitudes: np.ndarray) -> np.ndarray:
-        """The (row, axis) standard deviations, over those of the mocks."""
+        Only the first ``informative`` axes bear on the parameters, so the rest are left alone.
+        """
+        groups = np.array_split(np.argsort(amplitudes), GROUPS)
+        size = max(min(informative, len(groups[-1]) // ROWS_PER_AXIS), 1)
+        centres = np.array([amplitudes[group].mean() for group in groups]) - fiducial
+        logarithms = [_log_covariance(residuals[group, :size]).ravel() for group in groups]
+        change, mismatch = np.polyfit(centres, logarithms, 1).reshape(2, size, size)
+        error = np.sqrt(special.polygamma(1, len(groups[-1]) / 2) / GROUPS) / centres.std()
+
+        slopes, rotation = np.zeros(residuals.shape[1]), np.eye(residuals.shape[1])
+        measured, turn = np.linalg.eigh(change)
+        is_like_mocks = np.abs(np.diag(turn.T @ mismatch @ turn)) < np.log(MAX_MISMATCH)
+        slopes[:size] = np.where(is_like_mocks, _without_noise(measured, error), 0)
+        rotation[:size, :size] = turn
+        return cls(slopes, rotation, fiducial)
+
+    def scatter(self, means: np.ndarray) -> np.ndarray:
+        """The standard deviations over the mocks', at (row, axis) means along the turned axes."""
+        amplitudes = means @ self.rotation[0]
         return np.exp(np.outer(amplitudes - self.fiducial, self.slopes) / 2)

@@ -78,7 +78,7 @@ class Likelihood(Trained):
         values, floor = self.axes.split(features @ self.white)
         model = mcmc.Model(self.sampled, self.emulator, self.axes.response, self._log_likelihood)
         best = model.mean(model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))[0])
-        scatter = self.growth.scatter(best[:, 0])
+        scatter = self.growth.scatter(best)
         least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
         rows = row_labels(x)
         far = least > 3 * stats.chi2.isf(1e-6, self.white.shape[1])
@@ -147,7 +147,8 @@ def likelihood(
     monomials, whitened = emulator.monomials(fit.theta), fit.values @ white
     axes = Axes.of(monomials, emulator.coefficients @ white, whitened, fit.weights)
     means, fiducial = monomials @ axes.response, np.mean(at_mocks @ axes.response[:, 0])
-    growth = Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial)
+    growth = Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial, axes.informative)
+    axes = axes.turned(growth.rotation)
     validation = Validation(
         fit,
         white,

@@ -35,7 +35,7 @@ class Validation:
     def _in_units_of_scatter(self, whitened: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """(row, any, feature) differences, over the scatter that the likelihood takes at theta."""
         means = self.fit.emulator.monomials(theta) @ self.axes.response
-        factors = 1 / self.growth.scatter(means[:, 0]) - 1
+        factors = 1 / self.growth.scatter(means) - 1
         along = whitened @ self.axes.directions * factors[:, None]
         return (whitened + along @ self.axes.directions.T) * np.sqrt(self.sharpness)
 

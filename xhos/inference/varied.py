@@ -19,8 +19,12 @@ from xhos.sources.parameters import bare
 #: Numbers that only say which sample this is, besides those that ``LABEL`` matches.
 _LABELS = re.compile(r"permutation|patch|lon|lat|noisekey|reali[sz]ation|rotation|.*seed\d*")
 _NUISANCES = re.compile(rf"({'|'.join(nuisances.KINDS)})_?\d*")
-#: A column restates others if a simple function of them leaves under this share of its spread.
+#: Parameters that say again what others do, however few cosmologies there are to show it.
+_RESTATED = {"H0": {"h"}, "h": {"H0"}, "S8": {"Om", "s8"}, "As": {"s8"}}
+#: So does a column of whose spread a simple function of others leaves under this share: the first
+#: for a known parameter, and the second for any other, which may come from a Boltzmann code.
 MAX_UNEXPLAINED = 0.02
+MAX_UNEXPLAINED_UNKNOWN = 0.15
 #: Points beyond the number of terms that such a function must fit.
 _SPARE_POINTS = 5
 #: The chance that a summary seems to depend on a column that has no effect, and the number of
@@ -45,7 +49,7 @@ def _logarithms(columns: np.ndarray) -> np.ndarray:
     return np.where(positive, np.log(np.where(positive, columns, 1)), columns)
 
 
-def _restates(column: np.ndarray, others: np.ndarray) -> bool:
+def _restates(column: np.ndarray, others: np.ndarray, share: float) -> bool:
     """Whether a column is linear or quadratic in the (row, parameter) others, or in logarithms."""
     points = np.unique(np.column_stack([others, column]), axis=0)
     if not np.isfinite(points).all():
@@ -59,7 +63,7 @@ def _restates(column: np.ndarray, others: np.ndarray) -> bool:
                 continue
             basis = np.column_stack(terms)
             left = target - basis @ np.linalg.lstsq(basis, target)[0]
-            if np.sum(left**2) / spare < MAX_UNEXPLAINED**2:
+            if np.sum(left**2) / spare < share**2:
                 return True
     return False
 
@@ -82,9 +86,11 @@ def candidates(x: xr.DataArray, parameters: Sequence[str]) -> list[str]:
     for name in sorted(names, key=lambda name: not is_known(name, x)):
         # A nuisance that xhos drew is independent of the rest.
         earlier = [other for other in (*parameters, *kept) if other not in drawn]
-        if name in drawn or not earlier:
-            kept.append(name)
-        elif not _restates(per_row(x, name, leading), truth(x, earlier, leading)):
+        if name in _RESTATED and _RESTATED[name] <= set(earlier):
+            continue
+        share = MAX_UNEXPLAINED if is_known(name, x) else MAX_UNEXPLAINED_UNKNOWN
+        is_free = name in drawn or not earlier
+        if is_free or not _restates(per_row(x, name, leading), truth(x, earlier, leading), share):
             kept.append(name)
     return kept
 
