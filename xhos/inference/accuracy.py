@@ -1,6 +1,7 @@
 """The emulator's check: how far its errors move the posterior, in the worst direction."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from xhos.inference.linearised import FALSE_ALARM_RATE, HARMFUL_SHIFT, MARGIN, M
 
 #: Each held-out simulation is paired with up to this many others.
 PARTNERS = 4
+#: Neighbours are near in up to this many parameters.
+MAX_NEIGHBOURHOOD = 6
 #: Held-out simulations may scatter this many times as far as the likelihood expects.
 MAX_SCATTER = 1.3
 
@@ -23,6 +26,11 @@ class Finding:
     size: float
     verdict: str
     remedy: str = ""
+
+
+def worst(findings: Sequence[Finding]) -> Finding:
+    """The largest of those with the gravest verdict."""
+    return max(findings, key=lambda one: (linearised.VERDICTS.index(one.verdict), one.size))
 
 
 def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
@@ -52,7 +60,7 @@ class HeldOut:
     folds: np.ndarray
     cosmologies: np.ndarray  # numbered from 0
     points: np.ndarray  # equal for rows with the same inferred parameters
-    places: np.ndarray  # (row, parameter), each parameter scaled by its effect on the summary
+    places: np.ndarray  # (row, parameter), scaled by their effects, the strongest first
 
     @property
     def weights(self) -> np.ndarray:
@@ -60,10 +68,11 @@ class HeldOut:
         counts = np.bincount(self.cosmologies)
         return 1 / counts[self.cosmologies] / len(counts)
 
-    def partners(self) -> sparse.csr_array:
+    def partners(self, parameters: int) -> sparse.csr_array:
         """(row, row) shares that sum to 1 for each row, of rows that should have its bias.
 
-        Those are other simulations of its parameters, or else the nearest ones in its fold.
+        Those are other simulations of its parameters, or else the nearest ones in its fold,
+        in so many of the strongest ``parameters``.
         """
         order = np.argsort(self.points, kind="stable")
         _, starts, counts = np.unique(self.points[order], return_index=True, return_counts=True)
@@ -72,12 +81,17 @@ class HeldOut:
         partners = np.empty((len(order), PARTNERS), int)
         partners[order] = order[start + (np.arange(len(order))[:, None] - start + steps) % count]
 
-        is_alone = partners[:, 0] == np.arange(len(order))
+        is_alone, places = partners[:, 0] == np.arange(len(order)), self.places[:, :parameters]
         for fold in np.unique(self.folds[is_alone]):
             rows = np.flatnonzero(self.folds == fold)
             alone = rows[is_alone[rows]]
-            ranks = 2 + np.arange(PARTNERS) % (len(rows) - 1)  # the first is the row itself
-            partners[alone] = rows[KDTree(self.places[rows]).query(self.places[alone], ranks)[1]]
+            others = min(PARTNERS, len(rows) - 1)
+            nearest = rows[KDTree(places[rows]).query(places[alone], others + 1)[1]]
+            # A row is among its own nearest, though not always first on a grid.
+            itself_last = np.argsort(nearest == alone[:, None], axis=1, kind="stable")
+            partners[alone] = np.take_along_axis(
+                nearest, itself_last[:, np.arange(PARTNERS) % others], axis=1
+            )
         rows = np.arange(len(order)).repeat(PARTNERS)
         shares = np.full(partners.size, 1 / PARTNERS)
         return sparse.csr_array((shares, (rows, partners.ravel())), (len(order),) * 2)
@@ -87,9 +101,17 @@ def over_design(held: HeldOut) -> Finding:
     """The r.m.s. bias in widths over held-out cosmologies.
 
     Two simulations' noise is independent, so the product of their shifts is on average the square
-    of the bias that they share, however large the noise is.
+    of the bias that they share, however large the noise is. Neighbours in many parameters are far
+    apart and share less. So they are sought in one, two and more, and the worst finding counts.
     """
-    pairs = held.partners().multiply(held.weights[:, None])
+    tries = min(held.places.shape[1], MAX_NEIGHBOURHOOD)
+    if np.bincount(held.points).min() > 1:  # no row needs a neighbour
+        tries = 1
+    return worst([_shared_bias(held, held.partners(1 + i), tries) for i in range(tries)])
+
+
+def _shared_bias(held: HeldOut, partners: sparse.csr_array, tries: int) -> Finding:
+    pairs = partners.multiply(held.weights[:, None])
     pairs = sparse.coo_array((pairs + pairs.T) / 2)
     terms = pairs.data * np.sum(held.shifts[pairs.row] * held.shifts[pairs.col], axis=1)
     square, by_noise = terms.sum(), math.sqrt(2 * np.sum(terms**2))
@@ -97,7 +119,7 @@ def over_design(held: HeldOut) -> Finding:
     by_cosmology = np.bincount(held.cosmologies[pairs.row], terms)
     error = max(by_noise, by_cosmology.std(ddof=1) * math.sqrt(len(by_cosmology)))
     bias, at_most = np.sqrt(np.maximum([square, max(square, 0) + MARGIN * error], 0))
-    is_significant = square > stats.norm.isf(FALSE_ALARM_RATE) * by_noise
+    is_significant = square > stats.norm.isf(FALSE_ALARM_RATE / tries) * by_noise
     verdict = linearised.verdict(bias, at_most, is_significant)
 
     count = len(by_cosmology)

@@ -29,25 +29,25 @@ _END_VARIANCE = 6 / 2**2 + 24 / 12**2
 
 @dataclass(frozen=True)
 class Distortion:
-    """The most that skew and tails move an end of an interval, in widths, and along which axis."""
+    """The most that skew and tails move an end of an interval, in widths."""
 
     size: float
-    direction: str
     verdict: str
     reason: str
 
 
-def distortion(shifts: np.ndarray, directions: Sequence[str]) -> Distortion:
+def distortion(shifts: np.ndarray, directions: Sequence[str], tries: int = 1) -> Distortion:
     """From the mocks' (mock, direction) best fits, in units of the posterior's width.
 
     Their quantiles are smoothed by a cubic in the normal's, as in a Cornish–Fisher expansion.
+    The directions stand for so many independent ``tries``.
     """
     count, spread = len(shifts), shifts.std(axis=0, ddof=1).clip(1e-300)
     scaled = (shifts - shifts.mean(axis=0)) / spread
     normal = stats.norm.ppf((np.arange(count) + 5 / 8) / (count + 1 / 4))  # Blom's scores
     cubics = polynomial.polyfit(normal, np.sort(scaled, axis=0), 3)
     sizes = np.abs(polynomial.polyval(_ENDS, cubics) - _ENDS).max(axis=1) * spread
-    chances = stats.shapiro(scaled[:5000], axis=0).pvalue * len(directions)
+    chances = stats.shapiro(scaled[:5000], axis=0).pvalue * tries
     errors = np.sqrt(_END_VARIANCE / count) * spread
     verdicts = [
         linearised.verdict(
@@ -57,7 +57,7 @@ def distortion(shifts: np.ndarray, directions: Sequence[str]) -> Distortion:
     ]
     worst = max(
         range(len(sizes)),
-        key=lambda i: (["pass", "inconclusive", "fail"].index(verdicts[i]), sizes[i]),
+        key=lambda i: (linearised.VERDICTS.index(verdicts[i]), sizes[i]),
     )
     reason = (
         f"skew and tails move an interval's end by {sizes[worst]:.2f} widths, "
@@ -67,20 +67,39 @@ def distortion(shifts: np.ndarray, directions: Sequence[str]) -> Distortion:
         reason += ": use wider bins, or the neural route"
     elif verdicts[worst] == "inconclusive":
         # So many that the limit lies beyond chance.
-        sigmas = stats.norm.isf(linearised.FALSE_ALARM_RATE / 2 / len(directions))
+        sigmas = stats.norm.isf(linearised.FALSE_ALARM_RATE / 2 / tries)
         needed = max(math.ceil(_END_VARIANCE * (sigmas / linearised.MAX_SHIFT) ** 2), 2 * count)
         reason += f", but {count} mocks cannot tell: give about {needed}"
-    return Distortion(float(sizes[worst]), directions[worst], verdicts[worst], reason)
+    return Distortion(float(sizes[worst]), verdicts[worst], reason)
 
 
 def of_best_fits(posterior: Linearised, residuals: np.ndarray, names: Sequence[str]) -> Distortion:
-    """Along each parameter and each principal axis, for the mocks' (mock, feature) residuals."""
-    vectors, directions = posterior.root, list(names)
-    if len(names) > 1:
-        vectors = np.vstack([vectors, np.linalg.eigh(posterior.root)[1].T])
-        directions += [f"principal axis {i + 1}, from the thinnest" for i in range(len(names))]
-    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    return distortion(posterior.shifts(residuals) @ vectors.T, directions)
+    """For the mocks' (mock, feature) residuals: along each parameter, each principal axis of the
+    posterior, and the directions in which the best fits' third and fourth moments are largest."""
+    shifts = posterior.shifts(residuals - residuals.mean(axis=0))
+    if len(names) == 1:
+        return distortion(shifts, names)
+    squares, variance = np.sum(shifts**2, axis=1), np.cov(shifts.T)
+    excess = (shifts.T * squares) @ shifts / len(shifts)
+    excess -= np.trace(variance) * variance + 2 * variance @ variance
+    vectors = np.vstack(
+        [
+            posterior.root,
+            np.linalg.eigh(posterior.root)[1].T,
+            squares @ shifts,
+            np.linalg.eigh(excess)[1][:, -1],
+        ]
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    directions = [
+        *names,
+        *(f"principal axis {i + 1} (the thinnest is 1)" for i in range(len(names))),
+        "the most skewed mix of the parameters",
+        "the mix of the parameters with the longest tails",
+    ]
+    # A search over directions can find any of the independent third and fourth moments.
+    tries = math.comb(len(names) + 2, 3) + math.comb(len(names) + 3, 4)
+    return distortion(shifts @ vectors.T, directions, tries)
 
 
 def require_enough(mocks: int) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+VERDICTS = ("pass", "inconclusive", "fail")
 #: In posterior widths: an error of the likelihood is allowed to move the contours by the first,
 #: and one that moves them by the second must pass no more often than ``MISS_RATE``.
 MAX_SHIFT = 1 / 3

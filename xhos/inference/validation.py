@@ -65,8 +65,9 @@ class Validation:
         some = theta[:: len(theta) // 256 + 1]
         effects = np.linalg.norm(emulator.slopes(some) @ self.axes.response, axis=-1).mean(axis=0)
         points = np.unique(theta[:, :size], axis=0, return_inverse=True)[1].ravel()
+        scaled = (theta * effects)[:, np.argsort(-effects)]
         return accuracy.HeldOut(
-            shifts, noise, fit.folds[kept], fit.cosmologies[kept], points, theta * effects
+            shifts, noise, fit.folds[kept], fit.cosmologies[kept], points, scaled
         )
 
     def checks(self, theta: np.ndarray, values: np.ndarray, scatter: np.ndarray) -> xr.Dataset:
@@ -82,10 +83,7 @@ class Validation:
         held = self._held_out()
         offset, bias = accuracy.at_mocks(posterior, residuals), accuracy.over_design(held)
         spread = accuracy.scatter(held, len(values) - self.white.shape[1])
-        worst = max(
-            (offset, bias, spread),
-            key=lambda finding: ["pass", "inconclusive", "fail"].index(finding.verdict),
-        )
+        worst = accuracy.worst([offset, bias, spread])
         reason = (
             f"it biases the parameters by {offset.size:.2f} widths at the mocks and {bias.size:.2f} "
             f"at held-out cosmologies, whose fits scatter by {spread.size:.2f} widths"
