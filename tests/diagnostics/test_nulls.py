@@ -5,6 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 import scipy.fft
+import xarray as xr
+from planted import SOUND, nulls
 from scipy import stats
 
 import xhos
@@ -59,6 +61,38 @@ def test_clean_mocks_have_uniform_p_values_at_any_amplitude(test):
 )
 def test_each_fires_on_its_fault(test, fault, louder):
     assert (p(test, fault(shear(40, 3)), louder) < 0.05).mean() > 0.8
+
+
+def test_every_test_sees_a_peak_in_a_bin_that_simulations_leave_empty():
+    for cases in nulls.p_values("survey", 0).values():
+        assert (cases[nulls.ARTEFACT] < 0.005).all()
+        assert 0.35 < cases[SOUND].mean() < 0.65
+
+
+def test_p_is_uniform_where_many_bins_are_seldom_filled(rng):
+    """Many mocks fill some rare bin, and a few are alone in theirs."""
+
+    def counts(rows):
+        values = rng.poisson(np.geomspace(300, 1e-6, 120), (rows, 120))
+        return xr.DataArray(values, dims=("sample", "feature"))
+
+    p = np.concatenate([counts(100).hos.null_test(counts(400)) for _ in range(20)])
+    assert stats.kstest(p, "uniform").statistic < 0.035
+    assert np.mean(p <= 0.02) < 0.03
+    peak = counts(20)
+    peak[:, -1] = 3
+    assert (peak.hos.null_test(counts(400)) < 0.01).all()
+
+
+def test_a_sum_that_never_varies_is_tested_but_rounding_is_not(rng):
+    shares = rng.dirichlet(np.full(8, 50), 340)
+    x = xr.DataArray(np.column_stack([shares, np.full(340, 0.1)]), dims=("sample", "feature"))
+    simulations, sound = x[40:].astype("f4"), x[:40]
+    p = sound.hos.null_test(simulations)
+    assert not p.rarity.any()
+    assert p.mean() > 0.35
+    for change in ([0.001] * 8 + [0], [0] * 8 + [0.001]):
+        np.testing.assert_allclose((sound + np.array(change)).hos.null_test(simulations), 1 / 301)
 
 
 def test_mistakes_are_named():

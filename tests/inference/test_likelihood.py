@@ -42,12 +42,17 @@ def test_the_precision_is_unbiased_and_few_mocks_do_not_converge(rng):
 
 def test_gaussianity_picks_out_the_skewed_features(rng):
     values = np.column_stack(
-        [rng.standard_normal((500, 30)), rng.chisquare(4, (500, 5)), np.ones(500)]
+        [rng.standard_normal((500, 30)), rng.chisquare(4, (500, 5)) - 4, np.ones(500)]
     )
     found = vectors(values).hos.gaussianity()
     assert list(np.flatnonzero(~found.gaussian)) == [30, 31, 32, 33, 34]
     assert found.skewness[30:35].mean() == pytest.approx(2**0.5, rel=0.2)
-    assert (found.verdict, vectors(values[:, :31]).hos.gaussianity().verdict) == ("fail", "pass")
+    # Five skewed features of 35 may or may not matter, and a skewed factor on all of them does.
+    assert found.verdict == "inconclusive"
+    assert "5 of 36 features are not Gaussian" in found.reason.item()
+    assert vectors(values[:, :30]).hos.gaussianity().verdict == "pass"
+    scaled = (values[:, :30] + 10) * (1 + 0.1 * rng.exponential(size=(500, 1)))
+    assert vectors(scaled).hos.gaussianity().verdict == "fail"
 
 
 def test_the_emulator_finds_a_curved_mean_under_noise_and_knows_its_error(rng):
@@ -101,6 +106,22 @@ def test_widths_follow_a_scatter_that_grows_with_the_amplitude(rng):
     a = np.array([0.7, 1, 1.3])
     draws = likelihood.sample(vectors(np.outer(a, np.ones(10))), 6000)
     np.testing.assert_allclose(draws.std("draw").squeeze(), a * (2 / 400) ** 0.5, rtol=0.1)
+
+
+def test_the_scatter_grows_in_a_mix_of_the_axes_that_the_parameters_move(rng):
+    """The variance of x₁ + x₂ grows as eᵃ, and that of x₁ − x₂ stays."""
+    turn = np.array([[1, 1], [1, -1]]) / 2**0.5
+
+    def simulated(a, b):
+        noise = rng.standard_normal((len(a), 2)) * np.column_stack([np.exp(a / 2), 1 + 0 * a])
+        return vectors(np.column_stack([30 * a, 10 * b]) + noise @ turn, a=a, b=b)
+
+    simulations = simulated(*rng.uniform(-1, 1, (2, 4000)))
+    likelihood = simulations.hos.likelihood(simulated(*np.zeros((2, 3000))), ["a", "b"])
+    axes, at = likelihood.axes, likelihood.emulator.monomials(np.array([[0.8, 0]]))
+    to_axes = (likelihood.white @ axes.directions) / likelihood.growth.scatter(at @ axes.response)
+    expected = turn @ np.diag([np.exp(0.8), 1]) @ turn
+    np.testing.assert_allclose(np.linalg.inv(to_axes @ to_axes.T), expected, atol=0.15)
 
 
 def test_the_share_of_signal_is_what_the_true_matrix_has_along_each_axis(rng):
@@ -160,10 +181,12 @@ def test_with_few_mocks_the_widths_still_match_the_scatter(family):
     assert np.mean(variances) > 1.7 / 20
 
 
-def test_a_parameter_that_is_left_out_fails_the_emulators_check(rng):
-    theta = rng.uniform(-3, 3, (600, 3))
+def test_a_parameter_without_a_label_fails_the_emulators_check(rng):
+    theta = rng.uniform(-3, 3, (600, 3)) * [1, 1, 3]
     simulations, mocks = (linear(rng, t).drop_vars("nuisances") for t in (theta, 0 * theta))
-    assert simulations.hos.likelihood(mocks, ["a", "b"]).checks.emulator == "fail"
+    checks = simulations.drop_vars("m1").hos.likelihood(mocks, ["a", "b"]).checks
+    assert checks.emulator == "fail"
+    assert checks.residual > 1.3
     known = [x.rename(m1="w0") for x in (simulations, mocks)]
     assert "marginalised: w0" in repr(known[0].hos.likelihood(known[1], ["a", "b"]))
     with pytest.raises(xhos.InputError, match="mocks have no coordinate w0"):

@@ -1,4 +1,4 @@
-"""Whether the likelihood's chains have converged. Many observations share one run of the sampler."""
+"""Whether the likelihood's chains have converged. Observations share a run of the sampler."""
 
 import warnings
 from functools import cache

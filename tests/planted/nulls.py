@@ -11,9 +11,7 @@ TRIALS = 1000
 #: Trials that share a set of simulations.
 TOGETHER = 50
 LEVEL = 0.01
-STATED = {
-    f"null test: {name}": "1%" for name in ("B modes", "noise only", "bands", "bins", "fit")
-}
+STATED = {f"null test: {name}": "1%" for name in ("B modes", "noise only", "bands", "bins", "fit")}
 ARTEFACT = "a 9σ peak in an empty bin"
 
 
@@ -40,7 +38,10 @@ def p_values(size, seed):
     tests = {
         "bands": ({SOUND: sound, "one band 5σ low": moved(model.bands == 2, -5)}, NAMES, "bands"),
         "bins": ({SOUND: sound, "one bin 3σ high": moved(model.bins == 0, 3)}, NAMES, "bins"),
-        "fit": ({SOUND: sound, "features 1.5σ high and low in turn": moved(is_usual, zigzag)}, NAMES),
+        "fit": (
+            {SOUND: sound, "features 1.5σ high and low in turn": moved(is_usual, zigzag)},
+            NAMES,
+        ),
     }
     p = {
         name: _p_values(model, simulated, cases, theta, *arguments)

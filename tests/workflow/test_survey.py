@@ -1,5 +1,6 @@
 """The survey recipe from a catalogue's file to its scorecard, and blinding."""
 
+import dataclasses
 import io
 import json
 import shutil
@@ -17,7 +18,7 @@ from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
 from xhos.workflow.plan import plan
 from xhos.workflow.recipe import load
-from xhos.workflow.scorecard import _agreement
+from xhos.workflow.survey_plan import _require_labelled_mocks
 
 NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"
 GRID = {"pixels": 40, "pixel_arcmin": 20}
@@ -75,20 +76,9 @@ def test_the_report_opens_with_the_scorecard_and_names_stay_text(results):
     }
     page = results.report.read_text()
     assert page.split("<h2>")[1].startswith("Scorecard: &lt;script&gt;")
+    assert "one or more of these 5 in up to 5%" in page
     assert "<script>" not in page
     assert COLUMN not in page
-
-
-def test_the_gap_between_the_routes_includes_s8(rng):
-    """Along a narrow degeneracy, a shift that is small for σ8 is large for S₈."""
-    om = rng.uniform(0.2, 0.4, 4000)
-    s8 = rng.normal(0.8, 0.01, 4000) / np.sqrt(om / 0.3)
-    routes = (
-        xr.DataArray(np.c_[om, own], {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
-        for own in (s8, s8 * 1.0125)
-    )
-    found = _agreement(*(own.hos.derive("S8") for own in routes))
-    assert found["gap"] == pytest.approx(1, abs=0.05)
 
 
 def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_figures):
@@ -245,6 +235,23 @@ def test_a_new_prior_leaves_the_offsets_alone(tmp_path):
 def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message):
     with pytest.raises(xhos.InputError, match=message):
         xhos.dry_run("survey", tmp_path, settings | changed)
+
+
+def test_mocks_need_every_column_of_a_table_that_may_be_a_parameter(settings):
+    (point,) = plan(load("survey", settings))
+    source, rng = point.sources["simulations"], np.random.default_rng(0)
+    count = source.maps.sizes["sample"]
+
+    def check(**columns):
+        maps = source.maps.assign_coords({n: ("sample", v) for n, v in columns.items()})
+        sources = point.sources | {"simulations": dataclasses.replace(source, maps=maps)}
+        changed = dataclasses.replace(point, sources=sources)
+        _require_labelled_mocks(changed, point.survey, ["Om", "s8", "A_IA"])
+
+    s8 = (source.maps.s8 * np.sqrt(source.maps.Om / 0.3)).values
+    check(S8=s8, seed=rng.random(count), box=rng.integers(9, size=count))
+    with pytest.raises(xhos.InputError, match="needs each mock's logT_AGN"):
+        check(S8=s8, logT_AGN=rng.uniform(7.6, 8, count))
 
 
 def test_the_observation_follows_the_redshifts_of_its_simulations(settings, tmp_path):

@@ -23,9 +23,7 @@ def gaps(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
     return (first.mean("draw") - second.mean("draw")) / width
 
 
-def agreement(
-    observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]
-) -> xr.Dataset:
+def agreement(observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]) -> xr.Dataset:
     """Compare two routes' posteriors for an observation.
 
     Routes compress the data in their own ways, so their means differ even if both are right. Only

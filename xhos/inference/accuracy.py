@@ -15,6 +15,8 @@ from xhos.inference.linearised import FALSE_ALARM_RATE, HARMFUL_SHIFT, MARGIN, M
 PARTNERS = 4
 #: Neighbours are near in up to this many parameters.
 MAX_NEIGHBOURHOOD = 6
+#: Simulations with under this share of the mocks' variance are predictions, or averages.
+QUIET = 0.5
 #: Held-out simulations may scatter this many times as far as the likelihood expects.
 MAX_SCATTER = 1.3
 
@@ -46,7 +48,7 @@ def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
     remedies = {
         "pass": "",
         "inconclusive": f"{count} mocks cannot tell: give about {needed}",
-        "fail": "make the mocks as the simulations are made, or simulate more cosmologies near them",
+        "fail": "make the mocks as the simulations are made, or add cosmologies near them",
     }
     return Finding(math.sqrt(max(shift**2 - noise.sum(), 0)), verdict, remedies[verdict])
 
@@ -61,6 +63,8 @@ class HeldOut:
     cosmologies: np.ndarray  # numbered from 0
     points: np.ndarray  # equal for rows with the same inferred parameters
     places: np.ndarray  # (row, parameter), scaled by their effects, the strongest first
+    leverage: float  # the emulator's terms for each simulation
+    noise_share: float  # the variance of the median feature, over that in the mocks
 
     @property
     def weights(self) -> np.ndarray:
@@ -107,30 +111,41 @@ def over_design(held: HeldOut) -> Finding:
     tries = min(held.places.shape[1], MAX_NEIGHBOURHOOD)
     if np.bincount(held.points).min() > 1:  # no row needs a neighbour
         tries = 1
-    return worst([_shared_bias(held, held.partners(1 + i), tries) for i in range(tries)])
+    findings = [_shared_bias(held, held.partners(1 + i), tries) for i in range(tries)]
+    if held.noise_share < QUIET:  # then the shifts themselves show the bias, shared or not
+        noise = held.noise_share * np.trace(held.noise, axis1=1, axis2=2)
+        excess = held.weights * (np.sum(held.shifts**2, axis=1) - noise)
+        by_noise = math.sqrt(2 * np.sum((held.weights * noise) ** 2))
+        findings.append(_judged(held, np.bincount(held.cosmologies, excess), by_noise, tries))
+    return worst(findings)
 
 
 def _shared_bias(held: HeldOut, partners: sparse.csr_array, tries: int) -> Finding:
     pairs = partners.multiply(held.weights[:, None])
     pairs = sparse.coo_array((pairs + pairs.T) / 2)
     terms = pairs.data * np.sum(held.shifts[pairs.row] * held.shifts[pairs.col], axis=1)
-    square, by_noise = terms.sum(), math.sqrt(2 * np.sum(terms**2))
-    # A pass speaks for the whole design, so the cosmologies' differences add to its error.
     by_cosmology = np.bincount(held.cosmologies[pairs.row], terms)
-    error = max(by_noise, by_cosmology.std(ddof=1) * math.sqrt(len(by_cosmology)))
-    bias, at_most = np.sqrt(np.maximum([square, max(square, 0) + MARGIN * error], 0))
-    is_significant = square > stats.norm.isf(FALSE_ALARM_RATE / tries) * by_noise
-    verdict = linearised.verdict(bias, at_most, is_significant)
+    return _judged(held, by_cosmology, math.sqrt(2 * np.sum(terms**2)), tries)
 
-    count = len(by_cosmology)
-    allowed = (HARMFUL_SHIFT**2 - MAX_SHIFT**2) / stats.norm.isf(FALSE_ALARM_RATE)
-    needed = math.ceil(count * max(2, (error / allowed) ** 2))
+
+def _judged(held: HeldOut, by_cosmology: np.ndarray, by_noise: float, tries: int) -> Finding:
+    """From each cosmology's part of the squared bias, and the error that noise gives their sum."""
+    count, square = len(by_cosmology), by_cosmology.sum()
+    # A pass speaks for the whole design, so the cosmologies' differences add to its error. Nor can
+    # the bias be less than the noise that the fit took in.
+    error = max(by_noise, by_cosmology.std(ddof=1) * math.sqrt(count))
+    least = held.leverage * held.weights @ np.sum(held.shifts**2, axis=1)
+    bias, at_most = math.sqrt(max(square, 0)), math.sqrt(max(square, least) + MARGIN * error)
+    sigmas = stats.norm.isf(FALSE_ALARM_RATE / tries)
+    verdict = linearised.verdict(bias, at_most, square > sigmas * by_noise)
+
+    factor = max(2, least / MAX_SHIFT**2, (sigmas * error / (HARMFUL_SHIFT**2 - MAX_SHIFT**2)) ** 2)
     remedies = {
         "pass": "",
-        "inconclusive": f"{count} cosmologies cannot tell: give about {needed}",
+        "inconclusive": f"{count} cosmologies cannot tell: give about {math.ceil(count * factor)}",
         "fail": "simulate more cosmologies, or narrow the prior",
     }
-    return Finding(float(bias), verdict, remedies[verdict])
+    return Finding(bias, verdict, remedies[verdict])
 
 
 def scatter(held: HeldOut, spare_mocks: int) -> Finding:

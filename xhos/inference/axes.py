@@ -54,7 +54,7 @@ class Axes:
         shares = signal_shares(singular, (terms - 1, features), noise)
         response = fitted @ directions.T * shares.clip(LEAST_SHARE)
         response[0] = -typical[1:] @ response[1:]
-        return cls(typical @ fitted, directions.T, response, np.count_nonzero(shares))
+        return cls(typical @ fitted, directions.T, response, int(np.count_nonzero(shares)))
 
     def turned(self, rotation: np.ndarray) -> "Axes":
         """The same mean along other axes, which are the columns of ``rotation``."""

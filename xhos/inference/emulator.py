@@ -50,17 +50,27 @@ def _monomials(offsets: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return values
 
 
-def _best_length(basis: np.ndarray, x: np.ndarray, folds: np.ndarray, least: int) -> int:
-    """How many leading columns of ``basis`` predict ``x`` best in folds that were left out."""
-    errors = np.zeros(basis.shape[1])
+def _best_length(
+    basis: np.ndarray, x: np.ndarray, slopes: np.ndarray, folds: np.ndarray, least: int
+) -> int:
+    """How many leading columns of ``basis`` predict ``x`` best in folds that were left out.
+
+    A term that matters only along the signal is lost in the noise of all features, and yet it
+    biases the parameters. So the error along the (parameter, feature) ``slopes`` may ask for more.
+    """
+    _, strengths, directions = np.linalg.svd(slopes, full_matrices=False)
+    targets = x, x @ directions.T * (strengths / np.hypot(1, strengths))
+    errors = np.zeros((len(targets), basis.shape[1]))
     for held in (folds == fold for fold in range(FOLDS)):
         q, r = np.linalg.qr(basis[~held])
-        weights = q.T @ x[~held]
         z = linalg.solve_triangular(r, basis[held].T, trans="T").T
-        products = (z.T @ z) * (weights @ weights.T)
-        steps = 2 * np.tril(products).sum(axis=1) - np.diag(products)
-        errors += np.cumsum(steps - 2 * np.sum(z.T @ x[held] * weights, axis=1))
-    return least + int(np.nanargmin(errors[least - 1 :]))
+        overlaps = z.T @ z
+        for error, target in zip(errors, targets, strict=True):
+            weights = q.T @ target[~held]
+            products = overlaps * (weights @ weights.T)
+            steps = 2 * np.tril(products).sum(axis=1) - np.diag(products)
+            error += np.cumsum(steps - 2 * np.sum(z.T @ target[held] * weights, axis=1))
+    return least + int(np.nanargmin(errors[:, least - 1 :], axis=1).max())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,8 +114,7 @@ class Emulator:
         if missing := [name for name in self.parameters[: self.required] if name not in known]:
             raise InputError(f"The emulator also needs {checks.listing(missing)}.")
         given = (
-            known[name] if name in known else mean
-            for name, mean in zip(self.parameters, self.centre, strict=True)
+            known.get(name, mean) for name, mean in zip(self.parameters, self.centre, strict=True)
         )
         columns = xr.broadcast(
             *(
@@ -174,7 +183,8 @@ def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str
     # On a grid, some powers repeat lower ones.
     terms = terms[np.abs(np.diag(np.linalg.qr(_monomials(offsets, terms), "r"))) > 1e-8]
     basis = _monomials(offsets, terms) * roots
-    length = _best_length(basis, (values - slopes[0]) / scale * roots, folds, least)
+    scaled = (values - slopes[0]) / scale * roots
+    length = _best_length(basis, scaled, slopes[1:] / scale, folds, least)
     terms, basis, target = terms[:length], basis[:, :length], values * roots
 
     fits = np.array(

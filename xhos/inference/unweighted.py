@@ -1,6 +1,6 @@
 """What a covariance gives no weight to: bins that are seldom filled, and sums that never vary.
 
-A χ² is blind to them, and yet an artefact shows there first, as a peak above any that was simulated.
+A χ² is blind to them, and yet an artefact shows there first, as a peak above any simulated one.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Unweighted:
     @classmethod
     def of(cls, mocks: np.ndarray, white: np.ndarray) -> "Unweighted":
         """From (mock, feature) values, and the whitening matrix of their covariance."""
-        rare = ~white.any(axis=1)
+        rare = np.count_nonzero(white, axis=1) == 0
         centre = np.where(rare, np.median(mocks, axis=0), mocks.mean(axis=0))
         spread = mocks[:, ~rare].std(axis=0)
         # Any basis of the combinations that have weight gives the directions in which mocks vary.

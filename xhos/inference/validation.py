@@ -39,7 +39,7 @@ class Validation:
         along = whitened @ self.axes.directions * factors[:, None]
         return (whitened + along @ self.axes.directions.T) * np.sqrt(self.sharpness)
 
-    def _held_out(self) -> accuracy.HeldOut:
+    def _held_out(self, noise_share: float) -> accuracy.HeldOut:
         fit, emulator = self.fit, self.fit.emulator
         monomials, whitened = emulator.monomials(fit.theta), fit.values @ self.white
         kept = _thinned(fit.cosmologies)
@@ -66,8 +66,16 @@ class Validation:
         effects = np.linalg.norm(emulator.slopes(some) @ self.axes.response, axis=-1).mean(axis=0)
         points = np.unique(theta[:, :size], axis=0, return_inverse=True)[1].ravel()
         scaled = (theta * effects)[:, np.argsort(-effects)]
+        leverage = len(emulator.terms) / len(fit.theta)
         return accuracy.HeldOut(
-            shifts, noise, fit.folds[kept], fit.cosmologies[kept], points, scaled
+            shifts,
+            noise,
+            fit.folds[kept],
+            fit.cosmologies[kept],
+            points,
+            scaled,
+            leverage,
+            noise_share,
         )
 
     def checks(self, theta: np.ndarray, values: np.ndarray, scatter: np.ndarray) -> xr.Dataset:
@@ -76,23 +84,25 @@ class Validation:
         converged, features = covariance.convergence(scatter), gaussianity.by_feature(scatter)
 
         response, scale = axes.response @ axes.directions.T, np.sqrt(self.sharpness)
-        residuals = (values @ self.white - axes.centre - emulator.monomials(theta) @ response) * scale
+        residuals = (
+            values @ self.white - axes.centre - emulator.monomials(theta) @ response
+        ) * scale
         posterior = self._posterior(emulator.slopes(theta.mean(axis=0)) @ response * scale)
         shape = gaussianity.of_best_fits(posterior, residuals, self.parameters)
 
-        held = self._held_out()
+        used = np.flatnonzero(self.white.any(axis=1))
+        relative = emulator.errors.isel(feature=used) / scatter[:, used].std(axis=0, ddof=1)
+        held = self._held_out(relative["residual"].median().item() ** 2)
         offset, bias = accuracy.at_mocks(posterior, residuals), accuracy.over_design(held)
         spread = accuracy.scatter(held, len(values) - self.white.shape[1])
         worst = accuracy.worst([offset, bias, spread])
         reason = (
-            f"it biases the parameters by {offset.size:.2f} widths at the mocks and {bias.size:.2f} "
-            f"at held-out cosmologies, whose fits scatter by {spread.size:.2f} widths"
+            f"it biases the parameters by {offset.size:.2f} widths at the mocks and "
+            f"{bias.size:.2f} at held-out cosmologies, whose fits scatter by {spread.size:.2f}"
         )
         if worst.remedy:
             reason += f"; {worst.remedy}"
 
-        used = self.white.any(axis=1)
-        errors = emulator.errors["error"].values[used] / scatter[:, used].std(axis=0, ddof=1)
         least_gaussian = emulator.errors["feature"].values[np.nanargmin(features["p"].values)]
         return xr.Dataset(
             {
@@ -108,7 +118,7 @@ class Validation:
                 "offset": offset.size,
                 "bias": bias.size,
                 "residual": spread.size,
-                "error": np.median(errors),
+                "error": relative["error"].median(),
                 "gaussianity": labels.text(shape.verdict),
                 "gaussianity_reason": labels.text(shape.reason),
                 "distortion": shape.size,

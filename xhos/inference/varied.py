@@ -51,7 +51,7 @@ def _logarithms(columns: np.ndarray) -> np.ndarray:
 
 def _restates(column: np.ndarray, others: np.ndarray, share: float) -> bool:
     """Whether a column is linear or quadratic in the (row, parameter) others, or in logarithms."""
-    points = np.unique(np.column_stack([others, column]), axis=0)
+    points = np.unique(np.column_stack([others[:, np.ptp(others, axis=0) != 0], column]), axis=0)
     if not np.isfinite(points).all():
         return False
     for table in (points, _logarithms(points)):
@@ -89,8 +89,12 @@ def candidates(x: xr.DataArray, parameters: Sequence[str]) -> list[str]:
         if name in _RESTATED and _RESTATED[name] <= set(earlier):
             continue
         share = MAX_UNEXPLAINED if is_known(name, x) else MAX_UNEXPLAINED_UNKNOWN
-        is_free = name in drawn or not earlier
-        if is_free or not _restates(per_row(x, name, leading), truth(x, earlier, leading), share):
+        # Few cosmologies may show a function of the known parameters, and not one of them all.
+        known = [other for other in earlier if is_known(other, x)]
+        if name in drawn or not any(
+            _restates(per_row(x, name, leading), truth(x, others, leading), share)
+            for others in {tuple(known), tuple(earlier)} - {()}
+        ):
             kept.append(name)
     return kept
 
@@ -119,7 +123,9 @@ def depends_on(
         residuals = residuals / residuals.std(axis=0).clip(1e-300)
 
     groups = np.unique(groups, return_inverse=True)[1]
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (_SIGN_CHANGES, groups.max() + 1))
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), (_SIGN_CHANGES, groups.max() + 1)
+    )
     for power in powers.T[powers.std(axis=0) > 1e-8]:
         evidence = np.zeros((groups.max() + 1, residuals.shape[1]), np.float32)
         np.add.at(evidence, groups, (power[:, None] * residuals).astype(np.float32))
@@ -141,10 +147,11 @@ def marginal(name: str, x: xr.DataArray) -> Any:
     low, high, mean, sd = values[0], values[-1], values.mean(), values.std()
     if name in (*FIDUCIAL, "h"):
         return low, high
+    gaussian = {"mean": mean, "sd": sd, "low": low, "high": high}
     # Mean log densities. Uniform keeps its place unless another is e³ times as likely.
-    forms = [
+    forms: list[tuple[float, Any]] = [
         (3 / len(values) - np.log(high - low), (low, high)),
-        (stats.norm.logpdf(values, mean, sd).mean(), dict(mean=mean, sd=sd, low=low, high=high)),
+        (stats.norm.logpdf(values, mean, sd).mean(), gaussian),
     ]
     if low > 0:
         logarithmic = stats.loguniform(low, high)

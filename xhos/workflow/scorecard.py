@@ -159,6 +159,7 @@ def scorecard(points: Sequence[Point], store: Store) -> dict[str, Any]:
         "name": survey.name,
         "sweep": point.unseeded,
         "level": survey.level,
+        "null_tests": sum(row[1] in TESTS.values() and row[3] in ("pass", "fail") for row in rows),
         "catalogue": facts,
         "checks": as_checks(rows),
         "nuisances": roles,
