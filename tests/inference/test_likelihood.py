@@ -162,6 +162,17 @@ def test_chains_that_disagree_run_longer_or_say_so(rng, monkeypatch):
     assert likelihood.sample(mocks[0], 10).rhat < 1.02
 
 
+def test_chains_start_in_each_mode_that_matters(rng):
+    """The summary is 30a², and a second feature tells the sign of a barely, or well."""
+    a = rng.uniform(-1, 1, 1000)
+    for slope, expected in ((0.3, [-0.7, 0.7]), (10, [0.7, 0.7])):
+        simulations = vectors(np.c_[30 * a**2, slope * a] + rng.normal(size=(1000, 2)), a=a)
+        likelihood = simulations.hos.likelihood(vectors(rng.normal(size=(200, 2)), a=0), "a")
+        _, model, observed = likelihood._observed(vectors(np.array([[30 * 0.7**2, slope * 0.7]])))
+        modes = model.theta(model.best_fit(observed)[0])
+        np.testing.assert_allclose([modes.min(), modes.max()], expected, atol=0.02)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "student"])
 def test_with_few_mocks_the_widths_still_match_the_scatter(family):
     """Of the best fit of one parameter, over covariances from 40 mocks of 20 features."""

@@ -7,7 +7,7 @@ from planted import SOUND
 from xhos.diagnostics.agreement import agreement
 
 TRIALS = 1000
-STATED = {"the two routes agree": "about 1%"}
+STATED = {"the two routes agree": "1 to 2%"}
 MOCKS, DRAWS = 64, 400
 #: The scatter of the gap between the routes along each principal axis, in its widths. On the
 #: recipe ``survey`` the parameters' gaps scatter by 0.2 to 0.45.

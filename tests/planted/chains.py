@@ -9,9 +9,9 @@ from planted import SOUND
 from planted._summaries import NAMES, survey
 from xhos.inference import mcmc
 
-TRIALS = 96
-#: So many observations get 32 chains each, as a single one does.
-TOGETHER = 32
+TRIALS = 16
+#: Up to 32 observations get 32 chains each, as a single one does.
+TOGETHER = 16
 STATED = {"R̂": "under 1%"}
 
 

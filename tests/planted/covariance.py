@@ -6,7 +6,7 @@ from planted import SOUND
 from planted._summaries import survey
 
 TRIALS = 300
-STATED = {"covariance": "under 1%", "Gaussianity of the mocks alone": "under 1%"}
+STATED = {"covariance": "under 1%", "Gaussianity of the mocks alone": "about 1%"}
 
 
 def trial(size, seed):

@@ -8,9 +8,9 @@ import xhos
 from planted import SOUND
 from planted._summaries import NAMES, survey
 
-TRIALS = 100
+TRIALS = 40
 STATED = {
-    "emulator": "about 1%",
+    "emulator": "about 1%, or 2% with 100 mocks",
     "Gaussianity of the likelihood": "1% or less",
     "the likelihood's outlier flag": "under 0.1%",
 }

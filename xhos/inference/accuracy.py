@@ -35,6 +35,14 @@ def worst(findings: Sequence[Finding]) -> Finding:
     return max(findings, key=lambda one: (linearised.VERDICTS.index(one.verdict), one.size))
 
 
+def _freedom(mocks: int, features: int) -> float:
+    """The degrees of freedom with which a covariance from mocks gives a best fit's variance.
+
+    It errs in the variance along the fit, and also in the weights that make the fit.
+    """
+    return (mocks - features) * mocks / (mocks + features)
+
+
 def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
     """The bias in widths at the mocks, from their (mock, feature) residuals about the emulator."""
     count, features = residuals.shape
@@ -42,7 +50,7 @@ def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
     noise = np.linalg.eigvalsh(posterior.noise).clip(1e-30) / count
     # Without a bias, shift² is a weighted sum of χ² (Satterthwaite), under a noisy covariance.
     freedom = noise.sum() ** 2 / np.sum(noise**2)
-    chance = noise.sum() * stats.f.isf(FALSE_ALARM_RATE, freedom, count - features)
+    chance = noise.sum() * stats.f.isf(FALSE_ALARM_RATE, freedom, _freedom(count, features))
     verdict = linearised.verdict(shift, shift + MARGIN * np.sqrt(noise.max()), shift**2 > chance)
     needed = max(math.ceil(count * chance / MAX_SHIFT**2), 2 * count)
     remedies = {
@@ -148,11 +156,11 @@ def _judged(held: HeldOut, by_cosmology: np.ndarray, by_noise: float, tries: int
     return Finding(bias, verdict, remedies[verdict])
 
 
-def scatter(held: HeldOut, spare_mocks: int) -> Finding:
+def scatter(held: HeldOut, mocks: int, features: int) -> Finding:
     """The r.m.s. of held-out shifts in the worst direction, over what the likelihood expects.
 
     It shows what varies from one simulation to the next, as a parameter without a label does.
-    ``spare_mocks`` is the number of mocks less that of features.
+    The covariance came from so many ``mocks`` of so many ``features``.
     """
     weights, size = held.weights, held.shifts.shape[1]
     from_prior = np.eye(size) - np.tensordot(weights, held.noise, 1)
@@ -160,11 +168,13 @@ def scatter(held: HeldOut, spare_mocks: int) -> Finding:
     squares = (held.shifts @ axes[:, -1]) ** 2
     by_simulations = np.sum((weights * (squares - weights @ squares)) ** 2) / variances[-1] ** 2
     # The largest of several variances is high by chance, and the mocks' covariance has an error.
-    error = math.sqrt(by_simulations + 2 / spare_mocks)
-    chance = stats.norm.isf(FALSE_ALARM_RATE / size**2) * error
+    rate = FALSE_ALARM_RATE / 2 / size**2
+    chance = stats.f.isf(rate, 2 / max(by_simulations, 1e-9), _freedom(mocks, features))
     ratio = math.sqrt(variances[-1])
     if ratio <= MAX_SCATTER:
         return Finding(ratio, "pass")
-    if math.log(variances[-1]) <= chance:
-        return Finding(ratio, "inconclusive", "give twice as many mocks and simulations to tell")
+    if variances[-1] <= chance:
+        is_for_mocks = 2 / _freedom(mocks, features) > by_simulations
+        count, what = (mocks, "mocks") if is_for_mocks else (len(weights), "simulations")
+        return Finding(ratio, "inconclusive", f"{count} {what} cannot tell: give about {3 * count}")
     return Finding(ratio, "fail", "give all that the simulations vary as coordinates")

@@ -77,6 +77,8 @@ def of_best_fits(posterior: Linearised, residuals: np.ndarray, names: Sequence[s
     """For the mocks' (mock, feature) residuals: along each parameter, each principal axis of the
     posterior, and the directions in which the best fits' third and fourth moments are largest."""
     shifts = posterior.shifts(residuals - residuals.mean(axis=0))
+    # The mocks set the covariance, so they scatter less under it than an observation does.
+    shifts *= np.sqrt(np.trace(posterior.noise) / shifts.var(axis=0, ddof=1).sum())
     if len(names) == 1:
         return distortion(shifts, names)
     squares, variance = np.sum(shifts**2, axis=1), np.cov(shifts.T)

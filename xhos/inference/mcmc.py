@@ -21,6 +21,10 @@ LENGTHS = (1, 4)
 MAX_RHAT = 1.02
 #: Chains over all observations that run together; each observation has from 4 to 32.
 CHAINS = 1024
+#: Best fits are sought from these latent values, and chains start at each one whose log posterior
+#: is within ``MAX_DEFICIT`` of the best. So R̂ sees a second mode that no chain would cross to.
+STARTS = (0.0, 1.0, -1.0)
+MAX_DEFICIT = 4
 #: The latent values at which each marginal is tabulated.
 _GRID = np.linspace(-6, 6, 2401)
 
@@ -56,9 +60,22 @@ class Model:
         return self.emulator.monomials(self.theta(latent)) @ self.response
 
     def best_fit(self, data: Observed) -> tuple[np.ndarray, np.ndarray]:
-        """Each observation's best latent point, by Gauss–Newton, and the curvature there."""
+        """Each observation's (start, parameter) latent modes, the best first, and the curvature
+        at that one. A mode that is far less probable is replaced by the best."""
+        fits = [self._climb(data, start) for start in STARTS]
+        modes, curvatures = (np.stack(part, axis=1) for part in zip(*fits, strict=True))
+        misfits = (data.values[:, None] - self.mean(modes)) / data.scatter[:, None]
+        heights = self.log_likelihood(data.floor[:, None] + np.sum(misfits**2, axis=-1), np)
+        heights = heights - np.sum(modes**2, axis=-1) / 2
+        rows, order = np.arange(len(data))[:, None], np.argsort(-heights, axis=1)
+        matters = heights[rows, order] > heights.max(axis=1, keepdims=True) - MAX_DEFICIT
+        chosen = np.where(matters, order, order[:, :1])
+        return modes[rows, chosen], curvatures[rows[:, 0], order[:, 0]]
+
+    def _climb(self, data: Observed, start: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each observation's nearest mode, by Gauss–Newton, and the curvature there."""
         size = len(self.prior.names)
-        latent, steps = np.zeros((len(data), size)), 1e-4 * np.eye(size + 1, size, -1)
+        latent, steps = np.full((len(data), size), start), 1e-4 * np.eye(size + 1, size, -1)
         for _ in range(30):
             means = self.mean(latent[:, None] + steps)
             slopes = (means[:, 1:] - means[:, :1]) / data.scatter[:, None] / 1e-4
@@ -107,11 +124,12 @@ def _run(
 ) -> tuple[np.ndarray, np.ndarray]:
     from xhos.inference.backend import tf, tfp
 
-    best, curvature = model.best_fit(data)
+    modes, curvature = model.best_fit(data)
     scales = np.linalg.cholesky(np.linalg.inv(curvature)).swapaxes(1, 2).astype(np.float32)
-    best, target = best[:, None].astype(np.float32), _log_posterior(model, data)
+    best, target = modes[:, :1].astype(np.float32), _log_posterior(model, data)
     rng = np.random.default_rng(seed)
     start = rng.standard_normal((len(data), chains, best.shape[-1]), np.float32)
+    start += (modes[:, np.arange(chains) % len(STARTS)] - best) @ np.linalg.inv(scales)
     kernel = tfp.mcmc.DualAveragingStepSizeAdaptation(
         tfp.mcmc.HamiltonianMonteCarlo(
             lambda moved: target(best + moved @ scales),

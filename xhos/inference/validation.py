@@ -94,7 +94,7 @@ class Validation:
         relative = emulator.errors.isel(feature=used) / scatter[:, used].std(axis=0, ddof=1)
         held = self._held_out(relative["residual"].median().item() ** 2)
         offset, bias = accuracy.at_mocks(posterior, residuals), accuracy.over_design(held)
-        spread = accuracy.scatter(held, len(values) - self.white.shape[1])
+        spread = accuracy.scatter(held, *residuals.shape)
         worst = accuracy.worst([offset, bias, spread])
         reason = (
             f"it biases the parameters by {offset.size:.2f} widths at the mocks and "
