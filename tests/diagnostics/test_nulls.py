@@ -79,9 +79,11 @@ def test_p_is_uniform_where_many_bins_are_seldom_filled(rng):
     p = np.concatenate([counts(100).hos.null_test(counts(400)) for _ in range(20)])
     assert stats.kstest(p, "uniform").statistic < 0.035
     assert np.mean(p <= 0.02) < 0.03
+    simulations = counts(400)
+    assert simulations.mean("sample").hos.null_test(simulations) == 1
     peak = counts(20)
     peak[:, -1] = 3
-    assert (peak.hos.null_test(counts(400)) < 0.01).all()
+    assert (peak.hos.null_test(simulations) < 0.01).all()
 
 
 def test_a_sum_that_never_varies_is_tested_but_rounding_is_not(rng):

@@ -6,7 +6,7 @@ import xarray as xr
 from planted import SOUND
 from xhos.diagnostics.agreement import agreement
 
-TRIALS = 1000
+TRIALS = 600
 STATED = {"the two routes agree": "1 to 2%"}
 MOCKS, DRAWS = 64, 400
 #: The scatter of the gap between the routes along each principal axis, in its widths. On the

@@ -65,20 +65,21 @@ class Rarity:
         filled = departures[:, :-1][departures[:, :-1] > 0]
         typical = float(np.median(filled)) if filled.size else 1.0
         totals = np.sum(departures**2, axis=0)
-        return cls(
-            unweighted, totals, typical, _scores(departures, totals - departures**2, typical)
-        )
+        scores = _scores(departures, totals - departures**2, typical, len(simulations))
+        return cls(unweighted, totals, typical, scores)
 
     def __call__(self, observed: np.ndarray) -> np.ndarray:
         """The score of each of the (row, feature) values."""
-        return _scores(self.unweighted.departures(observed), self.totals, self.typical)
+        departures = self.unweighted.departures(observed)
+        return _scores(departures, self.totals, self.typical, len(self.simulated))
 
 
-def _scores(departures: np.ndarray, others: np.ndarray, typical: float) -> np.ndarray:
+def _scores(departures: np.ndarray, others: np.ndarray, typical: float, rows: int) -> np.ndarray:
     # A bin that no other row fills counts as if one had, by half of what is typical of rare bins.
     # A combination that no other row breaks is a law, and breaking it scores infinitely.
     unfilled = (np.minimum(departures, typical) / 2) ** 2
     unfilled[:, -1] = 0
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = departures**2 / np.where(others > 0, others, unfilled)
-    return np.where(departures > 0, ratios, 0).sum(axis=1)
+    # Less than the r.m.s. of all rows, as in the mean of many mocks, does not fill a bin.
+    return np.where(ratios > 1 / rows, ratios, 0).sum(axis=1)

@@ -84,9 +84,8 @@ class Validation:
         converged, features = covariance.convergence(scatter), gaussianity.by_feature(scatter)
 
         response, scale = axes.response @ axes.directions.T, np.sqrt(self.sharpness)
-        residuals = (
-            values @ self.white - axes.centre - emulator.monomials(theta) @ response
-        ) * scale
+        means = axes.centre + emulator.monomials(theta) @ response
+        residuals = (values @ self.white - means) * scale
         posterior = self._posterior(emulator.slopes(theta.mean(axis=0)) @ response * scale)
         shape = gaussianity.of_best_fits(posterior, residuals, self.parameters)
 

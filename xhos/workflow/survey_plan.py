@@ -32,10 +32,8 @@ def _require_enough(point: Point, survey: Survey, arm: Arm, sizes: list[int]) ->
     for name in (survey.mocks, str(point.train)):
         with point.document.at(("sources", name)):
             require_enough(rows(point.sources[name].maps).size, features)
-    if (
-        survey.family
-        and (count := rows(point.sources[survey.mocks].maps).size) < gaussianity.MIN_MOCKS
-    ):
+    count = rows(point.sources[survey.mocks].maps).size
+    if survey.family and count < gaussianity.MIN_MOCKS:
         raise point.document.error(
             ("sources", survey.mocks),
             f"{count} mocks are too few for the likelihood's checks. "
