@@ -8,7 +8,7 @@ in a few combinations of the features, which need not be those that the paramete
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 #: The simulations are split by amplitude into this many groups, and each gives a covariance.
 GROUPS = 5
@@ -29,14 +29,16 @@ def _log_covariance(residuals: np.ndarray) -> np.ndarray:
 def _without_noise(slopes: np.ndarray, error: float) -> np.ndarray:
     """The eigenvalues of a symmetric matrix whose diagonal has this error, less what that adds.
 
-    Their mean is known best. Noise alone spreads them about it as far as Wigner's semicircle.
+    Their mean is known best. Their differences from it are shrunk by the share that is noise.
     """
-    common, edge = slopes.mean(), error * np.sqrt(2 * len(slopes))
+    common, size = slopes.mean(), len(slopes)
     apart = slopes - common
-    is_apart = np.abs(apart) > max(edge, SIGNIFICANCE * error)
-    if abs(common) <= SIGNIFICANCE * error / np.sqrt(len(slopes)):
+    if abs(common) <= SIGNIFICANCE * error / np.sqrt(size):
         common = 0
-    return common + is_apart * np.sign(apart) * np.sqrt((apart**2 - edge**2).clip(0))
+    chi2, freedom = np.sum((apart / error) ** 2), size * (size + 1) / 2 - 1
+    if size == 1 or chi2 <= stats.chi2.isf(2 * stats.norm.sf(SIGNIFICANCE), freedom):
+        return np.full(size, common, float)
+    return common + apart * (1 - freedom / chi2)
 
 
 @dataclass(frozen=True)
