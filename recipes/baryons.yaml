@@ -17,7 +17,8 @@ settings:
   compressor: linear  # a network would need many more spheres
   seed: 0
   nside: 256
-  cosmologies: 1600
+  cosmologies: 2600
+  test: 0.35          # the share that is held out; calibration needs about 900 single maps
   mocks: 64
   simulations:
     <<: &sphere {catalog: lognormal_sphere, nside: $nside, shells: 8}
@@ -30,6 +31,7 @@ presets:
   cosmogrid:
     any:
       compressor: vmim
+      test: 0.15
       areas: [2000, 5000, 10000, 14000, 28000, 35000]
       ell: {even: [37, 1037, 25]}
       l1: {edges: {even: [-13, 13, 40]}, outside: drop}
@@ -84,6 +86,7 @@ inference:
   parameters: $parameters
   prior: $prior
   compressor: $compressor
+  training: {test: $test}
   draws: 1000
   seed: $seed
 

@@ -14,7 +14,8 @@ settings:
   compressor: linear  # a network would need many more spheres
   seed: 0
   nside: 256
-  cosmologies: 1600
+  cosmologies: 2600
+  test: 0.35          # the share that is held out; calibration needs about 900 single maps
   mocks: 64
   simulations:
     <<: &sphere {catalog: lognormal_sphere, nside: $nside, shells: 8}
@@ -27,6 +28,7 @@ presets:
   cosmogrid:
     any:
       compressor: vmim
+      test: 0.15
       ell: {even: [37, 997, 12]}
       bnt:
         bnt:
@@ -63,6 +65,7 @@ inference:
   parameters: $parameters
   prior: $prior
   compressor: $compressor
+  training: {test: $test}
   draws: 1000
   seed: $seed
 

@@ -18,7 +18,8 @@ settings:
   compressor: linear  # a network would need many more spheres
   seed: 0
   nside: 256
-  cosmologies: 2000
+  cosmologies: 3000
+  test: 0.3           # the share that is held out; calibration needs about 900 single maps
   mocks: 64
   simulations:
     <<: &sphere {catalog: lognormal_sphere, nside: $nside, shells: 8}
@@ -69,6 +70,7 @@ inference:
   parameters: $parameters
   prior: $prior
   compressor: $compressor
+  training: {test: $test}
   draws: 1000
   seed: $seed
 

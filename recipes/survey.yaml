@@ -24,7 +24,8 @@ settings:
   ell: [16, 32, 56, 88, 128, 184, 256]
   bands: 3
   compressor: linear  # a network would need many more spheres
-  cosmologies: 3000
+  cosmologies: 4000
+  test: 0.25          # the share that is held out; calibration needs about 900 single maps
   mocks: 600
   seed: 0
   geometry: sphere    # or flat
@@ -94,5 +95,6 @@ inference:
   prior: $prior
   compressor: $compressor
   derived: [S8]
+  training: {test: $test}
   draws: 4000
   seed: $seed

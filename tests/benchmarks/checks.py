@@ -41,6 +41,5 @@ if __name__ == "__main__":
     names = sys.argv[1:] or [module.name for module in pkgutil.iter_modules(planted.__path__)]
     print(f"| check | analysis | {' | '.join(planted.SIZES)} | trials |\n|---|---|---|---|---|")
     for name in names:
-        module = importlib.import_module(f"planted.{name}")
-        if hasattr(module, "trial"):
-            print(*rows(module), sep="\n", flush=True)
+        if not name.startswith("_"):
+            print(*rows(importlib.import_module(f"planted.{name}")), sep="\n", flush=True)

@@ -65,6 +65,15 @@ def test_it_is_calibrated_on_cosmologies_it_never_saw(trained):
         posterior.sample(x[~x.As.isin(unseen.As)][:50], draws=50).hos.calibration()
 
 
+def test_a_feature_that_never_varied_in_training_marks_an_outlier(trained, tmp_path):
+    trained[1].save(tmp_path / "posterior.npz")
+    observed = features(np.zeros((3, 2)))
+    observed[1, 2], observed[2, 3] = 9, 7.5
+    with pytest.warns(xhos.OutlierWarning, match="2 of 3"):
+        draws = xhos.load_posterior(tmp_path / "posterior.npz").sample(observed, draws=10)
+    assert draws.outlier.values.tolist() == [False, True, True]
+
+
 def test_splits_keep_equal_parameters_and_equal_labels_together(rng):
     theta = rng.permutation(np.arange(100.0).repeat(4))
     plain = vectors(np.zeros((400, 1)), a=theta)

@@ -22,7 +22,7 @@ NAMES = ["Om", "s8", "w0"]
 LOW, HIGH = np.array([0.15, 0.55, -1.6]), np.array([0.45, 1.05, -0.5])
 NOISE = np.array([0.085, 0.025, 0.6])
 #: Cosmologies, the share of them that is held out, and the mocks of each.
-DESIGNS = {"quickstart": (800, 0.15, 25), "survey": (3000, 0.3, 1)}
+DESIGNS = {"quickstart": (800, 0.15, 25), "survey": (4000, 0.25, 1)}
 DRAWS = 200
 #: The width and the offset in the chosen half, and in the other.
 ERRORS = {

@@ -122,6 +122,7 @@ def _posterior(
         features=inputs.features,
         scaling=inputs.scaling,
         envelope=inputs.envelope,
+        dropped=inputs.dropped,
         coordinates=task.coordinates,
         seen=np.vstack(seen),
         roles=np.repeat([TRAINING, VALIDATION], [*map(len, seen)]),

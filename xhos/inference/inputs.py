@@ -13,7 +13,7 @@ from xhos.inference.coordinates import Coordinates
 from xhos.inference.design import Design
 from xhos.inference.examples import Examples, Feed
 from xhos.inference.features import Features, finite_rows
-from xhos.inference.scaling import Envelope, Scaling
+from xhos.inference.scaling import Dropped, Envelope, Scaling
 from xhos.inference.settings import Training
 from xhos.inference.streams import Stream
 from xhos.maps import blocks, masks
@@ -70,6 +70,7 @@ class Inputs:
     envelope: Envelope
     feed: Feed
     validation: Examples
+    dropped: Dropped | None = None
 
 
 def from_vectors(x: xr.DataArray, features: Features, task: Task) -> Inputs:
@@ -86,7 +87,9 @@ def from_vectors(x: xr.DataArray, features: Features, task: Task) -> Inputs:
     train, validation = (
         task.examples(r, scaling(values, r)) for r in (task.train, task.validation)
     )
-    return Inputs(features, scaling, Envelope.learn(train.x, validation.x), train, validation)
+    envelope = Envelope.learn(train.x, validation.x)
+    dropped = Dropped.learn(values, np.concatenate([task.train, task.validation]), scaling.kept)
+    return Inputs(features, scaling, envelope, train, validation, dropped)
 
 
 def as_samples(maps: xr.DataArray) -> xr.DataArray:

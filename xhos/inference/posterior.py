@@ -23,7 +23,7 @@ from xhos.inference.ensemble import Ensemble
 from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Trained, warn_of
 from xhos.inference.priors import Prior
-from xhos.inference.scaling import Envelope, Scaling
+from xhos.inference.scaling import Dropped, Envelope, Scaling
 from xhos.inference.settings import Architecture, Training
 from xhos.inference.weights import prior_weights
 from xhos.maps import blocks, labels
@@ -46,6 +46,7 @@ class Posterior(Trained):
     features: Features
     scaling: Scaling | planes.Whitening
     envelope: Envelope
+    dropped: Dropped | None  # None for maps, and in format 1
     coordinates: Coordinates
     roles: np.ndarray  # whether each seen cosmology was for training or for validation
     losses: dict[str, np.ndarray]
@@ -115,6 +116,8 @@ class Posterior(Trained):
             for scaled in self._scaled(x)
         ]
         flags, summaries = map(np.concatenate, zip(*parts, strict=True))
+        if self.dropped is not None:
+            flags |= self.dropped.outside(finite_rows(x))
         outside = rows.copy(data=flags.reshape(rows.shape))
         warn_of(outside)
         return outside, summaries
@@ -273,8 +276,10 @@ class Posterior(Trained):
         arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
         for member, weights in enumerate(self.ensemble.members):
             arrays |= {f"weights/{member}/{i}": values for i, values in enumerate(weights)}
-        for part in ("scaling", "envelope"):
-            arrays |= {f"{part}/{name}": v for name, v in asdict(getattr(self, part)).items()}
+        parts = {"scaling": self.scaling, "envelope": self.envelope, "dropped": self.dropped}
+        for prefix, part in parts.items():
+            if part is not None:
+                arrays |= {f"{prefix}/{name}": values for name, values in asdict(part).items()}
         path = Path(path).expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as temporary, temporary.open("wb") as file:
@@ -307,11 +312,15 @@ def load_posterior(path: PathLike) -> Posterior:
             for member in range(architecture.settings.ensemble)
         ]
         curves = [name for name in file if name.startswith("losses/")]
+        dropped = None
+        if "dropped/features" in file:
+            dropped = Dropped(*(file[f"dropped/{field.name}"] for field in fields(Dropped)))
         return Posterior(
             prior=prior,
             features=Features(**settings["features"]),
             scaling=scaling(*(file[f"scaling/{field.name}"] for field in fields(scaling))),
             envelope=Envelope(*(file[f"envelope/{field.name}"] for field in fields(Envelope))),
+            dropped=dropped,
             coordinates=coordinates,
             seen=file["seen"],
             roles=file["roles"],

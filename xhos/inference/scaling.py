@@ -110,3 +110,35 @@ class Envelope:
     def outside(self, x: np.ndarray) -> np.ndarray:
         """Which rows lie a quarter farther out than any that training saw."""
         return (self._distances(x) / self.reach).max(axis=1) > 1
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The ``features`` that hardly vary in training, and how far from ``usual`` a row may be.
+
+    The network does not read them, and yet an artefact shows there first, in an empty bin.
+    """
+
+    features: np.ndarray
+    usual: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def learn(cls, x: np.ndarray, rows: np.ndarray, kept: np.ndarray) -> "Dropped":
+        """From ``rows`` of (sample, feature) values, of which the network reads those ``kept``."""
+        features = np.setdiff1d(np.arange(x.shape[1]), kept)
+        usual = np.median(x[np.ix_(rows[:: len(rows) // 99 + 1], features)], axis=0)
+        departures = cls(features, usual, np.zeros(()))._departures(x)[rows]
+        return cls(features, usual, np.array(1.25 * departures.max()))
+
+    def _departures(self, x: np.ndarray) -> np.ndarray:
+        """Each row's sum over the features, of what is more than rounding."""
+        totals = np.empty(len(x))
+        for i in range(0, len(x), _ROWS):
+            departures = np.abs(x[i : i + _ROWS, self.features] - self.usual)
+            totals[i : i + _ROWS] = (departures - 1e-5 * np.abs(self.usual)).clip(0).sum(axis=1)
+        return totals
+
+    def outside(self, x: np.ndarray) -> np.ndarray:
+        """Which rows depart a quarter farther than any that training saw."""
+        return np.asarray(self._departures(x) > self.reach)

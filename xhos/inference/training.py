@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from xhos.inference import linear, small_suites
 from xhos.inference.backend import tf
@@ -17,19 +16,30 @@ from xhos.inference.settings import PRINCIPAL_AXES, Architecture, Pace, Training
 
 #: Added to the variance of a feature of maps, which is zero if its filter never fires.
 _FLOOR = 1e-6
+_FAR_OUT = 3.5
 #: A flow keeps its inner layers if they gain this many errors, and this many nats, in validation.
 _SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
 
 
+def _mean_and_error(values: np.ndarray, examples: Examples) -> tuple[float, float]:
+    """The weighted mean of a value for each example, and its error from their cosmologies."""
+    cosmology = np.unique(examples.theta, axis=0, return_inverse=True)[1]
+    weights = examples.weights / examples.weights.sum()
+    mean = float(weights @ values)
+    return mean, float(np.linalg.norm(np.bincount(cosmology, weights * (values - mean))))
+
+
 def _widen(network: Network, validation: Examples) -> None:
-    """Widen the flow's noise until it fits the validation set.
+    """Widen the flow's noise until it fits the validation set, as far as that set can tell.
 
     A network fits its own training set better than any other, which makes it over-confident.
     """
     noise = network.run("to_noise", validation.theta, validation.x)
-    squares = np.sum(noise**2, axis=1)
-    median = np.quantile(squares, 0.5, weights=validation.weights, method="inverted_cdf")
-    network.flow.widening.assign(max(1.0, np.sqrt(median / stats.chi2.median(noise.shape[1]))))
+    # The few truths that lie far out would otherwise widen every posterior.
+    squares = np.minimum(noise**2, _FAR_OUT**2).mean(axis=1)
+    excess, error = _mean_and_error(squares - 1, validation)
+    if excess > error:
+        network.flow.widening.assign(np.sqrt(1 + excess - error**2 / excess))
 
 
 def _objective(network: Network, is_cut: bool = True) -> tuple[Loss, list[tf.Variable]]:
@@ -39,15 +49,6 @@ def _objective(network: Network, is_cut: bool = True) -> tuple[Loss, list[tf.Var
         return lambda theta, x: tf.reduce_sum((head(x) - theta) ** 2, -1), head.trainable_variables
     variables = [*head.trainable_variables, *flow.outer_variables]
     return lambda theta, x: -flow.log_prob(theta, head(x), is_cut), variables
-
-
-def _is_clearly_lower(losses: np.ndarray, before: np.ndarray, validation: Examples) -> bool:
-    """Whether the validation rows' loss has fallen by more than chance among their cosmologies."""
-    cosmology = np.unique(validation.theta, axis=0, return_inverse=True)[1]
-    weights = validation.weights / validation.weights.sum()
-    gain = weights @ (before - losses)
-    error = np.linalg.norm(np.bincount(cosmology, weights * (before - losses - gain)))
-    return bool(gain > max(_SIGNIFICANCE * error, _LEAST_GAIN))
 
 
 def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,8 +153,9 @@ class _Trainer:
         everything = [*variables, *flow.inner_variables]
         shaped = Descent(loss, everything, validation, pace, decay, to_beat=plain_loss)
         self.run(f"{phase} with shape", shaped, training)
-        if _is_clearly_lower(shaped.losses(), losses, validation):
-            return float(np.average(shaped.losses(), weights=validation.weights))
+        gain, error = _mean_and_error(losses - shaped.losses(), validation)
+        if gain > max(_SIGNIFICANCE * error, _LEAST_GAIN):
+            return plain_loss - gain
 
         flow.is_shaped = False
         for variable, values in zip(variables, weights, strict=True):

@@ -57,13 +57,18 @@ def _nulls(found: xr.Dataset, level: float) -> Iterator[Row]:
             yield claim, f"{figure}, from too few simulations to reach {level:g}", "inconclusive"
 
 
-def _calibrated(route: str, found: xr.Dataset) -> Row:
-    figure = (
-        f"coverage off by {found['tarp_deviation']:.3f} ± {found['tarp_noise']:.3f} on "
-        f"{found['cosmologies'].item()} unseen cosmologies"
-    )
-    verdict, reason = found["verdict"].item(), found["reason"].item()
-    return f"The {route} is calibrated", figure if verdict == "pass" else reason, verdict
+def _calibrated(route: str, calibration: xr.Dataset) -> Row:
+    return f"The {route} is calibrated", calibration["reason"].item(), calibration["verdict"].item()
+
+
+def _leaks(leaks: xr.Dataset) -> Row:
+    claim = "Nothing unobservable moves it"
+    if leaking := leaks["check"].values[leaks["verdict"] == "leak"].tolist():
+        return claim, ", ".join(leaking), "fail"
+    if (leaks["verdict"] == "inconclusive").any():
+        needed = leaks["mocks_needed"].max().item()
+        return claim, f"too few held-out mocks to tell; it takes {needed:,.0f}", "inconclusive"
+    return claim, "no leak", "pass"
 
 
 def _likelihood(point: Point, arm: Arm, survey: Survey, store: Store) -> Iterator[Row]:
@@ -100,12 +105,7 @@ def _arm(point: Point, seeded: Sequence[Any], survey: Survey, store: Store) -> I
     calibrations = (_calibrated("neural posterior", store.read(own.calibration)) for own in seeded)
     yield min(calibrations, key=lambda row: VERDICTS.index(row[2]))
     if arm.leaks and "check" in (leaks := store.read(arm.leaks)).dims:
-        leaking = [str(name) for name in leaks["check"].values[leaks["verdict"] == "leak"]]
-        yield (
-            "Nothing unobservable moves it",
-            ", ".join(leaking) or "no leak",
-            _verdict(not leaking),
-        )
+        yield _leaks(leaks)
     yield from _likelihood(point, arm, survey, store) if arm.sampled else ()
 
 

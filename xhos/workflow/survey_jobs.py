@@ -24,7 +24,7 @@ from xhos.workflow.survey import OBSERVATION
 from xhos.workflow.survey_plan import controls
 
 #: MCMC runs for this many held-out cosmologies, and for this many mocks of the fiducial.
-SAMPLED_TESTS = 256
+SAMPLED_TESTS = 1024
 SAMPLED_MOCKS = 64
 
 Test = tuple[Reading, Reading, dict[str, Any]]
