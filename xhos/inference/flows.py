@@ -107,7 +107,8 @@ class _Bounded:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """What the inner layers model, and the log Jacobian."""
         low, high = self._bounds if is_cut else np.array([-_NO_BOUND, _NO_BOUND])
-        return TruncatedNormal.of(*self._shape(theta, context, affine), low, high).to_normal(theta)
+        centre, log_width = self._shape(theta, context, affine)
+        return TruncatedNormal.of(centre, log_width, low, high).to_normal(theta)
 
     def from_normal(self, normal: tf.Tensor, context: tf.Tensor, affine: tf.Tensor) -> tf.Tensor:
         """The inverse of ``to_normal``, one parameter after another."""
