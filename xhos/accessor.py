@@ -79,7 +79,8 @@ class Accessor(Steps[xr.DataArray]):
 
         ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
         prior. ``compressor`` is "vmim", "mse", "linear" or None, and ``flow`` "maf", "realnvp" or
-        "spline". ``training`` takes the fields of ``xhos.Training``.
+        "spline". ``training`` takes the fields of ``xhos.Training``. A suite with under 100
+        cosmologies for training and validation is emulated, in place of any ``compressor``.
 
         Maps are flipped or rotated at random, and then go through the function ``prepare``, where
         they get new noise each time. With a ``checkpoint`` folder, the same call resumes.

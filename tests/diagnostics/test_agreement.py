@@ -28,7 +28,7 @@ def compared(observed, mocks):
 def test_no_further_parameter_turns_a_failure_into_a_pass(rng):
     verdicts = []
     for _ in range(20):
-        observed, mocks = rng.normal(0, 0.6, 8), rng.normal(0, rng.uniform(0.1, 0.7), (30, 8))
+        observed, mocks = rng.normal(0, 0.6, 8), rng.normal(0, rng.uniform(0.1, 0.4), (30, 8))
         passes = [compared(observed[:n], mocks[:, :n]).verdict == "pass" for n in (1, 3, 8)]
         assert passes == sorted(passes, reverse=True)
         verdicts += passes
@@ -43,7 +43,9 @@ def test_a_gap_is_excused_by_the_mocks_scatter_and_not_by_their_offset(rng):
     assert result["shift"] == pytest.approx(1, abs=0.01)
     assert result.verdict == "fail"
     assert compared(observed, 0.1 * scatter + observed).verdict == "fail"
-    assert compared(observed, 0.5 * scatter).verdict == "pass"
+    assert compared(observed, 0.4 * scatter).verdict == "pass"
+    assert compared(observed, scatter).verdict == "inconclusive"
+    assert compared(observed, 0.4 * scatter + 0.8 * np.array(observed)).verdict == "fail"
     assert compared([0.4, 0, 0, 0, 0, 0], 0.01 * scatter).verdict == "pass"
     assert compared([0.9, 0.9, 0.9, 0, 0, 0], scatter).verdict == "fail"
     with pytest.raises(xhos.InputError, match="two or more"):

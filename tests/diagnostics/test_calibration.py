@@ -106,6 +106,27 @@ def test_s8_is_tested_without_being_asked_for(rng):
     np.testing.assert_allclose(widths, [1, 1, 0.75], atol=0.06)
 
 
+def test_mocks_that_are_chosen_by_their_data_do_not_fail(rng):
+    draws = planted.as_draws(*planted.exact("quickstart", rng))
+    high = draws.hos.derive("S8").sel(parameter="S8").mean("draw").values > 0.8
+    assert draws[high].hos.calibration().verdict != "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_opposite_errors_across_any_plane_are_found_among_six_parameters(seed):
+    rng = np.random.default_rng(seed)
+    direction, normal = stats.uniform_direction(6).rvs(2, random_state=rng)
+    means = rng.standard_normal((1500, 6))
+    theta = means + 0.3 * rng.standard_normal(means.shape)
+    means += 0.3 * 0.3 * np.sign(means @ normal)[:, None] * direction
+    coords = {name: ("sample", column) for name, column in zip("abcdef", theta.T, strict=True)}
+    values = means[:, None] + 0.3 * rng.standard_normal((len(means), 100, 6))
+    draws = xr.DataArray(
+        values, coords | {"parameter": list("abcdef")}, ("sample", "draw", "parameter")
+    )
+    assert draws.hos.calibration().verdict == "fail"
+
+
 def test_the_cosmologies_asked_for_are_enough():
     few = mocks(0, 60, 1).hos.calibration()
     assert few.verdict == "inconclusive"

@@ -115,21 +115,26 @@ def test_a_small_suite_gives_the_exact_posterior(cosmologies, seed):
 def scatter_claimed_and_real(theta, x, fresh):
     """Along the strongest summary at θ = 0: the examples' s.d., and how far ``fresh`` rows miss."""
     points = np.vstack([np.zeros((800, 2)), theta.repeat(3, axis=0)])
-    weights, examples, _ = small_suites.emulated(theta, x, points, 10, 0)
+    weights, examples, _ = small_suites.emulated(theta, x, np.arange(len(x)) // 10, points, 10, 0)
     strongest = np.flatnonzero(weights.any(axis=0))[-1]
     claimed = examples.x[~examples.theta.any(axis=1), strongest]
     return claimed.std(), np.sqrt(np.mean((fresh @ weights[:, strongest] - claimed.mean()) ** 2))
 
 
-def test_what_the_emulator_misses_widens_its_examples(rng):
-    """Each cosmology has an offset of its own, ten times the noise, that no trend can follow."""
+@pytest.mark.parametrize("per_map", [0, 0.05])
+def test_what_the_emulator_misses_widens_its_examples(per_map, rng):
+    """Each cosmology has an offset of its own, ten times the noise, that no trend can follow.
+
+    The second parameter has no effect, and may vary ``per_map`` as a nuisance does.
+    """
     ratios = []
     for _ in range(4):
         theta = rng.uniform(-0.8, 0.8, (30, 2))
         x = (theta[:, :1] + rng.normal(0, 0.1, (30, 1))).repeat(10, axis=0)
         x += rng.normal(0, 0.01, x.shape)
         fresh = rng.normal(0, 0.1, (500, 1))
-        ratios.append(np.divide(*scatter_claimed_and_real(theta.repeat(10, axis=0), x, fresh)))
+        theta = theta.repeat(10, axis=0) + rng.normal(0, [0, per_map], (300, 2))
+        ratios.append(np.divide(*scatter_claimed_and_real(theta, x, fresh)))
     assert np.mean(ratios) == pytest.approx(1, abs=0.3)
 
 

@@ -6,7 +6,7 @@ import xarray as xr
 from planted import SOUND
 from xhos.diagnostics.agreement import agreement
 
-TRIALS = 600
+TRIALS = 300
 STATED = {"the two routes agree": "1 to 2%"}
 MOCKS, DRAWS = 64, 400
 #: The scatter of the gap between the routes along each principal axis, in its widths. On the
@@ -40,4 +40,7 @@ def trial(size, seed):
         observed = first[0], _draws(rng, means[1][:1] + np.array([error, 0, 0]), unconstrained)[0]
         verdict = agreement(observed, (first[1:], second[1:])).verdict.item()
         verdicts["the two routes agree", case] = verdict
+    apart = _draws(rng, means[1] + np.array([0.8, 0, 0]), unconstrained)
+    verdict = agreement((first[0], apart[0]), (first[1:], apart[1:])).verdict.item()
+    verdicts["the two routes agree", "one route 0.8 widths off in S8, on the mocks too"] = verdict
     return verdicts

@@ -24,6 +24,7 @@ NOISE = np.array([0.085, 0.025, 0.6])
 #: Cosmologies, the share of them that is held out, and the mocks of each.
 DESIGNS = {"quickstart": (800, 0.15, 25), "survey": (4000, 0.25, 1)}
 DRAWS = 200
+EDGES = "biased by ±0.3σ at the centre and the edges of one parameter"
 #: The width and the offset in the chosen half, and in the other.
 ERRORS = {
     SOUND: [(1, 0), (1, 0)],
@@ -32,6 +33,7 @@ ERRORS = {
     "biased by 0.3σ": [(1, 0.3), (1, 0.3)],
     "biased by 0.3σ in one half": [(1, 0.3), (1, 0)],
     "biased by ±0.3σ in the two halves": [(1, 0.3), (1, -0.3)],
+    EDGES: [(1, 0.3), (1, -0.3)],
 }
 
 
@@ -62,10 +64,13 @@ def exact(size, rng):
     return truth, seen + NOISE * special.ndtri(shares), moments
 
 
-def spoiled(draws, error, direction, cut):
+def spoiled(draws, error, direction, cut, is_folded=False):
     """``direction`` is a unit vector in each posterior's widths, and ``cut`` in the prior's."""
     mean, width = draws.mean(axis=1, keepdims=True), draws.std(axis=1, keepdims=True)
     position = mean[:, 0] / (HIGH - LOW) @ cut
+    if is_folded:
+        position = mean[:, 0, np.abs(cut).argmax()]
+        position = np.abs(position - np.median(position))
     factor, offset = np.where((position > np.median(position))[:, None], *error).T[..., None]
     change = (factor - 1) * ((draws - mean) / width @ direction) + offset
     return draws + change[..., None] * direction * width
@@ -82,6 +87,8 @@ def trial(size, seed, cases=tuple(ERRORS)):
     direction, cut = stats.uniform_direction(3).rvs(2, random_state=rng)
     verdicts = {}
     for case in cases:
-        mocks = as_draws(truth, spoiled(draws, ERRORS[case], direction, cut), moments)
+        mocks = as_draws(
+            truth, spoiled(draws, ERRORS[case], direction, cut, case == EDGES), moments
+        )
         verdicts["calibration", case] = mocks.hos.calibration().verdict.item()
     return verdicts

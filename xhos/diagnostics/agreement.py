@@ -11,8 +11,8 @@ from xhos.diagnostics import merit
 from xhos.maps import labels
 
 #: The published limit on a tension, 0.3σ, as a shift in widths: for three parameters, and for one.
-MAX_SHIFT = 1.52
-MAX_GAP = 0.42
+ALLOWED_SHIFT = merit.allowed_shift(0.3, 3)
+ALLOWED_GAP = merit.allowed_shift(0.3, 1)
 #: How often the gap in one parameter lies beyond the mocks' by chance.
 GAP_RATE = 0.0025
 
@@ -27,7 +27,7 @@ def agreement(observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]) -
     """Compare two routes' posteriors for an observation.
 
     Routes compress the data in their own ways, so their means differ even if both are right. Only
-    the scatter of the mocks' gaps excuses a gap: an offset that all mocks share does not.
+    the scatter of the mocks' gaps excuses a gap: an offset that all mocks share is a fault.
 
     Parameters
     ----------
@@ -45,23 +45,38 @@ def agreement(observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]) -
     if (count := usual.sizes.get("sample", 0)) < 2:
         raise InputError("The routes are compared on mocks. Give both the same two or more.")
     chance = stats.t.isf(GAP_RATE / 2, count - 1) * usual.std("sample", ddof=1)
-    allowed = np.maximum(chance.values, MAX_GAP)
+    allowed = np.maximum(chance.values, ALLOWED_GAP)
     gap = abs(gaps(*observed)).sel(parameter=usual["parameter"]).values.ravel()
     tension = merit.tension(*observed)
     shift, worst = tension["shift"].item(), np.argmax(gap / allowed)
     reason = (
-        f"{tension.item():.2f}σ: a shift of {shift:.2f} widths, of {MAX_SHIFT} allowed; "
+        f"{tension.item():.2f}σ: a shift of {shift:.2f} widths, of {ALLOWED_SHIFT:.2f} allowed; "
         f"{usual['parameter'].values[worst]} differs by {gap[worst]:.2f} s.d., "
         f"of {allowed[worst]:.2f} allowed"
     )
-    agree = shift <= MAX_SHIFT and (gap <= allowed).all()
+    shared = np.abs(usual.mean("sample").values)
+    excess = shared - chance.values / np.sqrt(count) - ALLOWED_GAP
+    verdict = "pass"
+    if shift > ALLOWED_SHIFT or (gap > allowed).any():
+        verdict = "fail"
+    elif excess.max() > 0:
+        name, size = usual["parameter"].values[excess.argmax()], shared[excess.argmax()]
+        verdict, reason = (
+            "fail",
+            f"{reason}; but in the mocks {name} differs by {size:.2f} s.d. on average",
+        )
+    elif allowed.max() > ALLOWED_SHIFT:
+        verdict, reason = (
+            "inconclusive",
+            f"{reason}; the {count} mocks' gaps scatter too much to tell",
+        )
     return xr.Dataset(
         {
             "tension": tension.item(),
             "shift": shift,
             "gap": ("parameter", gap),
             "allowed": ("parameter", allowed),
-            "verdict": labels.text("pass" if agree else "fail"),
+            "verdict": labels.text(verdict),
             "reason": labels.text(reason),
         },
         {"parameter": usual["parameter"].values},

@@ -25,9 +25,10 @@ REACH = 1.5
 _HARMLESS = ("derived", "outlier", "rhat")
 #: For each derived parameter, the fitted one of which it is defined to be nearly independent.
 _ACROSS = {"S8": "Om"}
-#: A derived parameter's width is off by a secret share up to this, about the noise of 2,000 draws.
-#: Exact, it would be an equation for the offsets, and two posteriors would be enough to solve them.
-WIDTH_NOISE = 0.02
+#: A derived parameter's exact width would be an equation for the offsets. So it is off by a secret
+#: share up to the first for each key, which no number of posteriors averages out, and up to the
+#: second for each posterior, so that the ratio of two is not exact either.
+KEY_WIDTH_NOISE, WIDTH_NOISE = 0.06, 0.02
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ class Key:
         telling = [name for name in draws.coords if name not in (*draws.dims, *_HARMLESS)]
         secret = int.from_bytes(self._digest(f"widths {self._nonce(select(draws).values)}"))
         noise = np.random.default_rng(secret).uniform(-1, 1, (*values.shape[:-2], 1))
-        shown = as_shown(draws.drop_vars(telling), values, 1 + WIDTH_NOISE * noise)
+        scale = 1 + KEY_WIDTH_NOISE * (2 * self._share("widths") - 1) + WIDTH_NOISE * noise
+        shown = as_shown(draws.drop_vars(telling), values, scale)
         return shown.assign_coords(blinded=labels.text(self.fingerprint))
 
     def blind(self, draws: xr.DataArray) -> xr.DataArray:

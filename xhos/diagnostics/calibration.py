@@ -6,7 +6,7 @@ import xarray as xr
 from xhos import checks
 from xhos.diagnostics import pulls, scores, verdicts
 from xhos.diagnostics.draws import derive, parameter_names, select
-from xhos.diagnostics.held_out import HeldOut
+from xhos.diagnostics.held_out import HeldOutMocks
 from xhos.inference import true_density
 from xhos.inference.design import has_truth, truth
 from xhos.maps import labels
@@ -34,7 +34,7 @@ def _with_derived(draws: xr.DataArray, fitted: list[str]) -> xr.DataArray:
 
 
 def _coverage(
-    uniform: np.ndarray, names: list[str], mocks: HeldOut, seed: int
+    uniform: np.ndarray, names: list[str], mocks: HeldOutMocks, seed: int
 ) -> tuple[xr.Dataset, list[str]]:
     """The coverage curves, and what is wrong with them.
 
@@ -84,7 +84,7 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
             return joined.assign_coords({dim: draws[dim].values})
 
     rng = np.random.default_rng(checks.integer("seed", seed))
-    mocks = HeldOut.of(select(draws), fitted)
+    mocks = HeldOutMocks.of(select(draws), fitted)
     recorded = true_density.read(select(draws))
     draws = _with_derived(draws, fitted)
     names = parameter_names(draws)

@@ -1,10 +1,11 @@
 """The mocks that test a posterior, and averages over them with their errors."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
 from xhos import checks
 from xhos.checks import InputError
@@ -21,7 +22,7 @@ _BLOCKS = 1000
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutMocks:
     """The mocks that count in a calibration.
 
     Attributes
@@ -30,7 +31,7 @@ class HeldOut:
     groups : (mock,) numbers of their cosmologies.
     weights : (mock,) weights under the prior, which sum to one.
     controls : (mock, term) functions of the true parameters that average to zero over the prior.
-        There are none if the prior is not known.
+        There are none if the prior is not known, or if these mocks do not stand for it.
     """
 
     rows: np.ndarray
@@ -39,7 +40,7 @@ class HeldOut:
     controls: np.ndarray
 
     @classmethod
-    def of(cls, draws: xr.DataArray, names: list[str]) -> "HeldOut":
+    def of(cls, draws: xr.DataArray, names: list[str]) -> "HeldOutMocks":
         """From (…, draw, parameter) draws that carry the true values of the fitted ``names``."""
         leading = draws.dims[:-2]
         if not has_truth(draws, names, leading):
@@ -64,7 +65,18 @@ class HeldOut:
             cosmologies = effective_size(np.bincount(groups, weights[rows]))
             most = int(cosmologies / COSMOLOGIES_PER_MOMENT)
             controls = moments.centred_terms(truth(mocks, moments.names, leading)[rows], most)
-        return cls(rows, groups, weights[rows], controls)
+        held_out = cls(rows, groups, weights[rows], controls)
+        if not held_out._stands_for_the_prior():
+            return replace(held_out, controls=controls[:, :0])
+        return held_out
+
+    def _stands_for_the_prior(self) -> bool:
+        """Whether the controls average to zero within chance. They do not for a chosen subset."""
+        if not self.controls.size:
+            return True
+        sums = self._by_cosmology(self.controls)
+        chi2 = sums.sum(axis=0) @ np.linalg.pinv(sums.T @ sums) @ sums.sum(axis=0)
+        return bool(chi2 < stats.chi2.isf(0.05, sums.shape[1]))
 
     @property
     def cosmologies(self) -> int:
@@ -144,7 +156,7 @@ def _prior_moments(mocks: xr.DataArray, names: list[str]) -> Moments | None:
     prior, given = recorded_prior(mocks)
     if prior is not None and given:
         return Moments.of(names, prior.ordered(names).sample(2**14).values)
-    if "design_moments" in mocks.coords:
+    if "design_moments" in mocks.coords and not mocks["design_moments"].dims:
         moments = Moments(**json.loads(labels.read(mocks, "design_moments").item()))
         if has_truth(mocks, moments.names, mocks.dims):
             return moments

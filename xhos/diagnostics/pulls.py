@@ -5,23 +5,22 @@ width there. For a right posterior of any shape, pulls have mean 0 and variance 
 among any mocks that are picked by their data. It does not hold among mocks picked by their truth.
 """
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from xhos.diagnostics.held_out import HeldOut
+from xhos.diagnostics.held_out import HeldOutMocks
 from xhos.diagnostics.merit import covariance
 from xhos.maps import labels
 
 EVERYWHERE = "all mocks"
 #: The directions that are found from the mocks themselves, apart in each region.
 MOST_OFFSET, NARROWEST = "the most offset direction", "the narrowest direction"
+#: The splits that are found from the mocks.
+FITTED_SPLITS = ("a mix of the parameters", "another mix of the parameters")
 #: Pulls count up to this size, so that a few wild ones cannot hide the rest in their error.
 LARGEST = 4.0
-#: The diagonals between so many leading parameters also split the mocks.
-_PAIRED = 4
 _MOCKS_AT_ONCE = 256
 
 
@@ -29,6 +28,10 @@ def _inverse_root(matrices: np.ndarray) -> np.ndarray:
     """The symmetric C^(−1/2) of (…, parameter, parameter) covariances."""
     variances, axes = np.linalg.eigh(matrices)
     return (axes / np.sqrt(variances.clip(1e-24))[..., None, :]) @ axes.swapaxes(-1, -2)
+
+
+def _upper_half(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.argsort(np.argsort(values)) >= len(values) / 2)
 
 
 def _axis_names(count: int) -> list[str]:
@@ -91,20 +94,31 @@ class _Posteriors:
         whitened = common @ self.covariances[:, : self.fitted, : self.fitted] @ common
         return self._padded(common @ _inverse_root(whitened))
 
-    def regions(self, names: list[str]) -> dict[str, np.ndarray]:
-        """All mocks, and their halves by the posterior's mean along each parameter and axis, and
-        along the diagonals between parameters."""
+    def regions(self, names: list[str], pulls: np.ndarray) -> dict[str, np.ndarray]:
+        """All mocks, and halves of them by the posterior's mean.
+
+        Along each parameter and axis there is a low and a high half, and a central and an outer
+        one. Two more splits are where the whitened (mock, parameter) ``pulls`` change most, in
+        their mean and in their size.
+        """
+        means = self.means[:, : self.fitted]
         positions = dict(zip(names, self.means.T, strict=True))
-        along_axes = self.means[:, : self.fitted] @ self._typical_axes
-        positions |= dict(zip(_axis_names(self.fitted), along_axes.T, strict=False))
-        scaled = self.means / self.means.std(axis=0).clip(1e-300)
-        for i, j in itertools.combinations(range(min(self.fitted, _PAIRED)), 2):
-            positions[f"{names[i]} + {names[j]}"] = scaled[:, i] + scaled[:, j]
-            positions[f"{names[i]} − {names[j]}"] = scaled[:, i] - scaled[:, j]
-        regions = {EVERYWHERE: np.ones(len(self.means), bool)}
+        along_axes = (means @ self._typical_axes).T
+        positions |= dict(zip(_axis_names(self.fitted), along_axes, strict=False))
+        regions = {EVERYWHERE: np.ones(len(means), bool)}
         for name, position in positions.items():
-            is_high = np.argsort(np.argsort(position)) >= len(position) / 2
+            is_high = _upper_half(position)
+            is_outer = _upper_half(np.abs(position - np.median(position)))
             regions |= {f"low {name}": ~is_high, f"high {name}": is_high}
+            regions |= {f"central {name}": ~is_outer, f"extreme {name}": is_outer}
+
+        if self.fitted > 1:
+            places = np.linalg.qr(means - means.mean(axis=0))[0]
+            products = (pulls[:, :, None] * pulls[:, None, :]).reshape(len(pulls), -1)
+            for name, values in zip(FITTED_SPLITS, (pulls, products), strict=True):
+                steepest = np.linalg.svd(places.T @ values, full_matrices=False)[0][:, 0]
+                is_high = _upper_half(places @ steepest * np.sign(steepest[0]))
+                regions |= {f"low {name}": ~is_high, f"high {name}": is_high}
         return {name: among for name, among in regions.items() if among.any()}
 
     def scores(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,13 +137,12 @@ class _Posteriors:
 
 def _worst_directions(pulls: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Two columns: where whitened (mock, parameter) pulls have the largest mean, and scatter."""
-    pulls = pulls.clip(-LARGEST, LARGEST)
     widest = np.linalg.eigh(pulls.T @ (pulls * weights[:, None]))[1][:, -1]
     return np.column_stack([weights @ pulls, widest])
 
 
 def offsets_and_widths(
-    draws: np.ndarray, truth: np.ndarray, names: list[str], fitted: int, mocks: HeldOut
+    draws: np.ndarray, truth: np.ndarray, names: list[str], fitted: int, mocks: HeldOutMocks
 ) -> xr.Dataset:
     """Measure how far posteriors are off, and how wide they are for their errors.
 
@@ -147,8 +160,9 @@ def offsets_and_widths(
     is the effective number in each region.
     """
     posteriors = _Posteriors.of(draws, truth, fitted)
-    regions, frames = posteriors.regions(names), posteriors.frames()
-    whitened = np.einsum("mp,mpd->md", posteriors.points[:, 0], frames)
+    frames = posteriors.frames()
+    whitened = np.einsum("mp,mpd->md", posteriors.points[:, 0], frames).clip(-LARGEST, LARGEST)
+    regions = posteriors.regions(names, whitened)
     worst = np.hstack([_worst_directions(whitened, mocks.weights * r) for r in regions.values()])
     named = posteriors.named_directions()
     first, second = posteriors.scores(np.concatenate([named, frames @ worst], axis=-1))

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from xhos.diagnostics.pulls import EVERYWHERE, MOST_OFFSET, NARROWEST
+from xhos.diagnostics.pulls import EVERYWHERE, FITTED_SPLITS, MOST_OFFSET, NARROWEST
 from xhos.maps import labels
 
 #: A pass rules out an offset of this many widths, and a width of this share of the right one,
@@ -54,15 +54,17 @@ def coverage_faults(
     ]
 
 
-def _limits(measured: xr.Dataset, searched: int) -> np.ndarray:
+def _limits(measured: xr.Dataset, searched: int, parameters: int) -> np.ndarray:
     """By how many errors each (region, direction) may be off by chance.
 
     The worst direction was picked for being so, among combinations of ``searched`` numbers, and
-    gets Scheffé's wider limit.
+    gets Scheffé's wider limit. So does a split that was fitted, along any mix of the parameters.
     """
     alarm = FALSE_ALARM / 3 / measured["offset"].size
-    was_picked = np.isin(measured["direction"], [MOST_OFFSET, NARROWEST])
-    sigmas = np.sqrt(stats.chi2.isf(alarm, np.where(was_picked, searched, 1)))
+    is_picked = np.isin(measured["direction"], [MOST_OFFSET, NARROWEST])
+    is_fitted = np.array([name.endswith(FITTED_SPLITS) for name in measured["region"].values])
+    freedom = np.where(is_picked, searched, 1) + 2 * parameters * is_fitted[:, None]
+    sigmas = np.sqrt(stats.chi2.isf(alarm, freedom))
     return _with_uncertain_errors(sigmas, measured["region_cosmologies"].values[:, None])
 
 
@@ -81,8 +83,9 @@ def _pull_faults(measured: xr.Dataset, parameters: int) -> list[str]:
     offset, offset_error = measured["offset"].values, measured["offset_error"].values
     width, width_error = measured["width"].values, measured["width_error"].values
     log_width = np.log(width)
-    offset_excess = np.abs(offset) / (offset_error * _limits(measured, parameters)).clip(1e-12)
-    width_limits = _limits(measured, parameters * (parameters + 1) // 2)
+    offset_limits = _limits(measured, parameters, parameters)
+    offset_excess = np.abs(offset) / (offset_error * offset_limits).clip(1e-12)
+    width_limits = _limits(measured, parameters * (parameters + 1) // 2, parameters)
     width_excess = np.abs(log_width) / (width_error / width * width_limits).clip(1e-12)
     offset_excess[np.abs(offset) <= OFFSET_TOLERANCE] = 0
     width_excess[np.abs(log_width) <= -math.log(WIDTH_TOLERANCE)] = 0

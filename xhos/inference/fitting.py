@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import warnings
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from xhos.inference.features import Features
 from xhos.inference.inputs import Inputs, Prepare, Task, as_samples, from_maps, from_vectors
 from xhos.inference.posterior import Posterior
 from xhos.inference.settings import COMPRESSORS, FLOWS, PRINCIPAL_AXES, Architecture, Training
+from xhos.inference.small_suites import ENOUGH_COSMOLOGIES
 from xhos.maps import alterations
 from xhos.maps.geometry import geometry
 from xhos.summaries.vectors import vector
@@ -36,6 +38,21 @@ def checked_settings(
     checks.choice("flow", flow, FLOWS)
     checks.integer("seed", seed)
     return Training(**checks.arguments("fit", inspect.signature(Training), (), training))
+
+
+def _warn_of_unused(compressor: str | None, settings: Training) -> None:
+    """Name the choices that have no effect on a small suite."""
+    chosen = ("hidden", "weight_decay", "refit")
+    unused = [name for name in chosen if getattr(settings, name) != getattr(Training, name)]
+    if compressor != "vmim":
+        unused.append(f"compressor={compressor!r}")
+    if unused:
+        warnings.warn(
+            f"With under {ENOUGH_COSMOLOGIES} cosmologies for training and validation, fit "
+            "emulates the features along their principal axes, and does not use "
+            f"{checks.listing(unused)}.",
+            stacklevel=4,
+        )
 
 
 def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs) -> str:
@@ -81,6 +98,7 @@ def fit(
 
     shape, size = inputs.validation.x.shape[1:], task.theta.shape[1]
     if task.is_small:
+        _warn_of_unused(compressor, settings)
         compressor = PRINCIPAL_AXES
     architecture = Architecture(shape, size, compressor, flow, settings, task.coordinates.bounds)
     identity = "" if checkpoint is None else _identity(architecture, seed, task, inputs)

@@ -52,6 +52,11 @@ class Task:
         """Whether there are too few cosmologies for a network to learn from them directly."""
         return small_suites.is_small(self.design.groups[[*self.train, *self.validation]])
 
+    def groups_at(self, theta: np.ndarray) -> np.ndarray:
+        """The cosmology numbers of some of the rows of ``theta``, in any order."""
+        known = dict(zip(map(bytes, self.theta), self.design.groups, strict=True))
+        return np.array([known[bytes(point)] for point in theta])
+
     def prior_draws(self, count: int, seed: int) -> np.ndarray:
         """(draw, parameter) points that fill the prior, in the flow's coordinates."""
         prior = self.design.prior

@@ -36,7 +36,7 @@ def is_small(groups: np.ndarray) -> bool:
     return len(np.unique(groups)) < ENOUGH_COSMOLOGIES
 
 
-def shared_noise(theta: np.ndarray, x: np.ndarray) -> tuple[float, float]:
+def shared_noise(groups: np.ndarray, x: np.ndarray) -> tuple[float, float]:
     """What it costs that the cosmologies may have been run from the same seeds.
 
     Their first maps then scatter alike, and so do their second ones. Leaving cosmologies out does
@@ -47,8 +47,7 @@ def shared_noise(theta: np.ndarray, x: np.ndarray) -> tuple[float, float]:
     The share of the rows that count as independent in a covariance, and the factor on the scatter
     for the error that all the cosmologies' means have in common.
     """
-    point = np.unique(theta, axis=0, return_inverse=True)[1]
-    rows = pd.DataFrame(x).groupby(point)
+    rows = pd.DataFrame(x).groupby(groups)
     residuals, turn = x - rows.transform("mean").to_numpy(), rows.cumcount().to_numpy()
     repeats = np.bincount(turn)
     squares, pairs = np.sum(residuals**2, dtype=float), np.sum(repeats * (repeats - 1))
@@ -130,10 +129,14 @@ class _Emulator:
     raised for what a covariance from so few simulations leaves unknown.
     """
 
-    def __init__(self, theta: np.ndarray, x: np.ndarray, most_axes: int) -> None:
-        independent, common_error = shared_noise(theta, x)
-        most_axes = min(most_axes, MOST_AXES, x.shape[1], int(independent * len(x) / ROWS_PER_AXIS))
-        self.weights = principal_axes(theta, x, max(most_axes, 1))
+    def __init__(
+        self, theta: np.ndarray, x: np.ndarray, groups: np.ndarray, most_axes: int
+    ) -> None:
+        independent, common_error = shared_noise(groups, x)
+        rows = int(independent * len(x))
+        # Each parameter needs an axis, for which half as many rows must do.
+        affordable = max(rows // ROWS_PER_AXIS, min(theta.shape[1], 2 * rows // ROWS_PER_AXIS), 1)
+        self.weights = principal_axes(theta, x, min(most_axes, MOST_AXES, x.shape[1], affordable))
         self._axes = [_Process(theta, values) for values in (x @ self.weights).astype(float).T]
         amplitudes = self._axes[0].mean(theta)
         order = np.argsort(amplitudes)
@@ -160,16 +163,16 @@ class _Emulator:
         )
 
 
-def _shortfall(theta: np.ndarray, x: np.ndarray, most_axes: int) -> float:
+def _shortfall(theta: np.ndarray, x: np.ndarray, groups: np.ndarray, most_axes: int) -> float:
     """How many times the emulator's variance falls short at cosmologies that it has not seen.
 
     It is measured along the directions in which the parameters move the features, by their
     information. Axes, kernels and scatter are all fitted anew for each fold that is left out.
     """
-    folds = np.unique(theta, axis=0, return_inverse=True)[1] % FOLDS
+    folds = np.unique(groups, return_inverse=True)[1] % FOLDS
     steps, squares = 0.05 * np.eye(theta.shape[1]), []
     for held in (folds == fold for fold in np.unique(folds)):
-        emulator, points = _Emulator(theta[~held], x[~held], most_axes), theta[held]
+        emulator, points = _Emulator(theta[~held], x[~held], groups[~held], most_axes), theta[held]
         slopes = [emulator.mean(points + step) - emulator.mean(points - step) for step in steps]
         misses = x[held] @ emulator.weights - emulator.mean(points)
         whitened = np.linalg.solve(emulator.root(points), np.stack([misses, *slopes], axis=-1))
@@ -191,13 +194,19 @@ def _with_signal(means: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def emulated(
-    theta: np.ndarray, x: np.ndarray, prior_draws: np.ndarray, size: int, seed: int
+    theta: np.ndarray,
+    x: np.ndarray,
+    groups: np.ndarray,
+    prior_draws: np.ndarray,
+    size: int,
+    seed: int,
 ) -> tuple[np.ndarray, Examples, Examples]:
     """A linear compressor, and examples of its summaries.
 
     Parameters
     ----------
     theta, x : the simulations' (row, parameter) flow coordinates and (row, feature) scaled values.
+    groups : the number of each row's cosmology.
     prior_draws : the (example, parameter) flow coordinates at which to emulate.
     size : the number of summaries. Those that would carry no signal are zero.
 
@@ -206,7 +215,8 @@ def emulated(
     The (feature, summary) weights, and the examples for training and for validation.
     """
     rng, theta = np.random.default_rng(seed), theta.astype(float)
-    emulator, widening = _Emulator(theta, x, size), np.sqrt(_shortfall(theta, x, size))
+    emulator = _Emulator(theta, x, groups, size)
+    widening = np.sqrt(_shortfall(theta, x, groups, size))
     means, noise = [], []
     for points in np.array_split(prior_draws, -(-len(prior_draws) // 2048)):
         means.append(emulator.mean(points))

@@ -195,9 +195,11 @@ def train(
         return replace(examples, x=network.run("head", examples.x))
 
     if architecture.compressor == PRINCIPAL_AXES:
+        theta = np.vstack([training.theta, validation.theta])
         weights, training, validation = small_suites.emulated(
-            np.vstack([training.theta, validation.theta]),
+            theta,
             np.vstack([training.x, validation.x]),
+            task.groups_at(theta),
             task.prior_draws(small_suites.EXAMPLES, seed),
             architecture.summaries,
             seed,

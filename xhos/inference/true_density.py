@@ -13,8 +13,9 @@ NAMES = ("true_gain", "true_level", "true_check")
 def _check(draws: xr.DataArray) -> np.ndarray:
     """A number for each mock that changes with its draws, its truth or the choice of parameters."""
     names = sorted(str(name) for name in draws["parameter"].values)
-    first = draws.isel(draw=0).sel(parameter=names).values.reshape(-1, len(names))
-    values = np.hstack([first, truth(draws, names, draws.dims[:-2])])
+    true = truth(draws, names, draws.dims[:-2])
+    ranked = draws.isel(draw=slice(RANKED_DRAWS)).sel(parameter=names).values
+    values = np.hstack([ranked.reshape(len(true), -1), true])
     return np.sum(np.frexp(values)[0], axis=1)  # of mantissas, so that no unit outweighs another
 
 

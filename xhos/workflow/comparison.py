@@ -28,9 +28,8 @@ def groups(points: Sequence[Point], lost: bool = False) -> list[list[int]]:
 def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
     merits, checks = [run["sources"][source] for run in runs], [run["calibration"] for run in runs]
     verdicts = [check["verdict"] for check in checks]
-    leaks = [
-        name for run in runs for name, c in run.get("leaks", {}).items() if c["verdict"] == "leak"
-    ]
+    leaks = {check["verdict"] for run in runs for check in run.get("leaks", {}).values()}
+    worst = min([*verdicts, *(leaks & set(VERDICTS))], key=VERDICTS.index)
     mock_errors = [median_error(m["fom_low"], m["fom_high"], m["observations"]) for m in merits]
     return {
         "foms": [merit["fom"] for merit in merits],
@@ -44,7 +43,7 @@ def _row(runs: Sequence[dict[str, Any]], source: str) -> dict[str, Any]:
         "information_gain": float(np.mean([check["information_gain"] for check in checks])),
         "information_gain_error": float(np.mean([c["information_gain_error"] for c in checks])),
         "verdicts": verdicts,
-        "verdict": "leak" if leaks else min(verdicts, key=VERDICTS.index),
+        "verdict": "leak" if "leak" in leaks else worst,
     }
 
 

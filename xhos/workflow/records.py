@@ -102,7 +102,9 @@ def _arm(point: Point, arm: Arm, store: Store) -> tuple[dict[str, Any], xr.Datas
         files["leaks"], found = arm.leaks.file, store.read(arm.leaks)
         entry["largest_scales"] = found["largest_scales"].to_series().to_dict()
         if "check" in found.dims:
-            entry["leaks"] = found[["shift", "limit", "verdict"]].to_pandas().to_dict("index")
+            entry["leaks"] = (
+                found[["shift", "limit", "verdict", "mocks_needed"]].to_pandas().to_dict("index")
+            )
     for kind, stage in arm.biases.items():
         files[kind], entry[kind] = stage.file, _values(store.read(stage))
     if arm.cut:

@@ -56,6 +56,11 @@ def _warnings(arm: dict[str, Any]) -> list[str]:
         for name, check in arm.get("leaks", {}).items()
         if check["verdict"] == "leak"
     ]
+    lines += [
+        f"the leak check of {name} is inconclusive; it needs {check['mocks_needed']:,.0f} mocks"
+        for name, check in arm.get("leaks", {}).items()
+        if check["verdict"] == "inconclusive"
+    ]
     for source, merits in arm["sources"].items():
         if merits["outliers"] and source != TEST:
             lines.append(f"{merits['outliers']} of {source} lie far outside the training set")

@@ -45,6 +45,7 @@ def _require_labelled_mocks(point: Point, survey: Survey, parameters: list[str])
     """The likelihood compares each mock with the emulator at that mock's own parameters."""
     simulations, mocks = (rows(point.sources[n].maps) for n in (str(point.train), survey.mocks))
     # No summary is made yet to show which columns of a table matter, so all that may are needed.
+    # A column of whole numbers is taken to count something.
     carried = modelled.columns(point)
     names = [*parameters] + [
         name
