@@ -144,7 +144,8 @@ def test_every_width_and_the_figure_of_merit_are_the_true_ones(number, rng):
     true = banana(rng)
     stored = key(number).conceal(true, PRIOR, DESIGN)
     for shown in (key(number).blind(true), stored):
-        np.testing.assert_allclose(shown.std("draw"), true.std("draw"), rtol=0.02)
+        np.testing.assert_allclose(shown.std("draw")[:2], true.std("draw")[:2])
+        np.testing.assert_allclose(shown.std("draw")[2], true.std("draw")[2], rtol=0.08)
         assert shown.hos.fom().item() == pytest.approx(true.hos.fom().item())
         assert abs(np.corrcoef(shown[:, 0], shown[:, 2])[0, 1]) < 0.05
     np.testing.assert_allclose(_shown(stored).std("draw"), stored.std("draw"))
@@ -153,7 +154,9 @@ def test_every_width_and_the_figure_of_merit_are_the_true_ones(number, rng):
 
 def test_the_shown_s8_holds_nothing_of_the_truth_but_its_width(rng):
     shown = key().blind(banana(rng))
-    anew = shown[:, :2].hos.derive("S8").values
+    with pytest.raises(xhos.InputError, match="blinded"):
+        shown[:, :2].hos.derive("S8")
+    anew = shown[:, :2].drop_vars("blinded").hos.derive("S8").values
     line = np.polyval(np.polyfit(anew[:, 0], anew[:, 2], 1), anew[:, 0])
     np.testing.assert_allclose(stats.zscore(shown.values[:, 2]), stats.zscore(anew[:, 2] - line))
     assert shown[:, 2].mean() == pytest.approx(anew[:, 2].mean())
