@@ -128,6 +128,31 @@ def test_opposite_errors_across_any_plane_are_found_among_six_parameters(seed):
     assert draws.hos.calibration().verdict == "fail"
 
 
+def test_a_chains_repeats_and_correlation_change_nothing(rng):
+    draws = mocks(0, 1000, 1)[:, :100]
+    plain = draws.hos.calibration()
+    repeated = draws.isel(draw=np.repeat(np.arange(100), 5)).hos.calibration()
+    assert (plain.verdict, repeated.verdict) == ("pass", "pass")
+    assert repeated.information_gain == pytest.approx(plain.information_gain.item(), abs=0.15)
+    shuffled = draws.isel(draw=rng.permutation(np.repeat(np.arange(100), 2))).hos.calibration()
+    assert shuffled.information_gain == pytest.approx(plain.information_gain.item(), abs=0.3)
+    with pytest.raises(xhos.InputError, match="independent draws each"):
+        draws.isel(draw=np.repeat(np.arange(8), 30)).hos.calibration()
+
+    draws[3] = draws[3, 0].values  # one chain is stuck
+    assert draws.hos.calibration().information_gain > plain.information_gain - 0.1
+
+
+def test_columns_that_follow_from_others_are_not_taken_as_fitted(rng):
+    draws = planted.as_draws(*planted.exact("survey", rng))[:200].hos.derive("S8")
+    xr.testing.assert_allclose(
+        draws.drop_vars("derived").hos.calibration(), draws.hos.calibration()
+    )
+    summed = mocks(cosmologies=20).hos.derive(d=lambda p: p["a"] + p["b"]).drop_vars("derived")
+    with pytest.raises(xhos.InputError, match="a, b, d cannot vary freely"):
+        summed.hos.calibration()
+
+
 def test_the_cosmologies_asked_for_are_enough():
     few = mocks(0, 60, 1).hos.calibration()
     assert few.verdict == "inconclusive"
@@ -173,7 +198,7 @@ def test_mocks_from_a_wider_design_are_weighted_to_the_prior():
 
 
 def test_truths_are_required():
-    with pytest.raises(xhos.InputError, match="needs the true a, b, c"):
+    with pytest.raises(xhos.InputError, match="needs the true b as"):
         mocks(cosmologies=5).drop_vars("b").hos.calibration()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from xhos import checks
-from xhos.diagnostics import pulls, scores, verdicts
+from xhos.diagnostics import chains, pulls, scores, verdicts
 from xhos.diagnostics.draws import derive, parameter_names, select
 from xhos.diagnostics.held_out import HeldOutMocks
 from xhos.inference import true_density
@@ -75,6 +75,8 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
     Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
     """
     fitted = parameter_names(select(draws))
+    if {"Om", "s8", "S8"} <= set(fitted):  # as in most samplers' chains
+        fitted.remove("S8")
     draws = draws.transpose(..., "draw", "parameter")
     over_mocks = {"sample", *(dim for n in fitted if n in draws.coords for dim in draws[n].dims)}
     for dim in draws.dims[:-2]:
@@ -84,11 +86,13 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
             return joined.assign_coords({dim: draws[dim].values})
 
     rng = np.random.default_rng(checks.integer("seed", seed))
-    mocks = HeldOutMocks.of(select(draws), fitted)
+    mocks = HeldOutMocks.of(select(draws, fitted), fitted)
     recorded = true_density.read(select(draws))
     draws = _with_derived(draws, fitted)
     names = parameter_names(draws)
     values = draws.values.reshape(-1, *draws.shape[-2:])[mocks.rows]
+    chains.require_free(values[..., : len(fitted)], fitted)
+    values = chains.thinned(values)
     theta = truth(draws, names, draws.dims[:-2])[mocks.rows]
     fitted_parts = values[..., : len(fitted)], theta[:, : len(fitted)]
 

@@ -49,8 +49,15 @@ def recorded_prior(draws: xr.DataArray) -> tuple[Prior | None, bool]:
     """The prior that the draws were made under, if known, and whether it was given explicitly."""
     if "prior" not in draws.coords:
         return None, False
-    recorded = json.loads(labels.read(draws, "prior").item())
-    return Prior(**recorded["prior"]), recorded["from"] == "given"
+    text = labels.read(draws, "prior").item()
+    try:
+        recorded = json.loads(text)
+        return Prior(**recorded["prior"]), recorded["from"] == "given"
+    except (ValueError, TypeError, KeyError):
+        raise InputError(
+            "The coordinate 'prior' is the record that a posterior puts on its draws. Drop it from "
+            "draws of your own."
+        ) from None
 
 
 def require_unblinded(draws: xr.DataArray) -> None:

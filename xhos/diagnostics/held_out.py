@@ -43,10 +43,11 @@ class HeldOutMocks:
     def of(cls, draws: xr.DataArray, names: list[str]) -> "HeldOutMocks":
         """From (…, draw, parameter) draws that carry the true values of the fitted ``names``."""
         leading = draws.dims[:-2]
-        if not has_truth(draws, names, leading):
+        if missing := [name for name in names if not has_truth(draws, [name], leading)]:
             raise InputError(
-                f"Calibration needs the true {checks.listing(names)} as coordinates of the draws. "
-                "Sample for simulated mocks, such as posterior.unseen(x)."
+                f"Calibration needs the true {checks.listing(missing)} as coordinates of the "
+                "draws. Sample for mocks from all over the prior, such as posterior.unseen(x), or "
+                "give your own draws their truths with assign_coords."
             )
         mocks = draws.isel(draw=0, parameter=0, drop=True)
         theta = truth(mocks, names, leading)

@@ -138,7 +138,8 @@ class _Posteriors:
 def _worst_directions(pulls: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Two columns: where whitened (mock, parameter) pulls have the largest mean, and scatter."""
     widest = np.linalg.eigh(pulls.T @ (pulls * weights[:, None]))[1][:, -1]
-    return np.column_stack([weights @ pulls, widest])
+    offset = -weights @ pulls  # both point the way that the posteriors are off
+    return np.column_stack([offset, widest * np.copysign(1, widest @ offset)])
 
 
 def offsets_and_widths(

@@ -9,6 +9,8 @@ _NEIGHBOUR = 3
 _MOST_DRAWS = 500
 #: A posterior's own density is averaged over this many of its draws.
 _PROBES = 6
+#: A Gaussian says nothing of the density ten widths out, as from a chain that is stuck.
+_LEAST_GAIN = -50.0
 
 
 def _share(below: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -44,8 +46,10 @@ def _log_density(draws: np.ndarray, points: np.ndarray) -> np.ndarray:
     draws, points, log_volume = _whitened(draws, points)
     squared = np.vecdot(draws, draws)[:, None] - 2 * points @ draws.swapaxes(1, 2)
     nearest = min(_NEIGHBOUR, draws.shape[1]) - 1
-    squared = np.partition(squared, nearest)[..., nearest] + np.vecdot(points, points)
-    return -draws.shape[-1] / 2 * np.log(squared.clip(1e-12)).mean(axis=1) - log_volume
+    squared += np.vecdot(points, points)[..., None]
+    squared[squared < 1e-13] = 1e3  # a chain's repeats of a point are not its neighbours
+    squared = np.partition(squared, nearest)[..., nearest]
+    return -draws.shape[-1] / 2 * np.log(squared).mean(axis=1) - log_volume
 
 
 def density_scores(
@@ -85,4 +89,4 @@ def density_scores(
         claimed = _log_density(posterior[:, probes:], posterior[:, :probes])
         prior = pool[rng.integers(len(pool), size=(len(posterior), count - probes))]
         gains.append(claimed - fall - _log_density(prior, true))
-    return np.concatenate(gains), np.concatenate(levels)
+    return np.concatenate(gains).clip(_LEAST_GAIN), np.concatenate(levels)

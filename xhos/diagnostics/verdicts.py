@@ -143,7 +143,10 @@ def judged(measured: xr.Dataset, coverage_faults: list[str], parameters: int) ->
     faults = [*_pull_faults(measured, parameters), *coverage_faults]
     is_ruled_out = offset < SERIOUS_OFFSET and width > SERIOUS_WIDTH
     if effective < FEWEST_COSMOLOGIES:
-        verdict, reason = "inconclusive", f"{count} are too few to judge; {more}"
+        verdict, reason = (
+            "inconclusive",
+            f"{count} are too few to judge; {more} from all over the prior",
+        )
     elif faults:
         verdict, reason = "fail", "; ".join(faults[:_FAULTS_NAMED])
     elif gain < max(MIN_GAIN, 3 * gain_error):

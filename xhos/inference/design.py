@@ -166,6 +166,7 @@ def _space_filling_order(points: np.ndarray) -> np.ndarray:
 def _require_cosmologies(groups: np.ndarray, subject: str) -> None:
     if (count := len(np.unique(groups))) < MIN_COSMOLOGIES:
         raise InputError(
-            f"{subject} {count} distinct cosmologies. Training, validation and test need at least "
-            f"{MIN_COSMOLOGIES} between them, and hundreds for a trustworthy posterior."
+            f"{subject} {count} distinct cosmologies in the fitted parameters. Training, "
+            f"validation and test need at least {MIN_COSMOLOGIES} between them. Fit every "
+            "parameter that the suite varies, or add simulations."
         )
