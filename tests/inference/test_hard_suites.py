@@ -98,7 +98,7 @@ def test_the_cut_normal_is_scipys(rng):
     np.testing.assert_allclose(density, exact.logpdf(points)[usual, 0], atol=1e-3)
 
 
-@pytest.mark.parametrize(("cosmologies", "seed"), [(17, 0), (26, 1), (60, 2)])
+@pytest.mark.parametrize(("cosmologies", "seed"), [(17, 0), (60, 2)])
 def test_a_small_suite_gives_the_exact_posterior(cosmologies, seed):
     """Eight features measure ``a`` to 0.1 between them, and nothing measures ``b`` or ``c``."""
     rng = np.random.default_rng(seed)

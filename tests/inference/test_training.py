@@ -73,7 +73,7 @@ def test_a_diverged_training_gives_no_posterior():
 
 def test_a_training_leaves_no_graphs_behind():
     def graphs():
-        vectors(200).hos.fit("a", flow="realnvp", flow_layers=1, max_steps=1)
+        vectors(200).hos.fit("a", flow="realnvp", flow_layers=0, max_steps=1)
         gc.collect()
         return sum(type(thing).__name__ == "FuncGraph" for thing in gc.get_objects())
 

@@ -142,13 +142,18 @@ def test_set_takes_yaml_or_a_path(text, value):
 
 
 def test_the_linear_compressor_is_refused_too_few_samples_at_planning(no_compute):
-    """Six of eight cosmologies are for training, and 4 bins in one band power give 10 features."""
-    settings = {"cosmologies": 8, "inference.compressor": "linear", "arms.joint_l1": None}
-    spectra = settings | {"arms.l1": None, "arms.cl": [{"cl": {"edges": [100, 900]}}]}
+    """Of 140 cosmologies, 105 are for training, and 4 bins give 10 features a band power."""
+    settings = {"realisations": 1, "inference.compressor": "linear"}
+
+    def spectra(cosmologies, bins):
+        arms = {"cl": [{"cl": {"edges": {"even": [100, 1100, bins]}}}]}
+        return settings | {"cosmologies": cosmologies, "arms": arms}
+
     with no_compute():
-        assert xhos.dry_run("quickstart", overrides=spectra | {"realisations": 7})
-        with pytest.raises(xhos.InputError, match=r"needs 40 or more .* the split leaves 36"):
-            xhos.dry_run("quickstart", overrides=spectra | {"realisations": 6})
+        assert xhos.dry_run("quickstart", overrides=spectra(140, 4))
+        with pytest.raises(xhos.InputError, match=r"needs 120 or more .* the split leaves 105"):
+            xhos.dry_run("quickstart", overrides=spectra(140, 5))
+        assert xhos.dry_run("quickstart", overrides=spectra(40, 5))  # which is emulated
     points = np.random.default_rng(0).random((40, 12))
     linear.compression(points[:, :2], points[:, 2:])
     with pytest.raises(xhos.InputError):
@@ -156,13 +161,14 @@ def test_the_linear_compressor_is_refused_too_few_samples_at_planning(no_compute
 
 
 def test_bins_that_stay_empty_do_not_count_against_the_linear_compressor():
-    settings = {"cosmologies": 8, "realisations": 8, "inference.compressor": "linear"}
+    settings = {"cosmologies": 140, "realisations": 1, "inference.compressor": "linear"}
     settings |= {"sources.fiducial": None, "sources.simulations.pixels": 16}
+    settings |= {"sources.simulations.shells": 2}
 
     def with_edges(edges):
         steps = [{"starlet": {"bands": 1}}, {"l1": {"edges": edges}}]
         return settings | {"arms": {"l1": steps}}
 
     assert "80 features" in xhos.dry_run("quickstart", overrides=with_edges([-9, *range(90, 110)]))
-    with pytest.raises(xhos.InputError, match="the split leaves 48"):
+    with pytest.raises(xhos.InputError, match="the split leaves 105"):
         xhos.dry_run("quickstart", overrides=with_edges({"even": [-2, 2, 20]}))

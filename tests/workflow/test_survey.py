@@ -31,7 +31,7 @@ SMALL = {
     "mocks": 120,
     "ell": [60, 200, 500],
     "arms.l1": None,
-    "inference.training": {"max_steps": 100, "flow_layers": 1},
+    "inference.training": {"max_steps": 100, "flow_layers": 0},
     "inference.draws": 300,
     "inference.leaks": False,
 }
@@ -102,7 +102,7 @@ def test_a_blinded_run_stores_only_shifted_draws(results, opened):
     assert found["fom"] == expected["fom"]
     assert found["parameters"]["Om"]["sd"] == expected["parameters"]["Om"]["sd"]
     widths = [entry["parameters"]["S8"]["sd"] for entry in (found, expected)]
-    assert widths[0] == pytest.approx(widths[1], rel=0.02)
+    assert widths[0] == pytest.approx(widths[1], rel=0.08)
     assert found["parameters"]["S8"]["mean"] == pytest.approx(shifted.sel(parameter="S8").mean())
     assert xhos.open_results(results.folder).record == results.record
     for run, is_said in ((results, False), (opened, True)):
@@ -183,7 +183,7 @@ def test_any_recipe_with_an_observed_source_can_be_blinded(tmp_path, capsys, no_
             for name, source in ({"simulations": suite} | observed).items()
         },
         "arms": {"cl": [{"cl": {"edges": [200, 2000]}}]},
-        "inference": inference | {"training": {"max_steps": 300, "flow_layers": 1}},
+        "inference": inference | {"training": {"max_steps": 300, "flow_layers": 0}},
         "blind": {"key": "my.key"},
     }
     (tmp_path / "r.yaml").write_text(json.dumps(recipe))

@@ -8,10 +8,11 @@ checked on cosmologies that were left out, and raised if they fall short.
 """
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, optimize
 
 from xhos.inference.covariance import added_variance, hartlap
 from xhos.inference.examples import Examples
@@ -75,6 +76,14 @@ def principal_axes(theta: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(axes[varies].T / scatter[:, None] / singular[varies] * np.sqrt(len(x)))
 
 
+def _roughly_minimised(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """A kernel's best settings, and their loss. A few hundredths in ln L make no difference."""
+    best = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-3)
+    return best.x, best.fun
+
+
 class _Process:
     """A Gaussian process through the simulations' ``values`` along one axis.
 
@@ -97,7 +106,7 @@ class _Process:
         kernel = trend + kernels.ConstantKernel(1, (1e-4, 1e3)) * smooth
         kernel += kernels.WhiteKernel(0.01, (1e-7, 2))
         few = used[:_KERNEL_POINTS]
-        process = GaussianProcessRegressor(kernel, alpha=noise[few])
+        process = GaussianProcessRegressor(kernel, alpha=noise[few], optimizer=_roughly_minimised)
         with warnings.catch_warnings():  # a parameter without effect ends at its bound
             warnings.simplefilter("ignore", ConvergenceWarning)
             process.fit(points[few], means[few] - self._centre)
