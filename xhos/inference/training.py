@@ -30,16 +30,15 @@ def _mean_and_error(values: np.ndarray, examples: Examples) -> tuple[float, floa
 
 
 def _widen(network: Network, validation: Examples) -> None:
-    """Widen the flow's noise until it fits the validation set, as far as that set can tell.
+    """Widen the flow's noise until it fits the validation set.
 
     A network fits its own training set better than any other, which makes it over-confident.
     """
     noise = network.run("to_noise", validation.theta, validation.x)
     # The few truths that lie far out would otherwise widen every posterior.
     squares = np.minimum(noise**2, _FAR_OUT**2).mean(axis=1)
-    excess, error = _mean_and_error(squares - 1, validation)
-    if excess > error:
-        network.flow.widening.assign(np.sqrt(1 + excess - error**2 / excess))
+    variance = np.average(squares, weights=validation.weights)
+    network.flow.widening.assign(np.sqrt(max(variance, 1.0)))
 
 
 def _objective(network: Network, is_cut: bool = True) -> tuple[Loss, list[tf.Variable]]:
