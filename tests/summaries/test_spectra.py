@@ -59,10 +59,11 @@ def test_the_borders_of_a_smooth_field_are_refused_or_tapered_away(smooth):
     )
     truth = smooth.hos.cl(edges).mean("sample").values
     assert (fields.hos.cl(edges, periodic=True).mean("sample") / truth).max() > 3
-    bare = smooth[:2].hos.shear(64).assign_coords(component=["g1", "g2"])
-    for field in (fields[:4], bare):
-        with pytest.raises(xhos.InputError, match=r"opposite borders.*apodise_deg=0\.21"):
-            field.chunk().hos.cl(edges).compute()
+    with pytest.raises(xhos.InputError, match=r"opposite borders.*apodise_deg=0\.21"):
+        fields[:4].chunk().hos.cl(edges).compute()
+    cropped = smooth[:2].hos.shear(64)  # a shear's border is undone instead, with a record or none
+    bare = cropped.assign_coords(component=["g1", "g2"])
+    np.testing.assert_array_equal(bare.hos.cl(edges), cropped.hos.cl(edges))
     tapered = fields.hos.mask(apodise_deg=0.21).hos.cl(edges).mean("sample")
     np.testing.assert_allclose(tapered / truth, 1, atol=0.15)
     with pytest.raises(xhos.InputError, match="falls so steeply"):
