@@ -44,13 +44,15 @@ class BiasFigures(Drawer):
     def _trends(self) -> dict[str, Picture]:
         shifts, foms = {}, {}
         for name, arms in self.arms.items():
-            own = [table["arms"][name] for table in self.tables]
-            shifts[name] = [[row["bias"][n] for row in own] for n in ("shift", "shift_error")]
+            rows = [table["arms"][name] for table in self.tables]
+            shifts[name] = [[row["bias"][n] for row in rows] for n in ("shift", "shift_error")]
             if any(part.cut for part in arms[0].parts):
-                foms[name] = [row["fom"] for row in own], [row["spread"] or 0 for row in own]
+                foms[name] = [row["fom"] for row in rows], [row["spread"] or 0 for row in rows]
         allowed = self.pair.allowed_shift
-        found = {"shift": self._against_area("shift, posterior widths", shifts, allowed)}
-        return found | ({"fom": self._against_area("FoM on safe scales", foms)} if foms else {})
+        pictures = {"shift": self._against_area("shift, posterior widths", shifts, allowed)}
+        if foms:
+            pictures["fom"] = self._against_area("FoM on safe scales", foms)
+        return pictures
 
     def _drift(self, arms: list[Any]) -> Picture:
         def draw() -> Any:
