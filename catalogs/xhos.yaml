@@ -12,42 +12,42 @@ aliases:
   suite: suite
 entries:
   lognormal_patches:
-    reader: xhos.sources.catalog:LognormalPatches
+    reader: xhos.sources.intake_readers:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Simulated tomographic patches over a Sobol design in Om, s8 and w0.
   lognormal_fiducial:
-    reader: xhos.sources.catalog:LognormalPatches
+    reader: xhos.sources.intake_readers:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {fiducial: true, realisations: 200}
     metadata:
       description: Simulated patches at the fiducial cosmology.
   lognormal_fiducial_baryons:
-    reader: xhos.sources.catalog:LognormalPatches
+    reader: xhos.sources.intake_readers:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {fiducial: true, realisations: 200, baryons: true}
     metadata:
       description: The same fiducial fields, with baryons.
   lognormal_sphere:
-    reader: xhos.sources.catalog:LognormalSphere
+    reader: xhos.sources.intake_readers:LognormalSphere
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Simulated tomographic HEALPix maps, over a design or at the fiducial.
   cosmogrid:
-    reader: xhos.sources.catalog:CosmoGrid
+    reader: xhos.sources.intake_readers:CosmoGrid
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Your download of CosmoGrid, V1 or v1.1, whole or in part.
   suite:
-    reader: xhos.sources.catalog:Suite
+    reader: xhos.sources.intake_readers:Suite
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}

@@ -11,7 +11,7 @@ from xhos.accessor import Accessor
 from xhos.plots.accessor import Plots
 from xhos.workflow import survey, systematic
 from xhos.workflow.inference import INFERENCE
-from xhos.workflow.recipe import SECTIONS
+from xhos.workflow.recipe.loading import SECTIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

@@ -7,22 +7,22 @@ from xhos import accessor as accessor
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps.components import shear_maps
-from xhos.maps.flat import flat_maps
-from xhos.maps.healpix import healpix_maps
-from xhos.sources.catalogues import ExclusionWarning, read_catalogue
-from xhos.sources.mapfiles import open_maps, open_mask
-from xhos.sources.nz import read_nz
-from xhos.sources.parameters import read_parameters
+from xhos.maps.geometry.flat import flat_maps
+from xhos.maps.geometry.healpix import healpix_maps
+from xhos.sources.files.mapfiles import open_maps, open_mask
+from xhos.sources.files.nz import read_nz
+from xhos.sources.files.parameters import read_parameters
+from xhos.sources.galaxies.binning import ExclusionWarning, read_catalogue
 
 if TYPE_CHECKING:
-    from xhos.diagnostics.safety import SafeCut
-    from xhos.inference.emulator import Emulator
-    from xhos.inference.likelihood import Likelihood
+    from xhos.diagnostics.scale_cuts import SafeCut
+    from xhos.inference.likelihood.emulator import Emulator
+    from xhos.inference.likelihood.likelihood import Likelihood
+    from xhos.inference.neural.posterior import Posterior, load_posterior
+    from xhos.inference.neural.settings import Training
     from xhos.inference.observations import OutlierWarning
-    from xhos.inference.posterior import Posterior, load_posterior
-    from xhos.inference.priors import Prior
-    from xhos.inference.settings import Training
-    from xhos.workflow.recipe import list_recipes
+    from xhos.inference.priors.prior import Prior
+    from xhos.workflow.recipe.loading import list_recipes
     from xhos.workflow.results import Results, open_results
     from xhos.workflow.runner import dry_run, run
     from xhos.workflow.unblinding import unblind
@@ -58,14 +58,14 @@ __all__ = [
 
 #: Imported on first use, to keep ``import xhos`` quick.
 _LATER = {
-    "diagnostics.safety": ("SafeCut",),
-    "inference.emulator": ("Emulator",),
-    "inference.likelihood": ("Likelihood",),
+    "diagnostics.scale_cuts": ("SafeCut",),
+    "inference.likelihood.emulator": ("Emulator",),
+    "inference.likelihood.likelihood": ("Likelihood",),
     "inference.observations": ("OutlierWarning",),
-    "inference.posterior": ("Posterior", "load_posterior"),
-    "inference.priors": ("Prior",),
-    "inference.settings": ("Training",),
-    "workflow.recipe": ("list_recipes",),
+    "inference.neural.posterior": ("Posterior", "load_posterior"),
+    "inference.priors.prior": ("Prior",),
+    "inference.neural.settings": ("Training",),
+    "workflow.recipe.loading": ("list_recipes",),
     "workflow.results": ("Results", "open_results"),
     "workflow.runner": ("dry_run", "run"),
     "workflow.unblinding": ("unblind",),

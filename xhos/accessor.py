@@ -7,8 +7,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from xhos.files import PathLike
-from xhos.maps import alterations, blocks, local_noise, record, redshifts
-from xhos.maps.geometry import WITHIN
+from xhos.maps import alterations, blocks, record, redshifts
+from xhos.maps.geometry.grids import WITHIN
+from xhos.maps.noise import local_noise
 from xhos.steps import Names, Steps
 from xhos.summaries import edges as bin_edges
 from xhos.summaries import export
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from sacc import Sacc
 
-    from xhos.diagnostics.safety import SafeCut
-    from xhos.inference.emulator import Emulator
-    from xhos.inference.likelihood import Likelihood
-    from xhos.inference.posterior import Posterior
+    from xhos.diagnostics.scale_cuts import SafeCut
+    from xhos.inference.likelihood.emulator import Emulator
+    from xhos.inference.likelihood.likelihood import Likelihood
+    from xhos.inference.neural.posterior import Posterior
     from xhos.plots.accessor import Plots
 
 
@@ -85,7 +86,7 @@ class Accessor(Steps[xr.DataArray]):
         Maps are flipped or rotated at random, and then go through the function ``prepare``, where
         they get new noise each time. With a ``checkpoint`` folder, the same call resumes.
         """
-        from xhos.inference.fitting import fit
+        from xhos.inference.neural.fitting import fit
 
         return fit(
             self._obj, parameters, prior, compressor, flow, seed, prepare, checkpoint, **training
@@ -96,19 +97,19 @@ class Accessor(Steps[xr.DataArray]):
 
         ``widening`` and ``unseen_chi2`` show it converge with the ``mocks``, to a ``verdict``.
         """
-        from xhos.inference.covariance import covariance
+        from xhos.inference.likelihood.covariance import covariance
 
         return covariance(self._obj)
 
     def gaussianity(self) -> xr.Dataset:
         """Each feature's ``skewness``, ``kurtosis`` and ``p`` over mocks, and a ``verdict``."""
-        from xhos.inference.gaussianity import gaussianity
+        from xhos.inference.likelihood.gaussianity import gaussianity
 
         return gaussianity(self._obj)
 
     def emulator(self, parameters: Names) -> "Emulator":
         """An emulator of this summary's mean over ``parameters``, with held-out ``errors``."""
-        from xhos.inference.emulator import emulator
+        from xhos.inference.likelihood.emulator import emulator
 
         return emulator(self._obj, parameters)
 
@@ -126,7 +127,7 @@ class Accessor(Steps[xr.DataArray]):
         Its mean is emulated from these simulations, but for a ``test`` share of their cosmologies,
         and its covariance comes from ``mocks``. Their other nuisances are marginalised.
         """
-        from xhos.inference.likelihood import likelihood
+        from xhos.inference.likelihood.likelihood import likelihood
 
         return likelihood(self._obj, mocks, parameters, prior, family, seed, test)
 
@@ -149,7 +150,7 @@ class Accessor(Steps[xr.DataArray]):
 
         Its convention is "east-north". The density waves by ± ``unevenness`` across the footprint.
         """
-        from xhos.sources.galaxies import galaxies
+        from xhos.sources.galaxies.mocks import galaxies
 
         return galaxies(self._obj, sigma_e, n_gal, seed, unevenness)
 
@@ -214,7 +215,7 @@ class Accessor(Steps[xr.DataArray]):
             The number with which ``threshold`` becomes a shift in posterior widths, however many
             parameters are fitted. 0.3σ allows 0.42 widths with one, and 1.52 with three.
         """
-        from xhos.diagnostics.safety import safe_cut
+        from xhos.diagnostics.scale_cuts import safe_cut
 
         return safe_cut(
             self._obj, contaminated, varied, parameters, threshold, channel, snr, degrees_of_freedom
@@ -291,7 +292,7 @@ class Accessor(Steps[xr.DataArray]):
         The verdict is "pass", "fail", "uninformative" or "inconclusive", and ``reason`` says why.
         Mocks from cosmologies that training saw are left out.
         """
-        from xhos.diagnostics.calibration import calibration
+        from xhos.diagnostics.calibration.calibration import calibration
 
         return calibration(self._obj, seed)
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from xhos.checks import InputError
 from xhos.files import say
-from xhos.workflow.recipe import list_recipes, recipe_text
-from xhos.workflow.settings import parse_override
+from xhos.workflow.recipe.loading import list_recipes, recipe_text
+from xhos.workflow.recipe.settings import parse_override
 
 
 def _parser() -> argparse.ArgumentParser:

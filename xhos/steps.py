@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from xhos.maps import cross, directions, frames, masks, noise, patches, redshifts, shear, wavelets
+from xhos.maps import cross, directions, frames, masks, patches, redshifts, shear, wavelets
+from xhos.maps.noise import shape_noise
 from xhos.maps.variables import each_variable
 from xhos.summaries import custom, cuts, histograms, shapes, spectra, vectors
 
 if TYPE_CHECKING:
-    from xhos.inference.posterior import Posterior
+    from xhos.inference.neural.posterior import Posterior
 
 T = TypeVar("T", xr.DataArray, xr.Dataset)
 Names = str | Sequence[str]
@@ -52,11 +53,11 @@ class Steps(Generic[T]):
         those without galaxies. The noise depends only on ``seed`` and each map's labels. Maps get
         the same noise along the dimensions named in ``shared``, and across a Dataset's variables.
         """
-        return self._apply(noise.add_noise, sigma_e, n_gal, seed, shared)
+        return self._apply(shape_noise.add_noise, sigma_e, n_gal, seed, shared)
 
     def assign_noise(self, sigma_e: ArrayLike, n_gal: ArrayLike) -> T:
         """Record the shape noise that observed maps already hold, and draw none."""
-        return self._apply(noise.assign_noise, sigma_e, n_gal)
+        return self._apply(shape_noise.assign_noise, sigma_e, n_gal)
 
     def assign_nz(self, nz: xr.DataArray) -> T:
         """Attach each channel's redshift distribution, for ``bnt``."""
@@ -276,7 +277,7 @@ class Steps(Generic[T]):
 
         A later ``fit`` on it keeps the compressor's split, so that the test set stays unseen.
         """
-        from xhos.inference.compression import compress
+        from xhos.inference.neural.compression import compress
 
         return self._apply(compress, posterior)
 

@@ -10,13 +10,13 @@ from unittest import mock
 import numpy as np
 
 import xhos
-from xhos.inference import axes, growth
+from xhos.inference.likelihood import covariance_scaling, denoised_emulator
 
 #: For the smallest share that an axis keeps, and the significance that a growing scatter needs.
 VARIANTS = {
     "neither": (1, np.inf),
-    "scaled covariance": (1, growth.SIGNIFICANCE),
-    "both": (axes.LEAST_SHARE, growth.SIGNIFICANCE),
+    "scaled covariance": (1, covariance_scaling.SIGNIFICANCE),
+    "both": (denoised_emulator.LEAST_SHARE, covariance_scaling.SIGNIFICANCE),
 }
 
 
@@ -34,8 +34,8 @@ if __name__ == "__main__":
         x, mocks = (results.summary(arm, source).load() for source in ("simulations", "mocks"))
         for name, (share, significance) in VARIANTS.items():
             with (
-                mock.patch.object(axes, "LEAST_SHARE", share),
-                mock.patch.object(growth, "SIGNIFICANCE", significance),
+                mock.patch.object(denoised_emulator, "LEAST_SHARE", share),
+                mock.patch.object(covariance_scaling, "SIGNIFICANCE", significance),
             ):
                 likelihood = x.hos.likelihood(mocks, ["Om", "s8", "A_IA"], test=0.5)
             draws = likelihood.sample(likelihood.unseen(x), 1000)

@@ -6,9 +6,9 @@ import xarray as xr
 from scipy import integrate, stats
 
 import xhos
-from xhos.inference import small_suites
-from xhos.inference.coordinates import Coordinates
-from xhos.inference.scaling import Scaling
+from xhos.inference.neural import small_suites
+from xhos.inference.neural.networks.coordinates import Coordinates
+from xhos.inference.neural.scaling import Scaling
 
 QUICK = {"flow_layers": 0, "max_steps": 700}
 
@@ -84,7 +84,7 @@ def test_the_flows_coordinates_make_any_marginal_a_cut_normal(marginal):
 
 
 def test_the_cut_normal_is_scipys(rng):
-    from xhos.inference.truncation import TruncatedNormal
+    from xhos.inference.neural.networks.truncation import TruncatedNormal
 
     centre, log_width, noise = rng.normal(0, [[0.6], [1.2], [2]], (3, 500)).astype("f4")[..., None]
     cut = TruncatedNormal.of(centre, log_width - 1, np.float64(-0.8), np.float64(1.5))

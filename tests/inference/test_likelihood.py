@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.inference import mcmc
-from xhos.inference.axes import signal_shares
+from xhos.inference.likelihood import mcmc
+from xhos.inference.likelihood.denoised_emulator import signal_shares
 
 SLOPES = np.random.default_rng(1).normal(0, 1, (3, 12))
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import xhos
-from xhos.inference.weights import effective_size, prior_weights, uncovered_share
+from xhos.inference.priors.weights import effective_size, prior_weights, uncovered_share
 
 TRIANGLE = {"a": [0, 1, 0], "b": [0, 0, 1]}
 PRIORS = {

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.inference import checkpoints
+from xhos.inference.neural.networks import checkpoints
 
 
 def vectors(count=3000):

@@ -9,8 +9,9 @@ from planted import likelihood as planted
 from scipy import stats
 
 import xhos
-from xhos.inference import gaussianity, varied
-from xhos.inference.linearised import Linearised
+from xhos.inference import varied
+from xhos.inference.likelihood import gaussianity
+from xhos.inference.likelihood.linearised import Linearised
 
 
 def vectors(values, **parameters):

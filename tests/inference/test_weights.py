@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import xhos
-from xhos.inference.weights import effective_size, prior_weights
+from xhos.inference.priors.weights import effective_size, prior_weights
 
 CORES = {
     "box": (3, lambda u: (np.abs(u - 0.5) < 0.35).all(axis=1)),

@@ -10,7 +10,7 @@ from xhos.cosmology.distributions import stage_iii_nz
 from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import model
 from xhos.inference.features import Features
-from xhos.inference.planes import planes
+from xhos.inference.neural.planes import planes
 
 NZ, N_GAL, EDGES = stage_iii_nz(), [10, 8, 6, 12], [-9, -1, 0, 1, 9]
 

@@ -4,7 +4,7 @@ from compare import assert_close
 from scipy import signal
 
 import xhos
-from xhos.maps.flat import Flat
+from xhos.maps.geometry.flat import Flat
 
 BOTH = ("product", "convolution")
 

@@ -6,7 +6,7 @@ from astropy import units
 from compare import assert_close
 
 import xhos
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry.grids import geometry
 
 
 def chain(maps):

@@ -10,7 +10,7 @@ from compare import assert_close
 import xhos
 from xhos.core import reference, rings
 from xhos.maps.filters import Starlet
-from xhos.maps.healpix import Healpix
+from xhos.maps.geometry.healpix import Healpix
 
 EDGES = np.linspace(-3, 3, 7)
 

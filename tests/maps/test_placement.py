@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xhos
-from xhos.maps import placement
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry
-from xhos.sources.projections import Tangent
+from xhos.maps.geometry import placement
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import geometry
+from xhos.sources.galaxies.projections import Tangent
 
 SIDE = 41
 BACKWARDS = slice(None, None, -1)

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import xarray as xr
 
-from xhos.inference.covariance import added_variance
+from xhos.inference.likelihood.covariance import added_variance
 
 NAMES = ["a", "b", "c"]
 NUISANCES = [f"{kind}{i}" for kind in ("m", "dz") for i in range(1, 5)] + ["baryon_strength"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from planted import SOUND
 from planted._summaries import NAMES, survey
-from xhos.inference import mcmc
+from xhos.inference.likelihood import mcmc
 
 TRIALS = 16
 #: Up to 32 observations get 32 chains each, as a single one does.

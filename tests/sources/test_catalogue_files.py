@@ -12,7 +12,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 import xhos
-from xhos.sources import columns, fits_columns
+from xhos.sources.galaxies import columns, fits_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::xhos.ExclusionWarning")
 

@@ -14,7 +14,7 @@ from compare import assert_close
 from scipy import ndimage, stats
 
 import xhos
-from xhos.sources import columns
+from xhos.sources.galaxies import columns
 
 FLAT = {"pixel_arcmin": 30, "centre": (20, -40), "pixels": (6, 8)}
 

@@ -10,7 +10,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 import xhos
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry.grids import geometry
 
 CELLS = 3072
 COUNTS = np.arange(48, dtype="i2").reshape(6, 8)

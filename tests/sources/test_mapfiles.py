@@ -6,7 +6,7 @@ import zarr
 from astropy.io import fits
 
 import xhos
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry.grids import geometry
 
 
 def hdf5(path, array):

@@ -16,7 +16,7 @@ from compare import assert_close
 import xhos
 from xhos.core.harmonics import pixel_window
 from xhos.cosmology.models import FIDUCIAL, model
-from xhos.sources.cosmogrid_layout import PartialDownloadWarning
+from xhos.sources.suites.cosmogrid_layout import PartialDownloadWarning
 
 catalog = intake.cat.xhos
 

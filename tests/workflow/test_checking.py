@@ -5,8 +5,8 @@ import pytest
 
 import xhos
 from xhos.cli import main
-from xhos.inference import linear
-from xhos.workflow.settings import parse_override
+from xhos.inference.neural.networks import moped
+from xhos.workflow.recipe.settings import parse_override
 
 BOMB = "".join(f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '0'] * 9)}]\n" for i in range(9))
 
@@ -155,9 +155,9 @@ def test_the_linear_compressor_is_refused_too_few_samples_at_planning(no_compute
             xhos.dry_run("quickstart", overrides=spectra(140, 5))
         assert xhos.dry_run("quickstart", overrides=spectra(40, 5))  # which is emulated
     points = np.random.default_rng(0).random((40, 12))
-    linear.compression(points[:, :2], points[:, 2:])
+    moped.compression(points[:, :2], points[:, 2:])
     with pytest.raises(xhos.InputError):
-        linear.compression(points[1:, :2], points[1:, 2:])
+        moped.compression(points[1:, :2], points[1:, 2:])
 
 
 def test_bins_that_stay_empty_do_not_count_against_the_linear_compressor():

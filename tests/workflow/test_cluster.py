@@ -18,7 +18,8 @@ import xarray as xr
 import xhos
 from xhos.cli import main
 from xhos.core.cuda import device
-from xhos.workflow import cluster, report, stages
+from xhos.workflow import report
+from xhos.workflow.engine import cluster, stages
 
 RECIPE = """\
 sources:

@@ -12,8 +12,9 @@ import xarray as xr
 
 import xhos
 from xhos.cli import main
-from xhos.workflow import figures, stages
-from xhos.workflow.recipe import recipe_text
+from xhos.workflow import figures
+from xhos.workflow.engine import stages
+from xhos.workflow.recipe.loading import recipe_text
 
 #: It passes its trial, whose map reaches far higher than any real one.
 FRAGILE = """\

@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.workflow import store
-from xhos.workflow.store import Store
+from xhos.workflow.engine import store
+from xhos.workflow.engine.store import Store
 
 
 def written(folder):

@@ -9,10 +9,11 @@ import pytest
 
 import xhos
 from xhos.cli import main
-from xhos.workflow import modelled, scorecard, usage
+from xhos.workflow import modelled, scorecard
 from xhos.workflow.plan import plan
-from xhos.workflow.recipe import load, recipe_text
-from xhos.workflow.settings import parse_override
+from xhos.workflow.recipe import usage
+from xhos.workflow.recipe.loading import load, recipe_text
+from xhos.workflow.recipe.settings import parse_override
 
 SUITE = {"catalog": "suite", "maps": "c{id}.npy", "table": "t.csv", "key": "id", "pixel_arcmin": 20}
 #: A survey whose simulations and mocks are files, with the simulator's sky as its catalogue.

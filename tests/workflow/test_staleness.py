@@ -11,9 +11,9 @@ import spheres
 import xarray as xr
 
 import xhos
-from xhos.workflow import stage
+from xhos.workflow.engine import stage
 from xhos.workflow.plan import plan
-from xhos.workflow.recipe import load
+from xhos.workflow.recipe.loading import load
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

@@ -17,7 +17,7 @@ from xhos.cosmology.distributions import stage_iii_nz
 from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
 from xhos.workflow.plan import plan
-from xhos.workflow.recipe import load
+from xhos.workflow.recipe.loading import load
 from xhos.workflow.survey_plan import _require_labelled_mocks
 
 NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"

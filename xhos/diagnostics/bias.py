@@ -9,9 +9,10 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.merit import tension
 from xhos.inference.features import Features, finite_rows, require_independent
+from xhos.inference.neural.posterior import Posterior
 from xhos.inference.observations import OutlierWarning
-from xhos.inference.posterior import Posterior
-from xhos.maps import labels, masks, noise_keys
+from xhos.maps import labels, masks
+from xhos.maps.noise import noise_keys
 from xhos.summaries.vectors import vector
 
 MIN_MOCKS = 4

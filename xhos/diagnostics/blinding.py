@@ -14,9 +14,9 @@ from xhos.checks import InputError
 from xhos.diagnostics import disclosure
 from xhos.diagnostics.draws import derive, parameter_names, select
 from xhos.files import PathLike, atomic
-from xhos.inference.priors import Prior
+from xhos.inference.priors.prior import Prior
 from xhos.maps import labels
-from xhos.sources.paths import existing, reading
+from xhos.sources.files.paths import existing, reading
 
 FORMAT = 1
 #: An offset is uniform within this many of the prior's standard deviations.

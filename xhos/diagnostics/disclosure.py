@@ -8,8 +8,8 @@ parameters in the prior's order.
 import numpy as np
 
 from xhos.diagnostics.merit import covariance
-from xhos.inference import outlines
-from xhos.inference.priors import Prior
+from xhos.inference.priors import outlines
+from xhos.inference.priors.prior import Prior
 
 #: A posterior under this share of the prior's width is narrow enough for an edge to pin it.
 MAX_WIDTH = 0.5

@@ -9,7 +9,7 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.priors import Prior
+from xhos.inference.priors.prior import Prior
 from xhos.maps import labels
 
 Formula = Callable[[Mapping[str, Any]], Any]

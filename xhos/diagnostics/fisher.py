@@ -10,11 +10,12 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.covariance import whitener
 from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, require_independent
+from xhos.inference.likelihood.covariance import whitener
 from xhos.inference.quadratic import polynomial
-from xhos.maps import labels, noise_keys
+from xhos.maps import labels
+from xhos.maps.noise import noise_keys
 from xhos.summaries.vectors import summary_dims, vector
 
 #: Independent parts of the varied simulations, each of which gives its own slopes.

@@ -8,10 +8,10 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.diagnostics.fisher import parameters_of, require_around
-from xhos.inference.covariance import often_varies, whitener
 from xhos.inference.features import finite_rows
+from xhos.inference.likelihood.covariance import often_varies, whitener
 from xhos.inference.quadratic import slopes_and_scatter
-from xhos.maps import noise_keys
+from xhos.maps.noise import noise_keys
 from xhos.summaries.vectors import vector
 
 #: Of a large design, the cosmologies nearest the mocks' are fitted: this many for each feature.

@@ -13,10 +13,10 @@ from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.diagnostics.merit import covariance
 from xhos.inference.design import cosmology_groups, has_truth, truth
+from xhos.inference.neural.posterior import Posterior
 from xhos.inference.observations import OutlierWarning
-from xhos.inference.posterior import Posterior
 from xhos.maps import alterations, blocks, labels, masks
-from xhos.maps.geometry import WITHIN, only_flat, plain_maps
+from xhos.maps.geometry.grids import WITHIN, only_flat, plain_maps
 
 #: A shift counts as a leak above this many posterior widths, if chance does not explain it.
 TOLERANCE = 0.1

@@ -11,10 +11,10 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference import covariance
 from xhos.inference.design import Design
 from xhos.inference.features import Features, finite_rows, row_labels
-from xhos.inference.unweighted import Rarity, Unweighted
+from xhos.inference.likelihood import covariance
+from xhos.inference.likelihood.unweighted import Rarity, Unweighted
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 

@@ -11,8 +11,8 @@ from xhos.cosmology.distributions import MAX_REDSHIFT, checked_nz
 from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record
-from xhos.maps.geometry import has_pixels
-from xhos.maps.noise import required_noise
+from xhos.maps.geometry.grids import has_pixels
+from xhos.maps.noise.shape_noise import required_noise
 
 #: The redshifts that bound the nearest shell.
 NEAREST = (0.0, 0.1)

@@ -14,10 +14,10 @@ from scipy.spatial import KDTree
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.features import require_independent
-from xhos.inference.priors import Prior, as_prior
-from xhos.inference.settings import Training
-from xhos.inference.weights import effective_size, prior_weights, uncovered_share
-from xhos.sources.parameters import usual_name
+from xhos.inference.neural.settings import Training
+from xhos.inference.priors.prior import Prior, as_prior
+from xhos.inference.priors.weights import effective_size, prior_weights, uncovered_share
+from xhos.sources.files.parameters import usual_name
 
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64

@@ -9,7 +9,8 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import holes, labels, noise_keys, record
+from xhos.maps import holes, labels, record
+from xhos.maps.noise import noise_keys
 
 _MASK_REMEDY = " NaN pixels count as masked: give both the same .hos.mask(mask)."
 _REMEDY = "Prepare it with the same steps and settings as the training maps."

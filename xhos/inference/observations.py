@@ -11,8 +11,8 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.design import has_truth, truth
-from xhos.inference.moments import Moments
-from xhos.inference.priors import Prior
+from xhos.inference.priors.moments import Moments
+from xhos.inference.priors.prior import Prior
 from xhos.maps import labels
 
 MAX_DRAWS = 10**8

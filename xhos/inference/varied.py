@@ -10,11 +10,11 @@ import xarray as xr
 from scipy import stats
 
 from xhos.cosmology.models import FIDUCIAL
-from xhos.inference import covariance
 from xhos.inference.design import has_truth, per_row, truth
+from xhos.inference.likelihood import covariance
 from xhos.sources import nuisances
-from xhos.sources.design_columns import LABEL
-from xhos.sources.parameters import bare
+from xhos.sources.files.parameters import bare
+from xhos.sources.simulators.design_columns import LABEL
 
 #: Numbers that only say which sample this is, besides those that ``LABEL`` matches.
 _LABELS = re.compile(r"permutation|patch|lon|lat|noisekey|reali[sz]ation|rotation|.*seed\d*")

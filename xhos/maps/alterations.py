@@ -17,10 +17,11 @@ from typing import Self
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.maps import blocks, depth, labels, masks, record, redrawing
-from xhos.maps.geometry import has_pixels, planes
-from xhos.maps.noise import DRAWN_ON, recorded_noise
-from xhos.maps.witness import Witness, noise_holds
+from xhos.maps import blocks, labels, masks, record
+from xhos.maps.geometry.grids import has_pixels, planes
+from xhos.maps.noise import depth, redrawing
+from xhos.maps.noise.shape_noise import DRAWN_ON, recorded_noise
+from xhos.maps.noise.witness import Witness, noise_holds
 
 _SEAL = "xhos_seal"
 _NOISE_RECORD = ("noise", "sigma", "band_factor")

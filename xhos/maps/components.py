@@ -9,11 +9,12 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import labels, masks, placement
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import plain_maps
-from xhos.maps.healpix import coordinate_system
-from xhos.maps.pairing import paired
+from xhos.maps import labels, masks
+from xhos.maps.geometry import placement
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import plain_maps
+from xhos.maps.geometry.healpix import coordinate_system
+from xhos.maps.geometry.pairing import paired
 
 #: Where a catalogue's x and y point, and the signs that turn its e1 and e2 into γ₁ and γ₂.
 CONVENTIONS = {

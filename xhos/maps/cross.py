@@ -10,9 +10,10 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, depth, labels, masks, record
-from xhos.maps.geometry import only_flat, plain_maps, planes
-from xhos.maps.noise import Noise, recorded_noise
+from xhos.maps import blocks, labels, masks, record
+from xhos.maps.geometry.grids import only_flat, plain_maps, planes
+from xhos.maps.noise import depth
+from xhos.maps.noise.shape_noise import Noise, recorded_noise
 
 #: Each kind, and how its channels' labels start.
 KINDS = {"product": "prod", "convolution": "conv"}

@@ -11,8 +11,8 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, labels, record
-from xhos.maps.geometry import MAX_CHANNELS, geometry
-from xhos.maps.noise import over_footprint, required_noise
+from xhos.maps.geometry.grids import MAX_CHANNELS, geometry
+from xhos.maps.noise.shape_noise import over_footprint, required_noise
 
 #: A direction is dropped from a band if a cut leaves less than this of its length.
 _LEAST = 0.1

@@ -9,8 +9,8 @@ import numpy as np
 
 from xhos.core import gaussians
 from xhos.core.harmonics import smoothing
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import Grid
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import Grid
 
 #: On the sphere a Gaussian filter ends where it has fallen to this, at 2.5 times its edge.
 _NEGLIGIBLE = 0.002

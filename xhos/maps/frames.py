@@ -11,10 +11,11 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
-from xhos.maps import blocks, depth, labels, masks, record, redshifts
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry, only_flat, plain_maps, planes
-from xhos.maps.noise import Noise, over_footprint, recorded_noise, required_noise
+from xhos.maps import blocks, labels, masks, record, redshifts
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import geometry, only_flat, plain_maps, planes
+from xhos.maps.noise import depth
+from xhos.maps.noise.shape_noise import Noise, over_footprint, recorded_noise, required_noise
 
 
 def frame(array: xr.DataArray) -> str:

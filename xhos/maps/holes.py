@@ -17,7 +17,7 @@ from xhos import core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import alterations, blocks, labels, masks, record
-from xhos.maps.geometry import band_planes, geometry
+from xhos.maps.geometry.grids import band_planes, geometry
 
 NAME = "holes"
 

@@ -14,9 +14,11 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
-from xhos.maps import blocks, labels, noise_keys, record, tapers, windows
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import Grid, geometry, plain_maps, planes
+from xhos.maps import blocks, labels, record
+from xhos.maps.geometry import tapers, windows
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import Grid, geometry, plain_maps, planes
+from xhos.maps.noise import noise_keys
 
 
 def weights(maps: xr.DataArray) -> np.ndarray | None:

@@ -8,22 +8,14 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import (
-    band_noise,
-    blocks,
-    depth,
-    labels,
-    layouts,
-    masks,
-    noise_keys,
-    patch_depth,
-    record,
-)
-from xhos.maps.colours import Colour
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import plain_maps, planes
-from xhos.maps.healpix import Healpix
-from xhos.maps.noise import Noise, recorded_noise
+from xhos.maps import blocks, labels, masks, record
+from xhos.maps.geometry import patch_layouts
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import plain_maps, planes
+from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.noise import band_noise, depth, noise_keys, patch_depth
+from xhos.maps.noise.noise_filters import Colour
+from xhos.maps.noise.shape_noise import Noise, recorded_noise
 from xhos.maps.record import Keyed
 
 #: Pixels in all the patches of one sphere.
@@ -36,11 +28,11 @@ def _centres(
     observed: np.ndarray | None, grid: Healpix, size: float, pixels: int, share: float
 ) -> np.ndarray:
     if observed is None:
-        return layouts.whole_sky(size)
-    centres = layouts.within(Keyed(observed[:, 0].min(axis=0)), grid, size, pixels, share)
+        return patch_layouts.whole_sky(size)
+    centres = patch_layouts.within(Keyed(observed[:, 0].min(axis=0)), grid, size, pixels, share)
     if not len(centres):
         raise InputError(
-            f"No patch of {size:g}° within {layouts.LATITUDE}° of the equator is {share:.0%} "
+            f"No patch of {size:g}° within {patch_layouts.LATITUDE}° of the equator is {share:.0%} "
             "observed. Lower size_deg or observed, or give centres."
         )
     return centres
@@ -124,7 +116,7 @@ def patches(
         planes(maps),
         {"patch": len(centres), "channel": None, "y": pixels, "x": pixels},
         drop=("order", "nside"),
-        cells=layouts.cells(grid, Keyed(centres), size, pixels),
+        cells=patch_layouts.cells(grid, Keyed(centres), size, pixels),
         lmax=lmax,
         least=observed,
         nested=grid.nested,

@@ -13,12 +13,13 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import require_whole
-from xhos.maps import blocks, depth, labels, masks, noise_keys, record
-from xhos.maps.colours import Colour, gaussian
+from xhos.maps import blocks, labels, masks, record
 from xhos.maps.components import COMPONENTS
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import Grid, geometry, plain_maps
-from xhos.maps.noise import recorded_noise
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import Grid, geometry, plain_maps
+from xhos.maps.noise import depth, noise_keys
+from xhos.maps.noise.noise_filters import Colour, gaussian
+from xhos.maps.noise.shape_noise import recorded_noise
 
 MODES = ("E", "B")
 #: The attribute of ``component`` that holds the pixels over which a simulated flat shear repeats.

@@ -7,11 +7,12 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import band_noise, blocks, labels, masks, record
+from xhos.maps import blocks, labels, masks, record
 from xhos.maps.filters import Bank, Edged, Starlet, described
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import Grid, geometry, plain_maps, planes
-from xhos.maps.noise import recorded_noise
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import Grid, geometry, plain_maps, planes
+from xhos.maps.noise import band_noise
+from xhos.maps.noise.shape_noise import recorded_noise
 
 BORDERS = ("reflect", "edge", "symmetric")
 MAX_BANDS = 32

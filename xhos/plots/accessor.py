@@ -6,8 +6,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from xhos.diagnostics.calibration import calibration
-from xhos.maps.geometry import has_pixels
+from xhos.diagnostics.calibration.calibration import calibration
+from xhos.maps.geometry.grids import has_pixels
 from xhos.plots import (
     coverage,
     gaussian,

@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from xhos.diagnostics.verdicts import SERIOUS_OFFSET, SERIOUS_WIDTH
+from xhos.diagnostics.calibration.verdicts import SERIOUS_OFFSET, SERIOUS_WIDTH
 from xhos.plots import style
 
 _VERDICT_COLOURS = {"pass": "#1a7f37", "fail": "#cf222e"}

@@ -11,8 +11,8 @@ from matplotlib.patches import Ellipse
 
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, labels
-from xhos.maps.geometry import Grid, geometry
-from xhos.maps.healpix import Healpix
+from xhos.maps.geometry.grids import Grid, geometry
+from xhos.maps.geometry.healpix import Healpix
 from xhos.plots import style
 
 _MOST_PIXELS = 1024

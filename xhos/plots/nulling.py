@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record, redshifts
-from xhos.maps.geometry import WITHIN, geometry
-from xhos.maps.noise import recorded_noise
+from xhos.maps.geometry.grids import WITHIN, geometry
+from xhos.maps.noise.shape_noise import recorded_noise
 from xhos.plots import images, style
 
 _MOST_MAPS = 5

@@ -11,7 +11,7 @@ from scipy import stats
 
 from xhos.checks import InputError
 from xhos.diagnostics.bias import twins
-from xhos.diagnostics.safety import SafeCut
+from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.maps import labels
 from xhos.maps.wavelets import bank_of
 from xhos.plots import style

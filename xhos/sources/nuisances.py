@@ -13,7 +13,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels
-from xhos.sources.marginals import described, frozen
+from xhos.sources.distributions import described, frozen
 
 #: What each stands for, and the values that it may take.
 KINDS = {

@@ -8,10 +8,11 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, frames, holes, labels, local_noise, masks, noise_keys, record
-from xhos.maps.geometry import OF_MAPS, band_planes, geometry
-from xhos.maps.healpix import Healpix
-from xhos.maps.noise import required_noise
+from xhos.maps import blocks, frames, holes, labels, masks, record
+from xhos.maps.geometry.grids import OF_MAPS, band_planes, geometry
+from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.noise import local_noise, noise_keys
+from xhos.maps.noise.shape_noise import required_noise
 
 
 @dataclass(frozen=True)

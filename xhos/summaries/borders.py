@@ -14,8 +14,9 @@ import xarray as xr
 from xhos import core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW, working_dtype
-from xhos.maps import blocks, depth, masks
-from xhos.maps.flat import Flat
+from xhos.maps import blocks, masks
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.noise import depth
 from xhos.summaries.modes import Modes
 
 #: A band power may be this many times what it would be without the step.

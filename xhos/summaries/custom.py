@@ -14,7 +14,7 @@ from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.pixels import require_finite
 from xhos.maps import labels, masks
-from xhos.maps.geometry import Grid, geometry
+from xhos.maps.geometry.grids import Grid, geometry
 from xhos.summaries.bands import Bands
 from xhos.summaries.pairs import pair_coords
 

@@ -10,7 +10,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import frames, labels, masks, record
-from xhos.maps.geometry import has_pixels
+from xhos.maps.geometry.grids import has_pixels
 from xhos.summaries.vectors import NUMBERS, TEXTS, vector
 
 

@@ -13,8 +13,8 @@ from xhos.checks import InputError
 from xhos.core import rings
 from xhos.core.harmonics import Transform, cross_power, shear_gains
 from xhos.core.pixels import UNSEEN_BELOW, require_finite
-from xhos.maps.flat import Flat
-from xhos.maps.healpix import Healpix
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.record import Keyed
 from xhos.maps.shear import projections
 from xhos.summaries import borders, coupling

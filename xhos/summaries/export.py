@@ -15,22 +15,12 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.harmonics import pixel_window, shear_gains
-from xhos.maps import (
-    alterations,
-    blocks,
-    depth,
-    frames,
-    holes,
-    labels,
-    masks,
-    noise_keys,
-    record,
-    redshifts,
-)
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import WITHIN, geometry
-from xhos.maps.healpix import Healpix
-from xhos.maps.noise import required_noise
+from xhos.maps import alterations, blocks, frames, holes, labels, masks, record, redshifts
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import WITHIN, geometry
+from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.noise import depth, noise_keys
+from xhos.maps.noise.shape_noise import required_noise
 from xhos.summaries import borders, coupling
 from xhos.summaries.estimators import Estimator, ShearEstimator
 from xhos.summaries.modes import flat_modes

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from xhos.checks import InputError
-from xhos.maps.flat import Flat
-from xhos.maps.healpix import Healpix
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.record import Keyed
 
 DEFAULT_BINS = 16

@@ -7,7 +7,7 @@ import xarray as xr
 
 from xhos.core.shapes import FUNCTIONALS, MOMENTS
 from xhos.maps import labels
-from xhos.maps.geometry import geometry, only_flat
+from xhos.maps.geometry.grids import geometry, only_flat
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import bin_coords, resolve
 

@@ -6,10 +6,11 @@ from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import blocks, holes, labels, masks, noise_keys, record, shear
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import OF_MAPS, Grid, plain_maps
-from xhos.maps.healpix import Healpix
+from xhos.maps import blocks, holes, labels, masks, record, shear
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import OF_MAPS, Grid, plain_maps
+from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.noise import noise_keys
 from xhos.summaries import borders, coupling
 from xhos.summaries.estimators import SHEAR_MODES, Estimator, ShearEstimator
 from xhos.summaries.modes import default_edges, flat_modes

@@ -6,11 +6,11 @@ from typing import Any
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.fitting import checked_settings
-from xhos.workflow import chains
-from xhos.workflow.chains import Step
-from xhos.workflow.document import Document, Key
-from xhos.workflow.inputs import Inputs
+from xhos.inference.neural.fitting import checked_settings
+from xhos.workflow.recipe import chains
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Document, Key
+from xhos.workflow.recipe.inputs import Inputs
 
 KEYS = ("steps", "join", "safe", "compressor", "training", "seeds", "against", "published")
 #: What an arm may set for its own compressor. The flow and the split are the same for all.

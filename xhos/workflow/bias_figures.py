@@ -6,14 +6,14 @@ from typing import Any
 
 import xarray as xr
 
-from xhos.diagnostics.safety import SafeCut
+from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.maps import labels
-from xhos.maps.geometry import rows
+from xhos.maps.geometry.grids import rows
 from xhos.plots import systematics
-from xhos.workflow import chains
+from xhos.workflow.engine.store import Store
 from xhos.workflow.figures import Drawer, Picture
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.store import Store
+from xhos.workflow.recipe import chains
 
 _RESPONDING = ("cl", "l1", "peaks", "minima", "pdf")
 #: For each arm, a value at every area, and the errors of those.

@@ -6,10 +6,10 @@ from typing import Any
 
 from xhos.checks import InputError
 from xhos.diagnostics.blinding import Key
-from xhos.inference.priors import Prior
-from xhos.workflow.document import Document
-from xhos.workflow.inputs import Source
-from xhos.workflow.store import Store
+from xhos.inference.priors.prior import Prior
+from xhos.workflow.engine.store import Store
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Source
 
 #: Where ``xhos unblind`` writes, in a run's folder.
 UNBLINDED = "unblinded"

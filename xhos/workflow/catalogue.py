@@ -8,13 +8,13 @@ import xarray as xr
 
 from xhos import checks
 from xhos.maps import blocks, labels
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import WITHIN, Grid, geometry
-from xhos.sources.catalogues import read_catalogue
-from xhos.sources.galaxies import CENTRE
-from xhos.workflow.document import Document
-from xhos.workflow.inputs import Inputs
-from xhos.workflow.stamps import contents, fingerprint
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import WITHIN, Grid, geometry
+from xhos.sources.galaxies.binning import read_catalogue
+from xhos.sources.galaxies.mocks import CENTRE
+from xhos.workflow.engine.stamps import contents, fingerprint
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Inputs
 
 #: Flat simulations must be this many times as wide as the survey, for the shear from around it.
 MARGIN = 1.25

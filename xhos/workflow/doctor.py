@@ -13,7 +13,7 @@ from xhos.checks import InputError
 from xhos.core import selftest
 from xhos.core.cuda import device
 from xhos.files import say
-from xhos.workflow import cluster
+from xhos.workflow.engine import cluster
 
 _PACKAGES = (
     *("xhos", "numpy", "numba", "xarray", "dask", "distributed", "pyccl", "healpy", "ducc0"),

@@ -10,16 +10,16 @@ import numpy as np
 
 from xhos.diagnostics import merit
 from xhos.files import atomic
-from xhos.inference.posterior import load_posterior
+from xhos.inference.neural.posterior import load_posterior
 from xhos.maps import labels
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry.grids import geometry
 from xhos.maps.wavelets import starlet
 from xhos.workflow.contours import contours
-from xhos.workflow.failures import described
+from xhos.workflow.engine.failures import described
+from xhos.workflow.engine.stage import Stage
+from xhos.workflow.engine.store import Store
 from xhos.workflow.inference import TEST
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.stage import Stage
-from xhos.workflow.store import Store
 
 #: More contours than this cannot be told apart.
 _OVERLAID = 4

@@ -13,13 +13,13 @@ from ruamel.yaml import YAML
 
 from xhos.diagnostics import merit
 from xhos.diagnostics.ranking import standings
-from xhos.diagnostics.safety import SafeCut
+from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.diagnostics.survival import survival
 from xhos.maps.redshifts import nz
-from xhos.workflow import chains
 from xhos.workflow.comparison import ratio
+from xhos.workflow.engine.store import Store
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.store import Store
+from xhos.workflow.recipe import chains
 
 #: A sweep over one of these moves along each strategy's curve.
 AIMS = ("aim", "systematic.aim")

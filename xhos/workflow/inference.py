@@ -8,10 +8,10 @@ import xarray as xr
 
 from xhos import checks
 from xhos.diagnostics.draws import derive
-from xhos.inference.fitting import checked_settings
-from xhos.inference.settings import Training
-from xhos.workflow.document import Document
-from xhos.workflow.inputs import Source
+from xhos.inference.neural.fitting import checked_settings
+from xhos.inference.neural.settings import Training
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Source
 
 #: Results call the held-out cosmologies of the training source by this name.
 TEST = "test"

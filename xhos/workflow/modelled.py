@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from xhos.inference import varied
-from xhos.maps.geometry import rows
+from xhos.maps.geometry.grids import rows
 from xhos.sources import nuisances
-from xhos.sources.marginals import frozen
+from xhos.sources.distributions import frozen
 from xhos.workflow.points import Point
 
 

@@ -10,32 +10,33 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.diagnostics.safety import require_searchable
-from xhos.inference import planes
+from xhos.diagnostics.scale_cuts import require_searchable
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features
+from xhos.inference.neural import planes
 from xhos.inference.observations import MAX_DRAWS
-from xhos.inference.priors import Prior, as_prior
-from xhos.maps.geometry import rows
+from xhos.inference.priors.prior import Prior, as_prior
+from xhos.maps.geometry.grids import rows
 from xhos.summaries.vectors import vector
-from xhos.workflow import arms, chains
+from xhos.workflow import arms
 from xhos.workflow.blinding import Blind, blind
-from xhos.workflow.chains import Step
-from xhos.workflow.document import Document
-from xhos.workflow.graphs import first_map
+from xhos.workflow.engine.graphs import first_map
+from xhos.workflow.engine.stage import Stage
+from xhos.workflow.engine.stamps import fingerprint
 from xhos.workflow.inference import TEST, inference_settings
-from xhos.workflow.inputs import Inputs, Source
 from xhos.workflow.points import FISHER, SEEDS, Arm, Point
-from xhos.workflow.recipe import Recipe
-from xhos.workflow.relevance import set_aside_unused
-from xhos.workflow.stage import Stage
-from xhos.workflow.stamps import fingerprint
-from xhos.workflow.statistic import Statistic
+from xhos.workflow.recipe import chains
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Inputs, Source
+from xhos.workflow.recipe.loading import Recipe
+from xhos.workflow.recipe.relevance import set_aside_unused
+from xhos.workflow.recipe.usage import require_used
+from xhos.workflow.recipe.user_code import Statistic
 from xhos.workflow.sufficiency import require_enough_samples
 from xhos.workflow.survey import OBSERVATION, Survey
 from xhos.workflow.survey_plan import add_checks
 from xhos.workflow.systematic import Systematic
-from xhos.workflow.usage import require_used
 
 _RESULT_NAMES = (
     "arm",

@@ -6,13 +6,13 @@ from typing import Any
 import xarray as xr
 
 from xhos.inference.design import has_truth
-from xhos.maps.geometry import rows
+from xhos.maps.geometry.grids import rows
 from xhos.workflow import arms
 from xhos.workflow.blinding import Blind
-from xhos.workflow.chains import Step
-from xhos.workflow.document import Document
-from xhos.workflow.inputs import Source
-from xhos.workflow.stage import Stage
+from xhos.workflow.engine.stage import Stage
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Source
 from xhos.workflow.survey import Survey
 from xhos.workflow.systematic import Systematic
 

@@ -11,17 +11,17 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.core.cuda import device
 from xhos.diagnostics.bias import bias
-from xhos.diagnostics.calibration import calibration
+from xhos.diagnostics.calibration.calibration import calibration
 from xhos.diagnostics.fisher import fisher
 from xhos.diagnostics.leaks import MIN_MOCKS, largest_scales, leaks
-from xhos.diagnostics.safety import SafeCut, safe_cut
-from xhos.inference.fitting import fit
-from xhos.inference.posterior import Posterior, load_posterior
+from xhos.diagnostics.scale_cuts import SafeCut, safe_cut
+from xhos.inference.neural.fitting import fit
+from xhos.inference.neural.posterior import Posterior, load_posterior
 from xhos.maps import blocks
-from xhos.workflow import chains
-from xhos.workflow.jobs import Job, spread
+from xhos.workflow.engine.jobs import Job, spread
+from xhos.workflow.engine.stage import Stage
 from xhos.workflow.readings import Drawing, Mapped, Reading, Unstored
-from xhos.workflow.stage import Stage
+from xhos.workflow.recipe import chains
 
 #: Leak checks use at most this many of those mocks, and this many bytes of them.
 LEAK_MOCKS = 480

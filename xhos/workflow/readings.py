@@ -8,17 +8,18 @@ import xarray as xr
 
 from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.draws import derive
-from xhos.diagnostics.safety import SafeCut
+from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.inference.observations import OutlierWarning
 from xhos.summaries.vectors import joined
-from xhos.workflow import chains, graphs
-from xhos.workflow.chains import Step
+from xhos.workflow.engine import graphs
+from xhos.workflow.engine.jobs import spread
+from xhos.workflow.engine.stage import Stage
+from xhos.workflow.engine.store import Store
 from xhos.workflow.inference import TEST
-from xhos.workflow.inputs import Source
-from xhos.workflow.jobs import spread
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.stage import Stage
-from xhos.workflow.store import Store
+from xhos.workflow.recipe import chains
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.inputs import Source
 
 #: Calibration draws this often for each of at most this many held-out mocks.
 TEST_DRAWS = 500

@@ -13,18 +13,19 @@ import xarray as xr
 from xhos.diagnostics import merit
 from xhos.diagnostics.blinding import without_seal
 from xhos.diagnostics.draws import select
-from xhos.diagnostics.safety import SafeCut
-from xhos.inference.posterior import load_posterior
+from xhos.diagnostics.scale_cuts import SafeCut
+from xhos.inference.neural.posterior import load_posterior
 from xhos.maps import labels
-from xhos.workflow import modelled, usage
+from xhos.workflow import modelled
 from xhos.workflow.comparison import comparison, groups, slopes
+from xhos.workflow.engine.stage import LIBRARIES, NUMERICAL, version
+from xhos.workflow.engine.store import FORMAT, Store
 from xhos.workflow.frontier import frontiers
-from xhos.workflow.inputs import is_simulator
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.recipe import Recipe
+from xhos.workflow.recipe import usage
+from xhos.workflow.recipe.inputs import is_simulator
+from xhos.workflow.recipe.loading import Recipe
 from xhos.workflow.scorecard import scorecard
-from xhos.workflow.stage import LIBRARIES, NUMERICAL, version
-from xhos.workflow.store import FORMAT, Store
 from xhos.workflow.survey import OBSERVATION
 
 _PACKAGES = ("xhos", *NUMERICAL, "dask", *LIBRARIES["posterior"])

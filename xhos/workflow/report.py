@@ -9,10 +9,10 @@ from ruamel.yaml import YAML
 
 from xhos.diagnostics.leaks import LARGEST_SHARE
 from xhos.workflow.comparison import groups
+from xhos.workflow.engine.store import Store
 from xhos.workflow.figures import Figures
 from xhos.workflow.inference import TEST
 from xhos.workflow.points import Point
-from xhos.workflow.store import Store
 from xhos.workflow.survey_figures import SurveyFigures
 
 #: A sweep's first points get figures; all get tables.

@@ -12,13 +12,13 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.blinding import without_seal
-from xhos.diagnostics.safety import SafeCut
+from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.files import PathLike
-from xhos.inference.posterior import Posterior, load_posterior
-from xhos.sources.paths import existing, reading
+from xhos.inference.neural.posterior import Posterior, load_posterior
+from xhos.sources.files.paths import existing, reading
+from xhos.workflow.engine.store import FORMAT, read_netcdf
 from xhos.workflow.inference import TEST
-from xhos.workflow.recipe import label
-from xhos.workflow.store import FORMAT, read_netcdf
+from xhos.workflow.recipe.loading import label
 
 _WHY_NOT = {
     "summaries": "It joins other arms, or trains on maps.",

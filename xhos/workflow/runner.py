@@ -10,16 +10,17 @@ from typing import Any
 
 from xhos.checks import InputError
 from xhos.files import PathLike, write_text
-from xhos.workflow import report, user_modules
+from xhos.workflow import report
 from xhos.workflow.blinding import guard
-from xhos.workflow.cluster import Cluster, pool, set_aside_unused
+from xhos.workflow.engine.cluster import Cluster, pool, set_aside_unused
+from xhos.workflow.engine.stages import Work
+from xhos.workflow.engine.store import Store, write_netcdf
 from xhos.workflow.plan import plan, size_of
 from xhos.workflow.points import Point
-from xhos.workflow.recipe import Recipe, load
+from xhos.workflow.recipe import user_modules
+from xhos.workflow.recipe.loading import Recipe, load
 from xhos.workflow.records import collect
 from xhos.workflow.results import Results, failures, not_blinded, parse_record
-from xhos.workflow.stages import Work
-from xhos.workflow.store import Store, write_netcdf
 
 
 class IncompleteRunError(InputError):

@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 
 from xhos.diagnostics.agreement import agreement
-from xhos.inference.mcmc import MAX_RHAT
+from xhos.inference.likelihood.mcmc import MAX_RHAT
 from xhos.sources import nuisances
-from xhos.sources.rows import EXPECTED
+from xhos.sources.galaxies.rows import EXPECTED
 from xhos.workflow import modelled
 from xhos.workflow.comparison import VERDICTS
-from xhos.workflow.inputs import is_simulator
+from xhos.workflow.engine.store import Store
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.store import Store
+from xhos.workflow.recipe.inputs import is_simulator
 from xhos.workflow.survey import OBSERVATION, Survey
 
 #: The share of a catalogue's rows that may be flawed.

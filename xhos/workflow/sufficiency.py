@@ -6,15 +6,17 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.inference import linear, small_suites
 from xhos.inference.design import Design
-from xhos.inference.settings import Training
-from xhos.maps.geometry import geometry
+from xhos.inference.neural import small_suites
+from xhos.inference.neural.networks import moped
+from xhos.inference.neural.settings import Training
+from xhos.maps.geometry.grids import geometry
 from xhos.summaries.vectors import vector
-from xhos.workflow import chains, graphs
-from xhos.workflow.inputs import Source
-from xhos.workflow.jobs import spread
+from xhos.workflow.engine import graphs
+from xhos.workflow.engine.jobs import spread
 from xhos.workflow.points import Arm
+from xhos.workflow.recipe import chains
+from xhos.workflow.recipe.inputs import Source
 
 #: At most so many maps, of about so many pixels per channel in all, show which features vary.
 _TRIAL_MAPS = 32
@@ -59,10 +61,10 @@ def require_enough_samples(arm: Arm, sizes: list[int], source: Source, design: D
         return
     samples = len(train)
     uncut = [(part, size) for part, size in zip(arm.parts, sizes, strict=True) if not part.cut]
-    if samples >= linear.samples_needed(sum(size for _, size in uncut)):
+    if samples >= moped.samples_needed(sum(size for _, size in uncut)):
         return
     features = sum(size if _all_vary(part) else _seen_to_vary(part, source) for part, size in uncut)
-    if samples < (needed := linear.samples_needed(features)):
+    if samples < (needed := moped.samples_needed(features)):
         raise InputError(
             f"the linear compressor of {arm.name} needs {needed:,} or more "
             f"training samples for {features:,} features, and the split leaves {samples:,}. "

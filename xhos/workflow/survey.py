@@ -8,15 +8,15 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.likelihood import FAMILIES
+from xhos.inference.likelihood.likelihood import FAMILIES
 from xhos.maps import labels
-from xhos.maps.flat import Flat
-from xhos.maps.geometry import geometry
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import geometry
 from xhos.workflow.catalogue import MARGIN, Catalogue
-from xhos.workflow.chains import Step
-from xhos.workflow.document import Document, Key
-from xhos.workflow.inputs import Inputs, Source, is_simulator
-from xhos.workflow.stamps import fingerprint
+from xhos.workflow.engine.stamps import fingerprint
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Document, Key
+from xhos.workflow.recipe.inputs import Inputs, Source, is_simulator
 
 KEYS = (
     "name",

@@ -3,9 +3,10 @@
 from typing import Any
 
 from xhos.maps import blocks
-from xhos.workflow import chains, graphs
+from xhos.workflow.engine import graphs
 from xhos.workflow.figures import Drawer, Picture
 from xhos.workflow.points import Arm
+from xhos.workflow.recipe import chains
 from xhos.workflow.survey import OBSERVATION
 
 #: The Gaussian checks average up to this many mocks, and bytes of them, in so many bins of ν.

@@ -8,18 +8,18 @@ import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
-from xhos.diagnostics.calibration import calibration
+from xhos.diagnostics.calibration.calibration import calibration
 from xhos.diagnostics.nulls import SPLITS, null_test, parts
-from xhos.inference.likelihood import likelihood
-from xhos.inference.settings import Training
+from xhos.inference.likelihood.likelihood import likelihood
+from xhos.inference.neural.settings import Training
 from xhos.maps import labels
 from xhos.summaries.vectors import vector
+from xhos.workflow.engine.jobs import Job
+from xhos.workflow.engine.stage import Stage
+from xhos.workflow.engine.store import Store
 from xhos.workflow.inference import TEST
-from xhos.workflow.jobs import Job
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.readings import Drawing, Reading, Stored, Unstored, frozen_edges, reading
-from xhos.workflow.stage import Stage
-from xhos.workflow.store import Store
 from xhos.workflow.survey import OBSERVATION
 from xhos.workflow.survey_plan import controls
 

@@ -3,15 +3,16 @@
 from typing import Any
 
 from xhos import checks
-from xhos.inference import gaussianity, varied
-from xhos.inference.covariance import require_enough
+from xhos.inference import varied
 from xhos.inference.design import has_truth
-from xhos.maps.geometry import rows
+from xhos.inference.likelihood import gaussianity
+from xhos.inference.likelihood.covariance import require_enough
+from xhos.maps.geometry.grids import rows
 from xhos.workflow import modelled
+from xhos.workflow.engine.stage import Stage
 from xhos.workflow.inference import TEST
-from xhos.workflow.inputs import Source
 from xhos.workflow.points import Arm, Point
-from xhos.workflow.stage import Stage
+from xhos.workflow.recipe.inputs import Source
 from xhos.workflow.survey import OBSERVATION, Survey
 
 

@@ -8,9 +8,9 @@ from xhos.checks import InputError
 from xhos.diagnostics.bias import MIN_MOCKS, require_twins
 from xhos.diagnostics.fisher import fiducial_point
 from xhos.diagnostics.merit import allowed_shift
-from xhos.maps.geometry import rows
-from xhos.workflow.document import Document
-from xhos.workflow.inputs import Source
+from xhos.maps.geometry.grids import rows
+from xhos.workflow.recipe.document import Document
+from xhos.workflow.recipe.inputs import Source
 
 KEYS = ("clean", "contaminated", "other", "threshold", "degrees_of_freedom", "aim", "baseline")
 

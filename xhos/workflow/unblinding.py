@@ -17,10 +17,10 @@ from xhos.files import PathLike, atomic, say, write_text
 from xhos.maps import labels
 from xhos.workflow import report
 from xhos.workflow.blinding import UNBLINDED
+from xhos.workflow.engine.store import FORMAT, read_netcdf, write_netcdf
 from xhos.workflow.figures import data_url, png
 from xhos.workflow.results import Results, open_results, scores
 from xhos.workflow.scorecard import as_checks, failed_checks
-from xhos.workflow.store import FORMAT, read_netcdf, write_netcdf
 
 _ROUTES = {"draws": "neural", "mcmc": "likelihood"}
 

@@ -1,0 +1,1 @@
+"""Testing posteriors on mocks whose true parameters are known."""

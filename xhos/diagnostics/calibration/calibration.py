@@ -1,0 +1,119 @@
+"""Whether posteriors cover the truth as often as they claim, with errors and a verdict."""
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.diagnostics.calibration import chains, pulls, scores, verdicts
+from xhos.diagnostics.calibration.held_out import HeldOutMocks
+from xhos.diagnostics.draws import derive, parameter_names, select
+from xhos.inference import true_density
+from xhos.inference.design import has_truth, truth
+from xhos.maps import labels
+
+LEVELS = np.linspace(0, 1, 41)
+
+
+def _with_derived(draws: xr.DataArray, fitted: list[str]) -> xr.DataArray:
+    """The fitted parameters, and then the derived ones that vary and whose truth is known.
+
+    S₈ is added wherever it is defined, since it is what lensing measures.
+    """
+    known = parameter_names(draws)
+    if {"Om", "s8"} <= set(fitted) and "S8" not in known:
+        with np.errstate(invalid="ignore"):
+            draws = derive(draws, "S8")
+    leading = select(draws).dims[:-2]
+    names = list(fitted)
+    for name in parameter_names(draws):
+        if name not in fitted and has_truth(draws, [name], leading):
+            values = draws.sel(parameter=name).values
+            if np.isfinite(values).all() and np.isfinite(draws[name]).all() and np.ptp(values):
+                names.append(name)
+    return select(draws, names)
+
+
+def _coverage(
+    uniform: np.ndarray, names: list[str], mocks: HeldOutMocks, seed: int
+) -> tuple[xr.Dataset, list[str]]:
+    """The coverage curves, and what is wrong with them.
+
+    The columns of ``uniform`` are each mock's TARP level, its level in the density, and its ranks.
+    """
+    below = (uniform[..., None] <= LEVELS).reshape(len(uniform), -1)
+    curves = mocks.resampled(below, seed).reshape(-1, uniform.shape[1], len(LEVELS))
+    deviation = np.abs(curves[0] - LEVELS).max(axis=-1)
+    chance = np.abs(curves[1:] - curves[0]).max(axis=-1)
+    noise = np.quantile(chance, 0.95, axis=0)
+    rank_sd = np.sqrt(mocks.resampled((uniform[:, 2:] - 0.5) ** 2, seed))
+    measured = xr.Dataset(
+        {
+            "tarp_deviation": deviation[0],
+            "tarp_noise": noise[0],
+            "density_deviation": deviation[1],
+            "density_noise": noise[1],
+            "sbc_deviation": ("parameter", deviation[2:]),
+            "sbc_noise": ("parameter", noise[2:]),
+            "rank_sd": ("parameter", rank_sd[0]),
+            "rank_sd_error": ("parameter", rank_sd[1:].std(axis=0)),
+            "tarp_coverage": ("level", curves[0, 0]),
+            "density_coverage": ("level", curves[0, 1]),
+            "sbc_coverage": (("parameter", "level"), curves[0, 2:]),
+        },
+        {"level": LEVELS, "parameter": labels.text(names)},
+    )
+    tests = ["TARP coverage", "the coverage of the highest density"]
+    tests += [f"the ranks of {name}" for name in names]
+    return measured, verdicts.coverage_faults(
+        tests, deviation, chance, mocks.effective_cosmologies()
+    )
+
+
+def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
+    """Test draws for many mocks against their true parameters.
+
+    Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
+    """
+    fitted = parameter_names(select(draws))
+    if {"Om", "s8", "S8"} <= set(fitted):  # as in most samplers' chains
+        fitted.remove("S8")
+    draws = draws.transpose(..., "draw", "parameter")
+    over_mocks = {"sample", *(dim for n in fitted if n in draws.coords for dim in draws[n].dims)}
+    for dim in draws.dims[:-2]:
+        if dim == "arm" or ("sample" in draws.dims and dim not in over_mocks):
+            results = [calibration(draws.isel({dim: i}), seed) for i in range(draws.sizes[dim])]
+            joined = xr.concat(results, dim, data_vars="all", join="outer")
+            return joined.assign_coords({dim: draws[dim].values})
+
+    rng = np.random.default_rng(checks.integer("seed", seed))
+    mocks = HeldOutMocks.of(select(draws, fitted), fitted)
+    recorded = true_density.read(select(draws))
+    draws = _with_derived(draws, fitted)
+    names = parameter_names(draws)
+    values = draws.values.reshape(-1, *draws.shape[-2:])[mocks.rows]
+    chains.require_free(values[..., : len(fitted)], fitted)
+    values = chains.thinned(values)
+    theta = truth(draws, names, draws.dims[:-2])[mocks.rows]
+    fitted_parts = values[..., : len(fitted)], theta[:, : len(fitted)]
+
+    if recorded is None:
+        gains, density_levels = scores.density_scores(*fitted_parts, mocks.weights, rng)
+    else:
+        gains, density_levels = (column[mocks.rows] for column in recorded)
+    gain, gain_error = mocks.average(gains[:, None], np.ones(len(gains), bool))
+    tarp_levels, ranks = (
+        scores.tarp_levels(*fitted_parts, rng),
+        scores.sbc_ranks(values, theta, rng),
+    )
+    coverage, faults = _coverage(
+        np.column_stack([tarp_levels, density_levels, ranks]), names, mocks, seed
+    )
+    measured = coverage.merge(pulls.offsets_and_widths(values, theta, names, len(fitted), mocks))
+    measured = measured.assign(
+        information_gain=gain.item(),
+        information_gain_error=gain_error.item(),
+        cosmologies=mocks.cosmologies,
+        effective_cosmologies=mocks.effective_cosmologies(),
+        mocks=len(theta),
+    )
+    return verdicts.judged(measured, faults, len(fitted)).merge(measured)

@@ -1,0 +1,1 @@
+"""The explicit route to a posterior: an emulator, a covariance and MCMC."""

@@ -1,0 +1,242 @@
+"""An emulator of the mean vector: a polynomial, as long as held-out cosmologies favour."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import linalg
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.inference import varied
+from xhos.inference.design import Design, truth
+from xhos.inference.features import finite_rows
+from xhos.inference.likelihood import covariance
+from xhos.summaries.vectors import vector
+
+FOLDS = 5
+MAX_TERMS = 300
+MAX_DEGREE = 5
+#: How much smaller each further power of the strongest parameter is expected to be.
+_DECAY = 0.3
+
+
+def _terms(strengths: np.ndarray, count: int) -> np.ndarray:
+    """Products of parameters, the linear ones first and then by their expected size.
+
+    A row lists a term's factors by position, and is filled up with the position after the last.
+    """
+    costs, size = -np.log(_DECAY * (strengths / strengths.max()).clip(0.02)), len(strengths)
+    chosen: list[tuple[int, ...]] = [(), *((i,) for i in range(size))]
+    waiting: list[Any] = [
+        (costs[i] + costs[j], (i, j)) for i in range(size) for j in range(i, size)
+    ]
+    heapq.heapify(waiting)
+    while waiting and len(chosen) < count:
+        cost, term = heapq.heappop(waiting)
+        chosen.append(term)
+        for i in range(term[-1], size) if len(term) < MAX_DEGREE else ():
+            heapq.heappush(waiting, (cost + costs[i], (*term, i)))
+    return np.array([term + (size,) * (MAX_DEGREE - len(term)) for term in chosen])
+
+
+def _monomials(offsets: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([offsets, np.ones_like(offsets[..., :1])], axis=-1)
+    values = padded[..., terms[:, 0]]
+    for factor in terms.T[1:]:
+        values *= padded[..., factor]
+    return values
+
+
+def _best_length(
+    basis: np.ndarray, x: np.ndarray, slopes: np.ndarray, folds: np.ndarray, least: int
+) -> int:
+    """How many leading columns of ``basis`` predict ``x`` best in folds that were left out.
+
+    A term that matters only along the signal is lost in the noise of all features, and yet it
+    biases the parameters. So the error along the (parameter, feature) ``slopes`` may ask for more.
+    """
+    _, strengths, directions = np.linalg.svd(slopes, full_matrices=False)
+    targets = x, x @ directions.T * (strengths / np.hypot(1, strengths))
+    errors = np.zeros((len(targets), basis.shape[1]))
+    for held in (folds == fold for fold in range(FOLDS)):
+        q, r = np.linalg.qr(basis[~held])
+        z = linalg.solve_triangular(r, basis[held].T, trans="T").T
+        overlaps = z.T @ z
+        for error, target in zip(errors, targets, strict=True):
+            weights = q.T @ target[~held]
+            products = overlaps * (weights @ weights.T)
+            steps = 2 * np.tril(products).sum(axis=1) - np.diag(products)
+            error += np.cumsum(steps - 2 * np.sum(z.T @ target[held] * weights, axis=1))
+    return least + int(np.nanargmin(errors[:, least - 1 :], axis=1).max())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Emulator:
+    """Call it with a mapping of ``parameters`` to values, for the mean vector there.
+
+    The first ``required`` of them must be given. The rest are what else the simulations vary, and
+    default to their means.
+
+    ``errors`` has, for each feature, the r.m.s. ``residual`` of held-out cosmologies, which
+    includes their own scatter, and the emulator's ``error`` alone, from a jackknife.
+    """
+
+    parameters: list[str]
+    required: int
+    centre: np.ndarray
+    width: np.ndarray
+    limits: np.ndarray
+    terms: np.ndarray
+    coefficients: np.ndarray
+    errors: xr.Dataset
+
+    def __repr__(self) -> str:
+        terms, features = self.coefficients.shape
+        return (
+            f"<xhos.Emulator of {features} features: {terms} terms in {', '.join(self.parameters)}>"
+        )
+
+    def monomials(self, theta: np.ndarray) -> np.ndarray:
+        """The (…, term) values at (…, parameter) points."""
+        return _monomials((theta - self.centre) / self.width, self.terms)
+
+    def slopes(self, theta: np.ndarray) -> np.ndarray:
+        """The (…, parameter, term) derivatives of the monomials at (…, parameter) points."""
+        steps = 1e-6 * self.width
+        moved = self.monomials(theta[..., None, :] + np.diag(steps))
+        return (moved - self.monomials(theta)[..., None, :]) / steps[:, None]
+
+    def __call__(self, theta: Any) -> xr.DataArray:
+        known = theta.coords if isinstance(theta, xr.DataArray) else theta
+        if missing := [name for name in self.parameters[: self.required] if name not in known]:
+            raise InputError(f"The emulator also needs {checks.listing(missing)}.")
+        given = (
+            known.get(name, mean) for name, mean in zip(self.parameters, self.centre, strict=True)
+        )
+        columns = xr.broadcast(
+            *(
+                c if isinstance(c, xr.DataArray) else xr.DataArray(c, dims=["sample"] * np.ndim(c))
+                for c in given
+            )
+        )
+        points = checks.finite("theta", np.stack(columns, axis=-1))
+        outside = (points < self.limits[0]) | (points > self.limits[1])
+        for name, far, span in zip(self.parameters, outside.T, self.limits.T, strict=True):
+            if far.any():
+                raise InputError(
+                    f"The simulations support {name} only from {span[0]:.3g} to {span[1]:.3g}."
+                )
+        values = self.monomials(points) @ self.coefficients
+        found = xr.DataArray(values, columns[0].coords, (*columns[0].dims, "feature"))
+        return found.assign_coords(self.errors.coords)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An emulator, the rows that it was fitted to, and its coefficients without each fold."""
+
+    emulator: Emulator
+    theta: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    cosmologies: np.ndarray  # numbered from 0
+    without_fold: np.ndarray
+
+    @property
+    def folds(self) -> np.ndarray:
+        return self.cosmologies % FOLDS
+
+
+def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str]) -> Fit:
+    """Over the design's parameters and some ``others``."""
+    names = [*design.prior.names, *others]
+    theta = truth(x, names, [dim for dim in x.dims if dim != "feature"])[rows]
+    for name, column in zip(names, theta.T, strict=True):
+        if not np.isfinite(column).all():
+            raise InputError(f"The simulations vary {name}, so it must be finite. Fill it in.")
+    values = finite_rows(x)[rows].astype(float)
+    _, groups, counts = np.unique(design.groups[rows], return_inverse=True, return_counts=True)
+    # No cosmology weighs more than the median one, or the fit would serve that one alone.
+    weights = np.minimum(np.median(counts) / counts, 1)[groups]
+    roots = np.sqrt(weights)[:, None]
+    cosmologies, least, folds = len(counts), len(names) + 1, groups % FOLDS
+    centre = np.average(theta, axis=0, weights=weights)
+    width = np.sqrt(np.average((theta - centre) ** 2, axis=0, weights=weights)).clip(1e-300)
+    offsets = (theta - centre) / width
+    linear = np.column_stack([np.ones(len(theta)), offsets])
+    if cosmologies < 2 * FOLDS or any(
+        np.linalg.matrix_rank(linear[folds != fold]) < least for fold in range(FOLDS)
+    ):
+        raise InputError(
+            f"{cosmologies} cosmologies are too few, or too regular, to emulate "
+            f"{checks.listing(names)} and test it. Give a design that varies each on its own."
+        )
+
+    slopes = np.linalg.lstsq(linear * roots, values * roots)[0]
+    scale = ((values - linear @ slopes) * roots).std(axis=0)
+    scale = np.where(scale > 1e-12 * np.abs(values).max(axis=0), scale, np.inf)
+    count = min(MAX_TERMS, len(np.unique(theta, axis=0)) // 4)
+    terms = _terms(np.linalg.norm(slopes[1:] / scale, axis=1) + 1e-300, count)
+    # On a grid, some powers repeat lower ones.
+    terms = terms[np.abs(np.diag(np.linalg.qr(_monomials(offsets, terms), "r"))) > 1e-8]
+    basis = _monomials(offsets, terms) * roots
+    scaled = (values - slopes[0]) / scale * roots
+    length = _best_length(basis, scaled, slopes[1:] / scale, folds, least)
+    terms, basis, target = terms[:length], basis[:, :length], values * roots
+
+    fits = np.array(
+        [np.linalg.lstsq(basis[folds != f], target[folds != f])[0] for f in range(FOLDS)]
+    )
+    residuals = np.vstack([target[folds == f] - basis[folds == f] @ fits[f] for f in range(FOLDS)])
+    spread = np.linalg.qr(basis, "r") @ (fits - fits.mean(axis=0))
+    errors = xr.Dataset(
+        {
+            "residual": ("feature", np.sqrt(np.sum(residuals**2, axis=0) / weights.sum())),
+            "error": (
+                "feature",
+                np.sqrt(np.sum(spread**2, axis=(0, 1)) / weights.sum() * (1 - 1 / FOLDS)),
+            ),
+        },
+        covariance.on_features(x),
+    )
+    margin = 0.05 * np.ptp(theta, axis=0)
+    limits = np.array([theta.min(axis=0) - margin, theta.max(axis=0) + margin])
+    coefficients = np.linalg.lstsq(basis, target)[0]
+    required = len(design.prior.names)
+    fitted = Emulator(names, required, centre, width, limits, terms, coefficients, errors)
+    return Fit(fitted, theta, values, weights, groups, fits)
+
+
+def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
+    """From some ``rows`` of a vector of simulations, over every parameter that they vary.
+
+    A coordinate that xhos does not know is a parameter if the summary measurably depends on it.
+    """
+    leading = [dim for dim in x.dims if dim != "feature"]
+    candidates = varied.candidates(x, design.prior.names)
+    others = [name for name in candidates if varied.is_known(name, x)]
+    while True:
+        fit = _fit(x, design, rows, others)
+        basis = fit.emulator.monomials(fit.theta)
+        more = [
+            name
+            for name in candidates
+            if name not in others
+            if varied.depends_on(
+                truth(x, [name], leading)[rows, 0], basis, fit.values, fit.cosmologies
+            )
+        ]
+        if not more:
+            return fit
+        others += more
+
+
+def emulator(simulations: xr.DataArray, parameters: Any) -> Emulator:
+    """An emulator of a summary's mean, over ``parameters`` and what else the simulations vary."""
+    x = vector(simulations)
+    design = Design.of(x, parameters, None)
+    return fit_emulator(x, design, np.arange(len(design.theta))).emulator

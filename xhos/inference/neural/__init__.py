@@ -1,0 +1,1 @@
+"""The neural route to a posterior: from labelled training data to draws."""

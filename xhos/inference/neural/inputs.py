@@ -1,0 +1,149 @@
+"""What a network is trained on: the design's split, and vectors or maps as examples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xhos import core
+from xhos.checks import InputError
+from xhos.inference.design import Design
+from xhos.inference.features import Features, finite_rows
+from xhos.inference.neural import planes, small_suites
+from xhos.inference.neural.examples import Examples, Feed
+from xhos.inference.neural.networks.coordinates import Coordinates
+from xhos.inference.neural.scaling import Dropped, Envelope, Scaling
+from xhos.inference.neural.settings import Training
+from xhos.inference.neural.streams import Stream
+from xhos.maps import blocks, masks
+from xhos.maps.geometry.grids import geometry
+
+#: Bytes of maps that validate a training, and that set its scaling and its envelope.
+VALIDATION_BYTES = 2**28
+_SAMPLE_BYTES = 2**26
+
+Prepare = Callable[[xr.DataArray], xr.DataArray]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A design with its split, and each row's parameters ``theta`` in the flow's coordinates."""
+
+    design: Design
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    coordinates: Coordinates
+    theta: np.ndarray
+
+    @classmethod
+    def of(
+        cls, design: Design, settings: Training, seed: int, roles: np.ndarray | None = None
+    ) -> "Task":
+        coordinates = Coordinates.of(design.prior)
+        # A cosmology on the prior's very edge would pull the density there to infinity.
+        margin = 0.25 / max(len(np.unique(design.groups)), small_suites.ENOUGH_COSMOLOGIES)
+        theta = coordinates.of_parameters(design.prior, design.theta, margin).astype(np.float32)
+        return cls(design, *design.split(settings, seed, roles), coordinates, theta)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there are too few cosmologies for a network to learn from them directly."""
+        return small_suites.is_small(self.design.groups[[*self.train, *self.validation]])
+
+    def groups_at(self, theta: np.ndarray) -> np.ndarray:
+        """The cosmology numbers of some of the rows of ``theta``, in any order."""
+        known = dict(zip(map(bytes, self.theta), self.design.groups, strict=True))
+        return np.array([known[bytes(point)] for point in theta])
+
+    def prior_draws(self, count: int, seed: int) -> np.ndarray:
+        """(draw, parameter) points that fill the prior, in the flow's coordinates."""
+        prior = self.design.prior
+        return self.coordinates.of_parameters(prior, prior.sample(count, seed).values)
+
+    def examples(self, rows: np.ndarray, x: np.ndarray) -> Examples:
+        return Examples(self.theta[rows], x, self.design.weights[rows])
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a network is trained on."""
+
+    features: Features
+    scaling: Scaling | planes.Whitening
+    envelope: Envelope
+    feed: Feed
+    validation: Examples
+    dropped: Dropped | None = None
+
+
+def from_vectors(x: xr.DataArray, features: Features, task: Task) -> Inputs:
+    noisy = any(step["step"] == "noise" for record in features.records for step in record)
+    if noisy and "sample" in x.indexes and not x.indexes["sample"].is_unique:
+        raise InputError(
+            "Several training maps have one sample label, and so had the same noise. Give each "
+            "map its own label, or join them all, before add_noise."
+        )
+    values = finite_rows(x)
+    scaling = Scaling.learn(values, task.train)
+    if not len(scaling.kept):
+        raise InputError("Every feature is constant over the training set. Check the edges and σ.")
+    train, validation = (
+        task.examples(r, scaling(values, r)) for r in (task.train, task.validation)
+    )
+    envelope = Envelope.learn(train.x, validation.x)
+    dropped = Dropped.learn(values, np.concatenate([task.train, task.validation]), scaling.kept)
+    return Inputs(features, scaling, envelope, train, validation, dropped)
+
+
+def as_samples(maps: xr.DataArray) -> xr.DataArray:
+    """``maps`` as (sample, …, y, x), whatever dimensions counted them."""
+    if (outer := planes.leading(maps)) != ["sample"]:
+        maps = maps.stack(_row=outer, create_index=False).drop_vars(outer, errors="ignore")
+        maps = maps.rename(_row="sample")
+    return maps.assign_coords(sample=maps["sample"].values).transpose("sample", ..., "y", "x")
+
+
+def _spread(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+
+
+def from_maps(maps: xr.DataArray, prepare: Prepare | None, task: Task) -> Inputs:
+    first = blocks.loaded(maps.isel(sample=task.train[:2]))
+    masked = masks.footprint(first) is not None
+    if masked and prepare:
+        raise InputError(
+            "These maps are already masked, so flipping them would move the mask. Give whole "
+            "maps, and call .hos.mask(mask) in prepare."
+        )
+    prepare = prepare or (lambda same: same)
+    prepared = prepare(first)
+    if not planes.are_maps(prepared) or planes.leading(prepared) != ["sample"]:
+        raise InputError(
+            "prepare must take maps and return one map, or its bands, for each. To train on a "
+            "summary, call fit on the summary."
+        )
+
+    def unscaled(some: xr.DataArray) -> np.ndarray:
+        return core.to_host(planes.stacked(prepare(some)).data)
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        return unscaled(blocks.loaded(maps.isel(sample=rows)))
+
+    each = max(prepared.nbytes, first.nbytes) // len(first)
+    few = max(_SAMPLE_BYTES // each, 2)
+    sample = read(_spread(task.train, few))
+    scaling = planes.Whitening.learn(sample)
+    sample = scaling(sample)
+    rows = _spread(task.validation, max(VALIDATION_BYTES // each, 2))
+    held = np.empty((len(rows), *sample.shape[1:]), np.float32)
+    for i in range(0, len(rows), few):
+        held[i : i + few] = scaling(read(rows[i : i + few]))
+
+    symmetries = 1 if masked else 8 if len(set(geometry(maps).shape)) == 1 else 4
+    weights = task.design.weights
+    feed = Stream(maps, task.train, task.theta, weights, symmetries, lambda m: scaling(unscaled(m)))
+    traits = [np.vstack([*map(scaling.traits, x[:, None])]) for x in (sample, held)]
+    features = Features.of(planes.planes(prepared))
+    return Inputs(features, scaling, Envelope.learn(*traits), feed, task.examples(rows, held))

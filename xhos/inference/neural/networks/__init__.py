@@ -1,0 +1,1 @@
+"""Compressors and flows, and how one pair of them is trained."""

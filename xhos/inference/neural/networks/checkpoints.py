@@ -1,0 +1,53 @@
+"""The state of a training on disk, so that it resumes after a kill."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xhos.checks import InputError
+from xhos.files import PathLike, atomic
+from xhos.sources.files.paths import reading
+
+#: Work that a kill can lose.
+SECONDS = 30
+
+
+class Checkpoints:
+    """One file per phase of a training, in ``folder``; or nothing, if that is None.
+
+    ``identity`` is a digest of all that the training depends on.
+    """
+
+    def __init__(self, folder: PathLike | None, identity: str) -> None:
+        self._folder = None if folder is None else Path(folder).expanduser()
+        self._identity, self._saved = identity, time.monotonic()
+        if self._folder is not None:
+            if self._folder.is_file():
+                raise InputError(f"{self._folder} is a file. Give checkpoint a folder.")
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _path(self, name: str) -> Path | None:
+        return self._folder and self._folder / f"xhos-{name}.npz"
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        path = self._path(name)
+        if path is None or not path.exists():
+            return None
+        with reading(path), np.load(path) as file:
+            if file["identity"] != self._identity:
+                raise InputError(
+                    f"{self._folder} holds the checkpoints of a training with other maps, steps "
+                    "or settings. Restore those, or give checkpoint another folder."
+                )
+            return dict(file)
+
+    def is_due(self) -> bool:
+        return self._folder is not None and time.monotonic() - self._saved >= SECONDS
+
+    def save(self, name: str, state: dict[str, Any]) -> None:
+        if (path := self._path(name)) is not None:
+            with atomic(path) as temporary, temporary.open("wb") as file:
+                np.savez(file, identity=self._identity, **state)
+            self._saved = time.monotonic()

@@ -1,0 +1,68 @@
+"""Networks that turn a vector or a map into a few numbers."""
+
+from typing import Any
+
+from xhos.inference.backend import keras, tf
+from xhos.inference.neural.networks.layers import Layers
+from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture
+
+#: The small CNN's filters at each of its scales, finest first.
+CNN_WIDTHS = (16, 24, 24, 24, 16)
+
+
+def _cnn(maps: Any, layers: Layers) -> Any:
+    """One convolution per scale, each averaged over the map, since the sky is homogeneous.
+
+    A scale reads the one above it, and also the smoothed maps themselves, whose signal would
+    otherwise have to survive the activations of the finer, noisier scales.
+    """
+    x = tf.nn.relu(layers.convolution(maps, CNN_WIDTHS[0], 2, stride=2))
+    averages = [tf.reduce_mean(x, [1, 2])]
+    for scale, width in enumerate(CNN_WIDTHS[1:]):
+        maps = tf.nn.avg_pool2d(maps, 2, 2, "SAME")
+        x = tf.nn.avg_pool2d(x, 2, 2, "SAME") if scale else x
+        x = tf.nn.relu(layers.convolution(tf.concat([x, maps], -1), width, 3 if scale else 1))
+        averages.append(tf.reduce_mean(x, [1, 2]))
+    return tf.concat(averages, -1)
+
+
+def _resnet18(maps: Any, layers: Layers) -> Any:
+    """ResNet-18 (He et al. 2016), with every block starting as the identity (Zhang et al. 2019).
+
+    That start replaces batch normalisation, under which a map's summary would depend on the
+    amplitudes of the others in its batch.
+    """
+    x = tf.nn.max_pool2d(tf.nn.relu(layers.convolution(maps, 64, 7, stride=2)), 3, 2, "SAME")
+    for width in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = width // x.shape[-1]
+        branch = tf.nn.relu(layers.convolution(x, width, 3, stride))
+        shortcut = x if stride == 1 else layers.convolution(x, width, 1, stride)
+        x = tf.nn.relu(shortcut + layers.convolution(branch, width, 3, stddev=0))
+    return tf.reduce_mean(x, [1, 2])
+
+
+class Compressor:
+    """A dense ``head`` on a vector, or on the standardised features of a ``trunk`` on maps."""
+
+    def __init__(self, architecture: Architecture, layers: Layers) -> None:
+        x, settings = keras.Input(architecture.shape), architecture.settings
+        self.trunk: Any = None
+        self._fixed = []
+        if architecture.reads_maps:
+            features = {"cnn": _cnn, "resnet18": _resnet18}[settings.network](x, layers)
+            self.trunk, x = keras.Model(x, features), keras.Input(features.shape[1:])
+            self.centre, self.spread = (tf.Variable(tf.ones(x.shape[1:])) for _ in range(2))
+            self._fixed = [*self.trunk.trainable_variables, self.centre, self.spread]
+        if architecture.compressor is None:
+            self.head = keras.Model(x, tf.identity(x))
+        else:
+            is_linear = architecture.compressor in ("linear", PRINCIPAL_AXES)
+            hidden = x if is_linear else layers.stack(x, settings.hidden)
+            self.head = keras.Model(x, layers.dense(hidden, architecture.summaries))
+
+    @property
+    def variables(self) -> list[Any]:
+        return [*self._fixed, *self.head.trainable_variables]
+
+    def __call__(self, x: Any) -> Any:
+        return self.head(x if self.trunk is None else (self.trunk(x) - self.centre) / self.spread)

@@ -1,0 +1,151 @@
+"""Stochastic gradient descent with weight averaging, early stopping and checkpoints."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from xhos.checks import InputError
+from xhos.inference.backend import keras, tf
+from xhos.inference.neural.examples import Examples, Feed
+from xhos.inference.neural.networks.checkpoints import Checkpoints
+from xhos.inference.neural.networks.network import graph, in_batches, rows_like
+from xhos.inference.neural.settings import Pace
+
+#: Training goes back to its best point and slows down fourfold when the validation loss stalls,
+#: or at the latest after these shares of ``max_steps``. After the last, a stall ends it.
+SLOWDOWNS = (0.7, 0.9)
+
+Loss = Callable[[Any, Any], Any]
+
+
+@dataclass
+class _Progress:
+    """Everything about a descent besides its variables and its optimiser's."""
+
+    average: Any
+    best: Any
+    history: Any  # rows of (step, training loss, validation loss)
+    best_step: Any = 0
+    slowdowns: Any = 0
+    finished: Any = False
+
+
+def row_losses(loss: Loss, examples: Examples) -> Callable[[], np.ndarray]:
+    """A function that gives ``loss`` for each row that ``examples`` then hold."""
+    traced = graph(rows_like(examples.theta), rows_like(examples.x))(loss)
+    return lambda: in_batches(traced, examples.theta, examples.x)
+
+
+class Descent:
+    """Minimises the mean of ``loss(θ, x)``. The first of ``variables`` shrinks at rate ``decay``.
+
+    ``losses()`` gives the loss of each validation row, by default ``loss`` itself. What is
+    validated and kept is the running average of the variables, since single iterates
+    jitter by a good part of a posterior's width. A descent that stalls above ``to_beat`` gives up.
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        variables: Sequence[Any],
+        validation: Examples,
+        pace: Pace,
+        decay: float = 0.0,
+        losses: Callable[[], np.ndarray] | None = None,
+        to_beat: float = np.inf,
+    ) -> None:
+        self._pace, self._weights, self._to_beat = pace, validation.weights, to_beat
+        self.losses = losses or row_losses(loss, validation)
+        # The legacy optimiser updates each variable in one fused operation.
+        self._rate = rate = tf.Variable(pace.learning_rate, trainable=False)
+        optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
+        sizes = [variable.shape.num_elements() for variable in variables]
+        whole = tf.TensorSpec([sum(sizes)])
+        rows = [*map(rows_like, (validation.theta, validation.x))]
+
+        def packed() -> Any:
+            return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)
+
+        def load(values: Any) -> None:
+            for variable, part in zip(variables, tf.split(values, sizes), strict=True):
+                variable.assign(tf.reshape(part, variable.shape))
+
+        def step(theta: Any, x: Any, average: Any, share: Any) -> tuple[Any, Any]:
+            with tf.GradientTape() as tape:
+                value = tf.reduce_mean(loss(theta, x))
+            optimiser.apply_gradients(zip(tape.gradient(value, variables), variables, strict=True))
+            variables[0].assign(variables[0] * (1 - rate * decay))
+            return value, average + share * (packed() - average)
+
+        self._snapshot, self._load = graph()(packed), graph(whole)(load)
+        self._step = graph(*rows, whole, tf.TensorSpec([]))(step)
+        self._state = [*variables, rate, *optimiser.variables()]
+
+    def _validate(self, values: Any) -> float:
+        current = self._snapshot()
+        self._load(values)
+        score = float(np.average(self.losses(), weights=self._weights))
+        self._load(current)
+        return score
+
+    def _resumed(self, saved: dict[str, np.ndarray] | None) -> _Progress:
+        if saved is None:
+            start = self._snapshot()
+            return _Progress(start, start, [(0, np.nan, self._validate(start))])
+        for i, variable in enumerate(self._state):
+            variable.assign(saved[f"state/{i}"])
+        counts = (saved[name].item() for name in ("best_step", "slowdowns", "finished"))
+        average, best = (tf.constant(saved[name]) for name in ("average", "best"))
+        return _Progress(average, best, saved["history"].tolist(), *counts)
+
+    def _judge(self, progress: _Progress, done: int, training: float) -> None:
+        """Validate, and then keep going, slow down or finish."""
+        pace, score = self._pace, self._validate(progress.average)
+        start, best = progress.history[0][2], min(row[2] for row in progress.history)
+        # A validation loss that soars alone is overfitting, which the best checkpoint undoes.
+        soared = score > 10 * abs(start) + 100 and training > start
+        if soared or not np.isfinite([training, score]).all():
+            raise InputError(
+                f"Training diverged: by step {done:,} the validation loss went from {start:.3g} "
+                f"to {score:.3g}. Lower learning_rate from {pace.learning_rate:g}."
+            )
+        progress.history.append((done, training, score))
+        if score < best:
+            progress.best = progress.average
+            progress.best_step = done if score < best - 1e-3 else progress.best_step
+        stalled = done >= progress.best_step + max(pace.patience, progress.best_step // 8)
+        last = progress.slowdowns == len(SLOWDOWNS)
+        is_hopeless = min(score, best) > self._to_beat
+        progress.finished = done == pace.max_steps or (stalled and (last or is_hopeless))
+        if not last and (stalled or done >= SLOWDOWNS[progress.slowdowns] * pace.max_steps):
+            self._load(progress.best)
+            self._rate.assign(self._rate / 4)
+            progress.average, progress.best_step = progress.best, done
+            progress.slowdowns += 1
+
+    def run(self, feed: Feed, seed: int, checkpoints: Checkpoints, name: str) -> np.ndarray:
+        """Leave the variables at their best. Returns rows of (step, training, validation) loss."""
+        progress, most = self._resumed(checkpoints.load(name)), self._pace.max_steps
+        done = int(progress.history[-1][0])
+        batches = feed.batches(self._pace.batch, seed, done)
+        with tqdm(desc=name, initial=done, unit=" steps", leave=False, disable=None) as bar:
+            while not progress.finished:
+                values = []
+                for batch in itertools.islice(batches, min(self._pace.round, most - done)):
+                    done += 1
+                    share = max(0.5 / self._pace.round, 4 / (done + 3))
+                    theta, x, share = (tf.constant(v, tf.float32) for v in (*batch, share))
+                    value, progress.average = self._step(theta, x, progress.average, share)
+                    values.append(value)
+                    bar.update()
+                self._judge(progress, done, float(np.mean(values)))
+                bar.set_postfix(validation=f"{progress.history[-1][2]:.3f}")
+                if progress.finished or checkpoints.is_due():
+                    state = {f"state/{i}": v.numpy() for i, v in enumerate(self._state)}
+                    checkpoints.save(name, vars(progress) | state)
+        self._load(progress.best)
+        return np.array(progress.history)

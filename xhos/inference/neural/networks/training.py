@@ -1,0 +1,229 @@
+"""The phases that train one network."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xhos.inference.backend import tf
+from xhos.inference.neural import small_suites
+from xhos.inference.neural.examples import Examples, Feed
+from xhos.inference.neural.inputs import Inputs, Task
+from xhos.inference.neural.networks import moped
+from xhos.inference.neural.networks.checkpoints import Checkpoints
+from xhos.inference.neural.networks.descent import Descent, Loss, row_losses
+from xhos.inference.neural.networks.network import Network
+from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture, Pace, Training
+
+#: Added to the variance of a feature of maps, which is zero if its filter never fires.
+_FLOOR = 1e-6
+_FAR_OUT = 3.5
+#: A flow keeps its inner layers if they gain this many errors, and this many nats, in validation.
+_SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
+
+
+def _mean_and_error(values: np.ndarray, examples: Examples) -> tuple[float, float]:
+    """The weighted mean of a value for each example, and its error from their cosmologies."""
+    cosmology = np.unique(examples.theta, axis=0, return_inverse=True)[1]
+    weights = examples.weights / examples.weights.sum()
+    mean = float(weights @ values)
+    return mean, float(np.linalg.norm(np.bincount(cosmology, weights * (values - mean))))
+
+
+def _widen(network: Network, validation: Examples) -> None:
+    """Widen the flow's noise until it fits the validation set.
+
+    A network fits its own training set better than any other, which makes it over-confident.
+    """
+    noise = network.run("to_noise", validation.theta, validation.x)
+    # The few truths that lie far out would otherwise widen every posterior.
+    squares = np.minimum(noise**2, _FAR_OUT**2).mean(axis=1)
+    variance = np.average(squares, weights=validation.weights)
+    network.flow.widening.assign(np.sqrt(max(variance, 1.0)))
+
+
+def _objective(network: Network, is_cut: bool = True) -> tuple[Loss, list[tf.Variable]]:
+    """The compressor's loss on its head's inputs, and the variables that it trains at first."""
+    head, flow = network.compressor.head, network.flow
+    if network.architecture.compressor == "mse":
+        return lambda theta, x: tf.reduce_sum((head(x) - theta) ** 2, -1), head.trainable_variables
+    variables = [*head.trainable_variables, *flow.outer_variables]
+    return lambda theta, x: -flow.log_prob(theta, head(x), is_cut), variables
+
+
+def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.average(x, axis=0, weights=weights)
+    spread = np.sqrt(np.average((x - mean) ** 2, axis=0, weights=weights) + _FLOOR)
+    return mean.astype(np.float32), spread.astype(np.float32)
+
+
+def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descent:
+    """Training for the layers that read maps.
+
+    A feature is an average over a map, so it varies far less between maps than with the weights.
+    Each batch is therefore standardised by itself, and θ is centred with it, which may take it
+    beyond its bounds.
+    """
+    trunk, (loss, variables) = network.compressor.trunk, _objective(network, is_cut=False)
+
+    def standardised(theta: Any, maps: Any) -> Any:
+        features = trunk(maps)
+        mean, variance = tf.nn.moments(features, [0])
+        features = (features - mean) / tf.sqrt(variance + _FLOOR)
+        return loss(theta - tf.reduce_mean(theta, 0), features)
+
+    centred = validation.theta - _moments(validation.theta, validation.weights)[0]
+    held = Examples(centred, network.run("trunk", validation.x), validation.weights)
+    held_losses = row_losses(loss, held)
+
+    def losses() -> np.ndarray:
+        features = network.run("trunk", validation.x)
+        mean, spread = _moments(features, held.weights)
+        held.x[:] = (features - mean) / spread
+        return held_losses()
+
+    variables = [*trunk.trainable_variables, *variables]
+    return Descent(standardised, variables, validation, pace, losses=losses)
+
+
+def _through_trunk(
+    network: Network, feed: Feed, validation: Examples, seed: int
+) -> tuple[Examples, Examples]:
+    """Fix the standardisation of a trained trunk's features, and give the examples as those."""
+    parts = [(theta, network.run("trunk", x), weights) for theta, x, weights in feed.survey(seed)]
+    theta, features, weights = map(np.concatenate, zip(*parts, strict=True))
+    centre, spread = _moments(features, weights)
+    network.compressor.centre.assign(centre)
+    network.compressor.spread.assign(spread)
+    held = (network.run("trunk", validation.x) - centre) / spread
+    return Examples(theta, (features - centre) / spread, weights), replace(validation, x=held)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A trained network's weights, its loss curves by phase, and its validation loss."""
+
+    weights: list[np.ndarray]
+    curves: dict[str, np.ndarray]
+    loss: float
+
+
+class _Trainer:
+    """Runs the phases of one network, and keeps their loss curves."""
+
+    def __init__(self, network: Network, seed: int, checkpoints: Checkpoints, member: int) -> None:
+        self._network, self._seed = network, seed
+        self._checkpoints, self._member = checkpoints, member
+        self._untrained = {variable.ref(): variable.numpy() for variable in network.variables}
+        self.curves: dict[str, np.ndarray] = {}
+
+    def run(self, phase: str, descent: Descent, feed: Feed) -> None:
+        name = f"{phase}-{self._member}"
+        self.curves[phase] = descent.run(feed, self._seed, self._checkpoints, name)
+
+    def reset(self, variables: list[tf.Variable]) -> None:
+        for variable in variables:
+            variable.assign(self._untrained[variable.ref()])
+
+    def fit_flow(
+        self,
+        phase: str,
+        objective: tuple[Loss, list[tf.Variable]],
+        examples: tuple[Examples, Examples],
+        pace: Pace,
+        decay: float = 0.0,
+    ) -> float:
+        """Train the flow's outer layer, and then its inner layers too. Returns the validation loss.
+
+        Where the outer layer already fits, the inner ones only learn the gaps between the training
+        cosmologies, and deny any truth that lies in one. So they stay only if they clearly help.
+        """
+        (loss, variables), (training, validation) = objective, examples
+        flow = self._network.flow
+        flow.is_shaped = False
+        plain = Descent(loss, variables, validation, pace, decay)
+        self.run(phase, plain, training)
+        losses, weights = plain.losses(), [variable.numpy() for variable in variables]
+        plain_loss = float(np.average(losses, weights=validation.weights))
+        if not flow.inner_variables:
+            return plain_loss
+
+        flow.is_shaped = True
+        self.reset(flow.inner_variables)
+        everything = [*variables, *flow.inner_variables]
+        shaped = Descent(loss, everything, validation, pace, decay, to_beat=plain_loss)
+        self.run(f"{phase} with shape", shaped, training)
+        gain, error = _mean_and_error(losses - shaped.losses(), validation)
+        if gain > max(_SIGNIFICANCE * error, _LEAST_GAIN):
+            return plain_loss - gain
+
+        flow.is_shaped = False
+        for variable, values in zip(variables, weights, strict=True):
+            variable.assign(values)
+        for variable in flow.inner_variables:
+            variable.assign(tf.zeros_like(variable))
+        return plain_loss
+
+
+def train(
+    architecture: Architecture,
+    task: Task,
+    inputs: Inputs,
+    seed: int,
+    checkpoints: Checkpoints,
+    member: int,
+) -> Member:
+    """Train one network, through the phases "maps", "compressor" and "flow" that it needs.
+
+    Once the layers that read maps are trained, their features are one more vector, and all that
+    follows is the same for maps as for any other summary.
+    """
+    network, settings = Network(architecture, seed), architecture.settings
+    head, flow, pace = network.compressor.head, network.flow, settings.pace()
+    trainer = _Trainer(network, seed, checkpoints, member)
+
+    if isinstance(inputs.feed, Examples):
+        training, validation = inputs.feed, inputs.validation
+    else:
+        descent = _trunk_descent(network, inputs.validation, settings.pace(architecture.pixels))
+        trainer.run("maps", descent, inputs.feed)
+        training, validation = _through_trunk(network, inputs.feed, inputs.validation, seed)
+        trainer.reset([*head.trainable_variables, *flow.variables])
+        pace = Training(max_steps=min(settings.max_steps, Training.max_steps)).pace()
+
+    def compressed(examples: Examples) -> Examples:
+        return replace(examples, x=network.run("head", examples.x))
+
+    if architecture.compressor == PRINCIPAL_AXES:
+        theta = np.vstack([training.theta, validation.theta])
+        weights, training, validation = small_suites.emulated(
+            theta,
+            np.vstack([training.x, validation.x]),
+            task.groups_at(theta),
+            task.prior_draws(small_suites.EXAMPLES, seed),
+            architecture.summaries,
+            seed,
+        )
+        head.set_weights([weights, np.zeros(architecture.summaries)])
+    elif architecture.compressor == "linear":
+        weights, summaries = moped.compression(task.design.theta[task.train], training.x)
+        head.set_weights([weights, np.zeros(architecture.summaries)])
+        training = replace(training, x=summaries.astype(np.float32))
+        validation = compressed(validation)
+    elif architecture.compressor:
+        # Only the layer that reads the features decays: that is where a wide vector overfits.
+        decay = settings.weight_decay * training.x.shape[1] / len(training)
+        decay = min(decay, 0.25 / pace.learning_rate)
+        objective = _objective(network)
+        if architecture.compressor == "mse":
+            trainer.run("compressor", Descent(*objective, validation, pace, decay), training)
+        else:
+            loss = trainer.fit_flow("compressor", objective, (training, validation), pace, decay)
+        training, validation = compressed(training), compressed(validation)
+
+    if architecture.compressor != "vmim" or settings.refit:
+        trainer.reset(flow.variables)
+        objective = (lambda theta, x: -flow.log_prob(theta, x)), flow.outer_variables
+        loss = trainer.fit_flow("flow", objective, (training, validation), pace)
+    _widen(network, validation)
+    return Member(network.get_weights(), trainer.curves, loss)

@@ -1,0 +1,1 @@
+"""Priors, and the weights that turn a design of cosmologies into one."""

@@ -1,0 +1,75 @@
+"""The grid that maps lie on, flat or HEALPix.
+
+Both grids have ``dims``, the two ``axes`` and the ``shape`` that kernels see, ``pixel_arcmin``,
+``nyquist``, ``highest_ell``, ``most_bands``, and ``canonical``, which puts pixels in the order that
+digests use.
+"""
+
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps import record
+from xhos.maps.geometry.flat import Flat, flat_grid
+from xhos.maps.geometry.healpix import Healpix, healpix_grid
+
+MAX_CHANNELS = 64
+#: The dimensions within one map. Any other counts maps.
+WITHIN = ("channel", *Flat.dims, *Healpix.dims)
+#: The coordinates that describe maps, and not their summaries.
+OF_MAPS = ("noise", "sphere_depth", "nz", "order", "nside")
+
+Grid = Flat | Healpix
+
+
+def has_pixels(array: object) -> bool:
+    """Whether ``array`` holds maps or bands, as against a summary."""
+    dims = set(array.dims) if isinstance(array, xr.DataArray) else set()
+    return "cell" in dims or set(Flat.dims) <= dims
+
+
+def planes(maps: xr.DataArray) -> tuple[str, str, str]:
+    """The three axes of one map, as kernels see it."""
+    return "channel", *(Healpix.axes if "cell" in maps.dims else Flat.axes)
+
+
+def band_planes(maps: xr.DataArray) -> tuple[str, ...]:
+    """The four axes of one map's bands, as kernels see them."""
+    return "channel", "band", *planes(maps)[1:]
+
+
+def rows(maps: xr.DataArray) -> xr.DataArray:
+    """One value for each map, which carries its labels."""
+    return maps.isel(dict.fromkeys(WITHIN, 0), drop=True, missing_dims="ignore")
+
+
+def geometry(maps: xr.DataArray) -> Grid:
+    """The grid of ``maps``, from their coordinates."""
+    if not has_pixels(maps):
+        raise InputError(
+            f"This step needs maps with dimensions y and x, or cell, not "
+            f"({checks.listing(maps.dims)}). Wrap an array with xhos.flat_maps or healpix_maps."
+        )
+    if maps.sizes.get("channel", 1) > MAX_CHANNELS and not record.has_cross_maps(maps):
+        raise InputError(
+            f"The maps have {maps.sizes['channel']:,} channels; the limit is {MAX_CHANNELS}. "
+            "If these are separate maps, open them with dims=('sample', 'y', 'x') or "
+            "('sample', 'cell')."
+        )
+    return healpix_grid(maps) if "cell" in maps.dims else flat_grid(maps)
+
+
+def plain_maps(maps: xr.DataArray, step: str) -> Grid:
+    """The grid of ``maps``, for a step that comes before the wavelet transform."""
+    if "band" in maps.coords or "band" in maps.dims:
+        raise InputError(
+            f"{step} works on maps, not on bands. Call it before starlet or filter_bank."
+        )
+    return geometry(maps)
+
+
+def only_flat(grid: Grid, step: str) -> Flat:
+    """``grid``, for a step that has no form on the sphere."""
+    if not isinstance(grid, Flat):
+        raise InputError(f"{step} is for flat maps. Cut the sphere with .hos.patches() first.")
+    return grid

@@ -1,0 +1,109 @@
+"""Uneven depth: each pixel's σ over the recorded one, as a coordinate for each source bin.
+
+These coordinates have no ``channel``, so they stay true when channels are selected or mixed.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos.checks import InputError
+from xhos.core.pixels import as_pixels
+from xhos.maps import blocks, labels, masks
+from xhos.maps.geometry import windows
+from xhos.maps.geometry.grids import MAX_CHANNELS, Grid, has_pixels, planes
+
+_PREFIX = "relative_noise_"
+#: The coordinate in which patches carry the depth of their sphere.
+OF_SPHERE = "sphere_depth"
+#: A σ that differs from the recorded one by less than this share counts as the same.
+EVEN = 0.01
+
+
+def _is_map(value: Any) -> bool:
+    return has_pixels(value) or getattr(value, "size", 1) > MAX_CHANNELS
+
+
+def density(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
+    """``n_gal`` over ``planes`` if it is a map, with zero where there are no galaxies."""
+    if isinstance(n_gal, list | tuple) and any(map(_is_map, n_gal)):
+        raise InputError("Give the maps of n_gal as one array, with numpy.stack or xarray.concat.")
+    if not _is_map(n_gal):
+        return None
+    counts = blocks.loaded(n_gal) if isinstance(n_gal, xr.DataArray) else np.asarray(n_gal)
+    values = np.nan_to_num(as_pixels(np.asarray(counts)), nan=0, posinf=-1)
+    if values.min() < 0 or not values.any():
+        raise InputError(
+            "A map of n_gal holds galaxies per arcmin², and zero where there are none."
+        )
+    unit = 2 * float(values.max())  # weights that never reach 1 are averaged onto a coarser grid
+    shares = counts.copy(data=values / unit) if isinstance(counts, xr.DataArray) else values / unit
+    try:
+        return windows.given(shares, maps, grid) * unit
+    except InputError as error:
+        raise InputError(f"As a map, n_gal must fit like a mask. {error}") from None
+
+
+def _dims(array: xr.DataArray) -> list[str]:
+    return [*["band"] * ("coarse" in array.coords), *planes(array)[1:]]
+
+
+def ratios(array: xr.DataArray) -> dict[str, np.ndarray]:
+    """Those of maps or bands, for each uneven source."""
+    names = (str(name) for name in array.coords if str(name).startswith(_PREFIX))
+    return {name.removeprefix(_PREFIX): labels.read(array, name, _dims(array)) for name in names}
+
+
+def attach(array: xr.DataArray, given: Mapping[str, np.ndarray]) -> xr.DataArray:
+    """``array`` with these as its only ``ratios``."""
+    kept = [name for name in array.coords if not str(name).startswith(_PREFIX)]
+    coords = {_PREFIX + s: labels.along(array, _dims(array), own) for s, own in given.items()}
+    return labels.rebuilt(array.variable, array, kept, coords)
+
+
+def forgotten(array: xr.DataArray) -> xr.DataArray:
+    """``array`` without any record of its depth."""
+    kept = [name for name in array.coords if not str(name).startswith((_PREFIX, OF_SPHERE))]
+    return labels.rebuilt(array.variable, array, kept, {})
+
+
+def observed(maps: xr.DataArray) -> dict[str, np.ndarray]:
+    """The ``ratios``, with zero where every channel is masked."""
+    if not (found := ratios(maps)) or (seen := masks.declared(maps)) is None:
+        return found
+    return {source: own * seen.any(axis=0) for source, own in found.items()}
+
+
+def rms_of(ratio: np.ndarray) -> np.ndarray:
+    """The (…, 1, 1) root mean square of each plane, over its pixels that are not zero."""
+    count = np.count_nonzero(ratio, axis=(-2, -1), keepdims=True)
+    return np.sqrt(np.sum(ratio**2, axis=(-2, -1), dtype=float, keepdims=True) / count.clip(1))
+
+
+def rms(maps: xr.DataArray) -> dict[str, float]:
+    """The root mean square of each source's ratio over its observed pixels."""
+    return {source: rms_of(ratio).item() for source, ratio in observed(maps).items()}
+
+
+def levels(
+    ratios: Mapping[str, np.ndarray], sources: Sequence[str], seen: np.ndarray | None
+) -> np.ndarray:
+    """Each (channel, source)'s r.m.s. ratio over the pixels that the channel has ``seen``."""
+    footprints = [True] if seen is None else seen
+    by_channel = [
+        [rms_of(ratios[source] * footprint).item() if source in ratios else 1 for source in sources]
+        for footprint in footprints
+    ]
+    return np.array(by_channel)
+
+
+def is_even(ratios: Mapping[str, np.ndarray]) -> bool:
+    """Whether every observed pixel has the recorded σ, to within ``EVEN``."""
+    return all((np.abs(ratio[ratio > 0] - 1) <= EVEN).all() for ratio in ratios.values())
+
+
+def is_uniform(array: xr.DataArray) -> bool:
+    """Whether the noise of maps or bands is at one level in every pixel."""
+    return OF_SPHERE not in array.coords and is_even(ratios(array))

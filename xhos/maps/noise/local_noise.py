@@ -1,0 +1,108 @@
+"""The noise where the maps are observed, which under uneven depth is not the recorded level."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xhos import core
+from xhos.checks import InputError
+from xhos.maps import blocks, frames, labels, masks, record
+from xhos.maps.geometry.grids import band_planes, geometry
+from xhos.maps.noise import band_noise, depth, patch_depth
+from xhos.maps.noise.shape_noise import required_noise
+
+
+def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
+    """The (channel, input) covariance of the noise in one pixel, averaged over those observed."""
+    noise, names = required_noise(maps, "noise_covariance"), labels.text(labels.channels(maps))
+    ratios, inversion = depth.ratios(maps), band_noise.inversion_of(maps)
+    if "coarse" in maps.coords:  # the finest band has nearly the depth of each pixel
+        ratios = {source: values[0] for source, values in ratios.items()}
+    elif ratios and inversion:
+        _require_uncropped(maps, ratios, geometry(maps).shape)
+        ratios = band_noise.after_inversion(ratios, geometry(maps), inversion)
+    if depth.OF_SPHERE in maps.coords:
+        rms = patch_depth.rms(maps)
+        levels = np.array([rms.get(source, 1) for source in noise.sources])
+    else:
+        levels = depth.levels(ratios, noise.sources, masks.declared(maps))
+    factor = noise.factor * levels
+    coords = {"channel": names, "input": names}
+    return xr.DataArray(factor @ factor.T, coords, name="noise_covariance")
+
+
+def _require_uncropped(
+    array: xr.DataArray, ratios: Mapping[str, np.ndarray], shape: tuple[int, ...]
+) -> None:
+    """Raise if maps of this ``shape`` hold uneven noise that an inversion brought from outside."""
+    steps = record.since(record.steps(array), "noise")
+    inversion = record.last(steps, "kaiser_squires")
+    if inversion is None or "input_pixels" not in inversion or depth.is_even(ratios):
+        return
+    rebinned = (step for step in record.since(steps, "kaiser_squires") if step["step"] == "rebin")
+    factor = math.prod(step["factor"] for step in rebinned)
+    if math.prod(shape) * factor**2 < math.prod(inversion["input_pixels"]):
+        raise InputError(
+            "These maps were cropped after kaiser_squires, which spreads each pixel's noise over "
+            "the others. Under uneven depth their noise level depends on the part that is gone. "
+            "Crop the shear before kaiser_squires, or the bands after starlet, or mask instead."
+        )
+
+
+def _shares(bands: xr.DataArray) -> dict[str, np.ndarray]:
+    """Each source's (channel, band) share of the recorded variance."""
+    sources, factors = frames.band_factors(bands)
+    squares = factors.T**2
+    shares = (squares / squares.sum(axis=0).clip(1e-300)).astype(np.float32)
+    return dict(zip(sources, shares, strict=True))
+
+
+def _gains(shares: Mapping[str, np.ndarray], ratios: Mapping[str, np.ndarray]) -> np.ndarray:
+    """One over each (channel, band, y, x) pixel's σ, in units of the recorded one.
+
+    ``ratios`` has each uneven source's (band, y, x) σ, over its recorded one.
+    """
+    shape = (len(next(iter(shares.values()))), *next(iter(ratios.values())).shape)
+    variances = np.ones(shape, np.float32)
+    for source in sorted(shares.keys() & ratios.keys()):
+        variances += shares[source][..., None, None] * (ratios[source].astype(np.float32) ** 2 - 1)
+    return variances**-0.5
+
+
+@dataclass(frozen=True)
+class _EvenPatches:
+    """Scales a block of patches' bands, each by the gains of its own place."""
+
+    depth: patch_depth.PatchDepth
+    centres: np.ndarray
+    shares: Mapping[str, np.ndarray]
+    kept: tuple[np.ndarray, ...]  # an index of a whole patch's bands, rows and columns
+
+    def __call__(self, block: np.ndarray, patch: np.ndarray) -> np.ndarray:
+        bands = core.to_host(block)
+        scaled = np.empty_like(bands)
+        for row, (lon, lat) in enumerate(self.centres[patch[:, 0]].tolist()):
+            whole = self.depth.ratios(lon, lat)
+            ratios = {source: values[self.kept] for source, values in whole.items()}
+            scaled[row] = bands[row] * _gains(self.shares, ratios)
+        return scaled
+
+
+def evened(bands: xr.DataArray) -> xr.DataArray:
+    """``bands`` scaled in each pixel so that their noise is the recorded σ everywhere."""
+    reads = band_planes(bands)
+    if depth.OF_SPHERE in bands.coords:
+        centres, patch = patch_depth.centres(bands)
+        numbers = labels.read(bands, "band", ["band"])
+        kept = numbers[:, None, None] - 1, *patch_depth.kept_pixels(bands)
+        kernel = _EvenPatches(patch_depth.PatchDepth.of(bands), centres, _shares(bands), kept)
+        return blocks.apply(kernel, bands, reads, keys=patch[..., None])
+    if not (ratios := depth.ratios(bands)):
+        return bands
+    split = record.last(record.steps(bands), "starlet", "filter_bank") or {}
+    if "input_pixels" in split:
+        _require_uncropped(bands, ratios, split["input_pixels"])
+    return blocks.apply("weigh", bands, reads, gains=_gains(_shares(bands), ratios))

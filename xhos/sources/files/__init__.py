@@ -1,0 +1,1 @@
+"""Reading maps, masks, n(z) and parameter tables from files."""

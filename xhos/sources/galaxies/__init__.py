@@ -1,0 +1,1 @@
+"""Galaxy catalogues, real and mock, and the maps that they give."""

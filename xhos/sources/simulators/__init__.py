@@ -1,0 +1,1 @@
+"""The embedded simulators, and the cosmologies that they run."""

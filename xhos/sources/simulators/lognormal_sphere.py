@@ -1,0 +1,107 @@
+"""The embedded simulator on the sphere: the same lognormal shells, as HEALPix maps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from xhos import checks
+from xhos.core import cpu, harmonics
+from xhos.core.keys import keys
+from xhos.cosmology.shells import Shells
+from xhos.maps import alterations, blocks
+from xhos.maps.geometry.healpix import Healpix, healpix_maps
+from xhos.sources.simulators.simulations import Cosmology, Matter, Simulations, dense, spread
+
+NSIDES = tuple(2**power for power in range(2, 11))
+
+
+@lru_cache(maxsize=2)
+def _legendre(lmax: int) -> tuple[np.ndarray, np.ndarray]:
+    """P_ℓ at the nodes of a quadrature that is exact for a product of three, and its weights."""
+    nodes, weights = special.roots_legendre(3 * lmax // 2 + 2)
+    return special.legendre_p_all(lmax, nodes)[0], weights
+
+
+@lru_cache(maxsize=16)
+def _matter_shells(matter: Matter, nside: int, cosmology: Cosmology) -> tuple[np.ndarray, Shells]:
+    nodes = np.geomspace(1, 3 * nside - 1, 48)
+    return nodes, matter.shells(cosmology, nodes)
+
+
+@lru_cache(maxsize=16)
+def _gaussian_shells(
+    matter: Matter, nside: int, cosmology: Cosmology, baryons: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spectra and variances of each shell's log density."""
+    ell, (nodes, shells) = np.arange(3 * nside), _matter_shells(matter, nside, cosmology)
+    logs = np.log(ell.clip(1))
+    power = np.exp([np.interp(logs, np.log(nodes), row) for row in np.log(shells.spectra(baryons))])
+    power *= harmonics.pixel_window(ell, nside) ** 2 * (ell > 0)
+    # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
+    (legendre, weights), modes = _legendre(ell[-1]), (2 * ell + 1) / (4 * np.pi)
+    correlation = np.log1p(((power * modes) @ legendre).clip(-0.99))
+    power = (2 * np.pi * (correlation * weights) @ legendre.T).clip(0)
+    return power, power @ modes
+
+
+@dataclass(frozen=True)
+class _Simulator:
+    matter: Matter
+    nside: int
+
+    def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
+        cosmology, label, _ = job
+        settings = self.matter, self.nside, cosmology
+        (nodes, shells) = _matter_shells(*settings)
+        (suppression, ejection) = self.matter.baryons(label)
+        power, variances = _gaussian_shells(*settings, suppression)
+        lmax = power.shape[1] - 1
+        transform, ell = harmonics.Transform(self.nside, lmax), harmonics.multipoles(lmax)
+        density = np.empty((len(power), 12 * self.nside**2), np.float32)
+        for shell, spectrum in enumerate(power):
+            alm = cpu.normals(keys("sphere", label, shell), 2 * len(ell)).view(np.complex64)
+            alm[: lmax + 1] = alm[: lmax + 1].real * 2**0.5  # m = 0
+            alm *= np.sqrt(spectrum / 2).astype(np.float32)[ell]
+            transform.synthesis(alm, density[shell])
+        density -= (variances[:, None] / 2).astype(np.float32)
+        np.exp(density, out=density)
+        density -= 1
+        for contrast, lost in (
+            zip(density, spread(shells, ejection), strict=True) if ejection else ()
+        ):
+            gains = np.interp(np.arange(lmax + 1), nodes, lost, left=0)
+            alm = transform.analysis(dense(contrast))
+            contrast -= transform.synthesis(alm, np.empty_like(contrast), gains)
+        return self.matter.weights(shells, label, 1) @ density
+
+
+def lognormal_sphere(
+    cosmologies: int = 256,
+    realisations: int = 1,
+    seed: int = 0,
+    *,
+    fiducial: bool = False,
+    baryons: bool = False,
+    baryon_strength: float = 1.0,
+    baryon_model: str = "schneider15",
+    nuisances: Mapping[str, Any] | None = None,
+    nz: Any = None,
+    nside: int = 256,
+    ranges: Mapping[str, Any] | None = None,
+    design: Any = None,
+    shells: int = 12,
+) -> xr.DataArray:
+    """Lazy, noiseless tomographic RING maps. The arguments are as for ``lognormal_patches``."""
+    grid = Healpix(checks.choice("nside", checks.integer("nside", nside), NSIDES), "ring")
+    runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
+    matter = Matter.of(nz, shells, baryons, baryon_strength, baryon_model, nuisances)
+    jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
+    simulator = _Simulator(matter, grid.nside)
+    data = blocks.generate("lognormal", simulator, jobs, [1] * len(jobs), shape, np.float32)
+    maps = matter.nuisances.applied(runs.labelled(healpix_maps(data, "ring"), matter))
+    return alterations.sealed(maps, without_holes=True)

@@ -1,0 +1,1 @@
+"""Suites of simulations on disk, with the cosmology of each map."""

@@ -1,0 +1,160 @@
+"""A user's own simulations: map files matched to a parameter table by an explicit key."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.files import PathLike
+from xhos.maps import labels
+from xhos.maps.redshifts import assign_nz
+from xhos.sources.files import parameters, paths
+from xhos.sources.files.headers import read_header
+from xhos.sources.files.mapfiles import assemble
+from xhos.sources.files.nz import read_nz
+from xhos.sources.files.tables import Table, read_table, simplified
+from xhos.sources.nuisances import Nuisances
+
+_FIELD = re.compile(r"\{([^{}/]+)\}")
+#: Fields of a path that stand for the redshift bin, and so must not be read as realisations.
+_CHANNEL_FIELDS = ("channel", "bin", "zbin", "tomo", "tomobin")
+
+
+def suite_files(template: PathLike) -> list[Path]:
+    """The files that a template such as ``sims/{id}/kappa_*.fits`` matches."""
+    return paths.expand(_FIELD.sub("*", os.fspath(template)))
+
+
+def _matcher(template: str, key: str, field: str) -> re.Pattern[str]:
+    """A pattern for the template's paths, with groups ``key`` and ``channel`` where it has them."""
+    groups = dict.fromkeys(_CHANNEL_FIELDS, "channel") | {simplified(key): "key"}
+    wildcards = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
+    pattern = ""
+    for piece in re.split(
+        r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", Path(template).expanduser().as_posix()
+    ):
+        if _FIELD.fullmatch(piece) and (group := groups.get(simplified(piece))):
+            pattern += f"(?P={group})" if f"<{group}>" in pattern else f"(?P<{group}>{field})"
+        elif _FIELD.fullmatch(piece):
+            pattern += "[^/]*?"
+        else:
+            pattern += wildcards.get(piece, "[^/]" if piece.startswith("[") else re.escape(piece))
+    return re.compile(pattern)
+
+
+def _plain(key: str) -> str:
+    """A key in the form that matches: 7, 007 and 7.0 are one, and letter case does not count."""
+    whole = re.fullmatch(r"0*(\d+?)([.,]0*)?", key)
+    return whole[1] if whole else key.lower().replace("\\", "/").removeprefix("./")
+
+
+def _rows_by_key(table: Table, column: int) -> dict[str, int]:
+    rows: dict[str, int] = {}
+    for row, key in enumerate(table.cells(column)):
+        if key and rows.setdefault(_plain(key), row) != row:
+            raise InputError(
+                f"{table.path} has the key {key!r} on lines {table.lines[rows[_plain(key)]]} and "
+                f"{table.lines[row]}. Give each cosmology one row."
+            )
+    return rows
+
+
+def _best_match(
+    file: Path, matchers: list[re.Pattern[str]], rows: dict[str, int]
+) -> re.Match[str] | None:
+    """A key beside a wildcard can be read short or long. The table says which is meant."""
+    matches = [match for matcher in matchers if (match := matcher.fullmatch(file.as_posix()))]
+    known = {k: m for m in matches if (k := _plain(m.groupdict().get("key", ""))) in rows}
+    if len(known) > 1:
+        raise InputError(
+            f"{file} fits the keys {checks.listing(known)}. Spell out more of the path."
+        )
+    return next(iter([*known.values(), *matches]), None)
+
+
+def _row_of(
+    file: Path, fields: dict[str, str], rows: dict[str, int], table: Table, key: str
+) -> int:
+    if "key" in fields:
+        candidates = [fields["key"]]
+    else:
+        tails = [Path(*file.parts[i:]) for i in range(len(file.parts))]
+        candidates = [form.as_posix() for tail in tails for form in (tail, tail.with_suffix(""))]
+    row = next((rows[_plain(name)] for name in candidates if _plain(name) in rows), None)
+    if row is None:
+        hint = "" if "key" in fields else f", or mark the key's place in the path with {{{key}}}"
+        raise InputError(
+            f"{file} has no row in {table.path}: no {key} is {candidates[-1]!r}. "
+            f"Add its row, or narrow the pattern{hint}."
+        )
+    return row
+
+
+def suite(
+    maps: PathLike,
+    table: PathLike,
+    key: str,
+    pixel_arcmin: float | None = None,
+    variable: str | Sequence[str] | None = None,
+    dims: Sequence[str] | None = None,
+    nz: Any = None,
+    order: str | None = None,
+    nuisances: Mapping[str, Any] | None = None,
+) -> xr.DataArray:
+    """Your own simulations, as lazy maps with their parameters on ``sample``.
+
+    ``key`` names a column of ``table``. In the path ``maps``, ``{<key>}`` marks where its value
+    stands, as in ``sims/cosmo_{id}/kappa_*.fits``; without that mark the column must hold file
+    names. ``{channel}`` marks the bin's number when each bin has its own file. Every file needs a
+    row; rows without files are left out. ``nuisances`` may give the distribution of ``m``. The
+    rest is as in ``open_maps`` and ``read_nz``.
+    """
+    if not isinstance(maps, str | os.PathLike) or not isinstance(key, str):
+        raise InputError("maps must be one path pattern, and key the name of one column.")
+    text = read_table(table)
+    column = parameters.column(text, key)
+    rows = _rows_by_key(text, column)
+    matchers = [_matcher(os.fspath(maps), key, field) for field in ("[^/]+?", "[^/]+")]
+
+    samples: dict[Path, tuple[int, dict[str, Path]]] = {}
+    for file in suite_files(maps):
+        match = _best_match(file, matchers, rows)
+        if match is None:
+            raise InputError(
+                f"{file} does not fit {maps}: a repeated field differs. Move the file."
+            )
+        fields, sample = match.groupdict(), file
+        if "channel" in fields:
+            start, end = match.span("channel")
+            sample = Path(f"{match.string[:start]}#{match.string[end:]}")
+        row = _row_of(file, fields, rows, text, key)
+        samples.setdefault(sample, (row, {}))[1][fields.get("channel", "")] = file
+
+    channels = sorted({name for _, files in samples.values() for name in files}, key=labels.natural)
+    variables: list[Any] = list(variable) if isinstance(variable, list | tuple) else [variable]
+    if not variables:
+        raise InputError("variable must name one array or more. Leave it out if a file has one.")
+    groups = []
+    for sample, (_, files) in samples.items():
+        if missing := [name for name in channels if name not in files]:
+            raise InputError(f"{sample} has no file for # = {checks.listing(missing)}. Restore it.")
+        groups.append(
+            [read_header(files[c], name, dims, order) for c in channels for name in variables]
+        )
+
+    array = assemble(groups, paths.short_names(list(samples), maps), pixel_arcmin)
+    used = [row for row, _ in samples.values()]
+    coords = parameters.numeric_columns(text, used, key=column)
+    coords["cosmology"] = labels.text([text.rows[row][column] for row in used])
+    counts = [group[0].count for group in groups]
+    array = array.assign_coords({n: ("sample", np.repeat(c, counts)) for n, c in coords.items()})
+    array = Nuisances.of(nuisances, labels.channels(array), ["m"]).applied(array)
+    if nz is None:
+        return array
+    return assign_nz(array, nz if isinstance(nz, xr.DataArray) else read_nz(nz))

@@ -1,0 +1,1 @@
+"""Reading a recipe: its YAML, settings and sweeps, and the files and code that it names."""
