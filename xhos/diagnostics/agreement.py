@@ -47,7 +47,7 @@ def agreement(observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]) -
     chance = stats.t.isf(GAP_RATE / 2, count - 1) * usual.std("sample", ddof=1)
     allowed = np.maximum(chance.values, ALLOWED_GAP)
     gap = abs(gaps(*observed)).sel(parameter=usual["parameter"]).values.ravel()
-    tension = merit.tension(*observed)
+    tension = merit.tension(observed[0], observed[1])
     shift, worst = tension["shift"].item(), np.argmax(gap / allowed)
     reason = (
         f"{tension.item():.2f}σ: a shift of {shift:.2f} widths, of {ALLOWED_SHIFT:.2f} allowed; "

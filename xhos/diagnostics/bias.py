@@ -69,7 +69,11 @@ def twins(
 def bias(
     clean: xr.DataArray, contaminated: xr.DataArray, posterior: Posterior, paired: bool = True
 ) -> xr.Dataset:
-    """The tension between the posteriors of the two mean vectors, with errors from the mocks."""
+    """The ``tension`` and ``shift`` between the posteriors of two sets' mean summaries.
+
+    The ``contaminated`` mocks are these clean ones, with the same noise, and a systematic.
+    Two sets that have nothing in common need ``paired=False``.
+    """
     x, ours, theirs = twins(clean, contaminated, checks.flag("paired", paired))
     checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
     template = x.isel(sample=0, drop=True).reset_coords(drop=True)
@@ -94,10 +98,10 @@ def bias(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OutlierWarning)
         resampled, by_chance = (
-            tension(*(draws(means, _RESAMPLED_DRAWS) for means in pair))
-            for pair in ((weights[0] @ ours, weights[1] @ theirs), shuffled)
+            tension(draws(first, _RESAMPLED_DRAWS), draws(second, _RESAMPLED_DRAWS))
+            for first, second in ((weights[0] @ ours, weights[1] @ theirs), shuffled)
         )
-    found, records = tension(*both), Features.of(x).records
+    found, records = tension(both[0], both[1]), Features.of(x).records
     figures = {
         "tension": found.item(),
         "tension_error": resampled.std().item(),

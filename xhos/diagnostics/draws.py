@@ -69,8 +69,11 @@ def require_unblinded(draws: xr.DataArray) -> None:
         )
 
 
-def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
-    """Append derived parameters, and their true values where those are known."""
+def derive(
+    draws: xr.DataArray, *names: str, **formulas: Callable[[Mapping[str, Any]], Any]
+) -> xr.DataArray:
+    """Add parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
+    require_unblinded(draws)
     built_in = {
         checks.choice("A derived parameter", n, list(DERIVED)): DERIVED.get(n) for n in names
     }

@@ -27,7 +27,7 @@ SYMBOLS = {
 
 
 def to_getdist(draws: xr.DataArray, label: str | None = None) -> "MCSamples":
-    """One posterior, with the prior's bounds so that GetDist corrects its densities there."""
+    """One posterior's draws as GetDist samples, with the prior's bounds."""
     from getdist import MCSamples
 
     names = parameter_names(draws)

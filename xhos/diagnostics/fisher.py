@@ -110,9 +110,17 @@ def _information(mocks: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def fisher(
-    fiducial: xr.DataArray, varied: xr.DataArray, parameters: Any, by: Any = None
+    fiducial: xr.DataArray,
+    varied: xr.DataArray,
+    parameters: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
 ) -> xr.DataArray:
-    """The information on each parameter in each cell of the dimensions ``by``."""
+    """The Fisher information in this summary of fiducial mocks, with its ``error``.
+
+    ``varied`` is the same summary of steps around the fiducial, or of a whole design. There is
+    one figure for each cell of the dimensions ``by``, by default band and ν or ℓ, which reads
+    all the features in that cell together.
+    """
     names = checks.names("parameters", parameters)
     point = fiducial_point(fiducial, names)
     dims = summary_dims(fiducial)

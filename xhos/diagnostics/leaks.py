@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -123,9 +122,13 @@ def _places(maps: xr.DataArray) -> np.ndarray:
 
 
 def leaks(
-    maps: xr.DataArray, posterior: Posterior, chain: Callable[[xr.DataArray], Any]
+    maps: xr.DataArray, posterior: Posterior, chain: Callable[[xr.DataArray], xr.DataArray]
 ) -> xr.Dataset:
-    """How far ``posterior`` moves with the maps' means, their orientation and their place."""
+    """Whether ``posterior`` moves with these mocks' means, orientation or place on the sky.
+
+    ``chain`` takes the maps to what the posterior reads. Each check has a ``shift`` in
+    posterior widths, the ``limit`` that it may reach, and a ``verdict``.
+    """
     checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
     checks.instance("chain", chain, Callable, "a function from maps to what the posterior reads")
     grid, names = only_flat(plain_maps(maps, "leaks"), "leaks"), posterior.parameters
@@ -185,7 +188,7 @@ def leaks(
 
 
 def largest_scales(maps: xr.DataArray) -> xr.DataArray:
-    """Each channel's share of variance in a tilt across the patch, over all the maps."""
+    """Each channel's share of variance in a tilt across the patch, which comes from outside."""
     grid = only_flat(plain_maps(maps, "largest_scales"), "largest_scales")
     maps = masks.demean(maps).transpose(..., "channel", *grid.dims, missing_dims="ignore")
     names = labels.channels(maps)

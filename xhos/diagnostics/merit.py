@@ -1,6 +1,6 @@
 """Marginals, the figure of merit and tension, from the moments of draws."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -22,7 +22,7 @@ def _per_posterior(draws: xr.DataArray, values: np.ndarray, name: str) -> xr.Dat
 
 
 def marginals(draws: xr.DataArray) -> xr.Dataset:
-    """Per parameter: mean, sd, and the 16th, 50th and 84th percentiles as low, median and high."""
+    """Each parameter's mean, standard deviation, median and central 68% interval."""
     draws = select(draws, parameter_names(draws))
     mean = draws.mean("draw")
     low, median, high = np.quantile(draws.values, special.ndtr([-1, 0, 1]), axis=-2)
@@ -30,8 +30,8 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
     return xr.Dataset({"mean": mean} | {name: mean.copy(data=v) for name, v in spread.items()})
 
 
-def fom(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
-    """1/√det Cov."""
+def fom(draws: xr.DataArray, parameters: str | Sequence[str] | None = None) -> xr.DataArray:
+    """Each posterior's figure of merit 1/√det Cov, by default of the fitted parameters."""
     draws = select(draws, parameters)
     is_derived = "derived" in draws.coords and draws["derived"].any()
     if "blinded" in draws.coords and is_derived and draws.sizes["parameter"] > 1:
@@ -74,8 +74,10 @@ def allowed_shift(threshold: float, degrees_of_freedom: int = 1) -> float:
     return float(optimize.brentq(excess, 0, 2 * (threshold + degrees)))
 
 
-def tension(draws: xr.DataArray, other: xr.DataArray, parameters: Any = None) -> xr.DataArray:
-    """Q = Δμᵀ(C₁ + C₂)⁻¹Δμ, in σ."""
+def tension(
+    draws: xr.DataArray, other: xr.DataArray, parameters: str | Sequence[str] | None = None
+) -> xr.DataArray:
+    """The tension with other draws in σ. Its coordinates are ``Q`` and ``shift``."""
     draws = select(draws, parameters)
     other = select(other, parameter_names(draws)).drop_vars("parameter", errors="ignore")
     try:

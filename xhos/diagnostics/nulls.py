@@ -4,7 +4,7 @@ So it holds for any distribution of the features, and is never below one over th
 Further out means a larger χ², or more of what the simulations seldom or never give.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -87,9 +87,16 @@ def _p_value(observed: np.ndarray, simulated: np.ndarray) -> float:
 
 
 def null_test(
-    observed: xr.DataArray, simulations: xr.DataArray, parameters: Any = None, between: Any = None
+    observed: xr.DataArray,
+    simulations: xr.DataArray,
+    parameters: str | Sequence[str] | None = None,
+    between: str | None = None,
 ) -> xr.DataArray:
-    """The p-value of each observed summary among the simulations'."""
+    """The p-value that this observed summary is like those of ``simulations``.
+
+    With ``parameters``, it is ranked among those of like amplitude. ``between`` "bands" or
+    "bins" tests instead whether those parts of it give the same parameters.
+    """
     checks.instance("simulations", simulations, xr.DataArray, "a summary of many simulations")
     x, ours = covariance.mock_rows(simulations)
     y = Features.of(x).match(vector(observed))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,13 +157,35 @@ def safe_cut(
     clean: xr.DataArray,
     contaminated: xr.DataArray,
     varied: xr.DataArray,
-    parameters: Any,
+    parameters: str | Sequence[str],
     threshold: float = 0.3,
-    channel: Any = None,
+    channel: str | None = None,
     snr: bool = False,
     degrees_of_freedom: int = 1,
 ) -> SafeCut:
-    """Loosen the cut until the estimated shift first passes what ``threshold`` allows."""
+    """The highest ℓmax at which a Fisher estimate of the systematic's shift is allowed.
+
+    It slides over band powers and whole bands. Half of these clean mocks are read, and the
+    result names the others, to confirm it on.
+
+    Parameters
+    ----------
+    contaminated
+        The same mocks, with the same noise, and the systematic.
+    varied
+        The same summary of the training set.
+    parameters
+        Those to fit. The shift is in all of them together.
+    threshold
+        The bias allowed, in σ.
+    channel
+        The one channel to cut; by default all are.
+    snr
+        Whether to choose among cuts in channel, band and ν instead.
+    degrees_of_freedom
+        The number with which ``threshold`` becomes a shift in posterior widths, however many
+        parameters are fitted. 0.3σ allows 0.42 widths with one, and 1.52 with three.
+    """
     names = checks.names("parameters", parameters)
     threshold = checks.number("threshold", threshold, 0, 100)
     allowed = allowed_shift(threshold, degrees_of_freedom)

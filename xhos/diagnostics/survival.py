@@ -1,6 +1,6 @@
 """How much of a contaminant in nearby matter is left once nulled channels are cut."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -18,8 +18,13 @@ from xhos.maps.noise.shape_noise import required_noise
 NEAREST = (0.0, 0.1)
 
 
-def survival(bands: xr.DataArray, nz: Any, z: Any = NEAREST) -> xr.DataArray:
-    """Per band, the share of a shell's signal-to-noise ratio that the kept channels still hold."""
+def survival(
+    bands: xr.DataArray, nz: xr.DataArray, z: Sequence[float] = (0.0, 0.1)
+) -> xr.DataArray:
+    """Per nulled and cut band, the share left of a contaminant between the redshifts ``z``.
+
+    It is the contaminant's signal-to-noise ratio in the kept channels, over that in all.
+    """
     if (
         not (has_pixels(bands) and "band" in bands.dims)
         or frames.frame(bands) == "whitened"

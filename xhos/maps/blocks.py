@@ -98,7 +98,7 @@ def samples_per_chunk(
     return max(1, budget // (math.prod(sample_shape) * itemsize))
 
 
-def chunk(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
+def rechunked(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
     """``maps`` in good chunks, never split along ``whole``. Coordinates stay eager."""
     chunks = {dim: -1 for dim in whole if dim in maps.dims}
     sizes = [maps.sizes[dim] for dim in chunks]
@@ -116,7 +116,7 @@ def split_large(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
     if is_lazy(maps):
         most = 2 * GPU_CHUNK_BYTES if on_gpu(maps) else 16 * CHUNK_BYTES
         if math.prod(maps.data.chunksize) * maps.dtype.itemsize > most:
-            return chunk(maps, whole)
+            return rechunked(maps, whole)
     return maps
 
 

@@ -14,6 +14,7 @@ from xhos.maps import blocks, labels, masks, record
 from xhos.maps.geometry.grids import only_flat, plain_maps, planes
 from xhos.maps.noise import depth
 from xhos.maps.noise.shape_noise import Noise, recorded_noise
+from xhos.steps import step
 
 #: Each kind, and how its channels' labels start.
 KINDS = {"product": "prod", "convolution": "conv"}
@@ -65,8 +66,12 @@ def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.n
     return np.sqrt(np.mean(variances, axis=(1, 2), where=observed[i] & observed[j]))
 
 
+@step(takes="maps", gives="maps")
 def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
-    """Append the product or the convolution of each pair of the original channels."""
+    """Append a channel for each pair of bins: their "product" or "convolution", with its σ.
+
+    They are labelled as in "prod(1,2)" and "conv(1,2)". Add noise, mask and null first.
+    """
     grid = plain_maps(maps, "cross_maps")
     kind, names = checks.choice("kind", kind, list(KINDS)), labels.channels(maps)
     derived = record.derived_channels(record.steps(maps))

@@ -13,6 +13,7 @@ from xhos.checks import InputError
 from xhos.maps import frames, labels, record
 from xhos.maps.geometry.grids import MAX_CHANNELS, geometry
 from xhos.maps.noise.shape_noise import over_footprint, required_noise
+from xhos.steps import step
 
 #: A direction is dropped from a band if a cut leaves less than this of its length.
 _LEAST = 0.1
@@ -25,8 +26,12 @@ def _direction_set(bins: list[str]) -> dict[str, np.ndarray]:
     return alone | {f"sum({n}..{bins[-1]})": row for n, row in zip(bins, behind, strict=False)}
 
 
+@step(takes=("maps", "bands"))
 def directions(array: xr.DataArray) -> xr.DataArray:
-    """Replace the channels of maps or bands by their projections, each with unit noise."""
+    """Project the noise-whitened bins on fixed directions, which become the channels.
+
+    Their ``l1`` reads all bins at once, and is the same before and after ``bnt``.
+    """
     geometry(array)
     array, noted = over_footprint(array)
     noise, gone = required_noise(array, "directions"), frames.dropped(array)

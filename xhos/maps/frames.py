@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -16,6 +17,7 @@ from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import geometry, only_flat, plain_maps, planes
 from xhos.maps.noise import depth
 from xhos.maps.noise.shape_noise import Noise, over_footprint, recorded_noise, required_noise
+from xhos.steps import step
 
 
 def frame(array: xr.DataArray) -> str:
@@ -105,8 +107,14 @@ def _checked_matrix(matrix: Any, names: list[str]) -> np.ndarray:
     return values
 
 
-def bnt(maps: xr.DataArray, nz: Any = None, matrix: Any = None) -> xr.DataArray:
-    """Null the low-redshift lensing of each channel."""
+@step(takes="maps", gives="maps")
+def bnt(
+    maps: xr.DataArray, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None
+) -> xr.DataArray:
+    """Null each channel's low-redshift lensing, with the maps' own n(z), ``nz`` or ``matrix``.
+
+    Labels are kept, and ``frame`` becomes "bnt". Add noise first.
+    """
     geometry(maps)
     if "dropped" in maps.coords:
         raise InputError("Nulling would refill the planes that were cut. Call bnt first, then cut.")
@@ -145,8 +153,12 @@ def whitening(noise: Noise, gone: np.ndarray) -> np.ndarray:
     return matrices
 
 
+@step(takes=("maps", "bands"))
 def whiten(maps: xr.DataArray) -> xr.DataArray:
-    """Mix the channels of maps, or of each band, so that their noise is independent, of size 1."""
+    """Mix the channels by C^(−1/2), so that their noise is independent with unit variance.
+
+    Bands that were cut are each whitened among the channels that they keep.
+    """
     geometry(maps)
     maps, noted = over_footprint(maps)
     noise = required_noise(maps, "whiten")
@@ -154,15 +166,17 @@ def whiten(maps: xr.DataArray) -> xr.DataArray:
     return record.noted(whitened(maps, whitening(noise, dropped(maps)), white), "whiten", **noted)
 
 
-def scale(maps: xr.DataArray, factor: Any) -> xr.DataArray:
-    """Multiply the maps and their recorded noise by a factor, or by one for each channel."""
+@step(takes="maps", gives="maps")
+def scale(maps: xr.DataArray, factor: ArrayLike) -> xr.DataArray:
+    """Multiply the maps and their recorded noise by a number, or by one per channel."""
     plain_maps(maps, "scale")
     factors = labels.per_channel("factor", factor, labels.channels(maps))
     return record.noted(_mix(maps, np.diag(factors)), "scale", factor=factors)
 
 
+@step(takes="maps", gives="maps")
 def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
-    """Average blocks of pixels."""
+    """Average blocks of ``factor`` × ``factor`` pixels, and update the recorded noise."""
     grid = only_flat(plain_maps(maps, "rebin"), "rebin")
     factor = checks.integer("factor", factor, 1, min(grid.shape) // 2)
     if grid.ny % factor or grid.nx % factor:

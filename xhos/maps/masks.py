@@ -19,6 +19,7 @@ from xhos.maps.geometry import tapers, windows
 from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import Grid, geometry, plain_maps, planes
 from xhos.maps.noise import noise_keys
+from xhos.steps import step
 
 
 def weights(maps: xr.DataArray) -> np.ndarray | None:
@@ -50,6 +51,7 @@ def combine(result: xr.DataArray, maps: xr.DataArray, terms: Any) -> xr.DataArra
     return result if values is None else declare(result, values)
 
 
+@step(takes="maps", gives="maps", sets="footprint")
 def mask(
     maps: xr.DataArray,
     mask: ArrayLike | None = None,
@@ -57,7 +59,12 @@ def mask(
     apodise_deg: float | None = None,
     periodic: bool = False,
 ) -> xr.DataArray:
-    """Set the pixels outside ``mask``, and outside a cap of ``area_deg2``, to NaN."""
+    """Set pixels to NaN where ``mask``, one map or one per channel, is zero.
+
+    On the sphere it may have any nside, and ``area_deg2`` keeps a cap around the north pole.
+    Weights below one, or a taper over ``apodise_deg`` from the edge, are used by ``cl`` alone.
+    A flat map's border is an edge too, unless the map is ``periodic``.
+    """
     grid = plain_maps(maps, "mask")
     if checks.flag("periodic", periodic) and not (apodise_deg and isinstance(grid, Flat)):
         raise InputError("periodic is for apodise_deg on flat maps. Leave it out.")
@@ -95,6 +102,7 @@ def restricted(maps: xr.DataArray, observed: np.ndarray) -> xr.DataArray:
     return _masked(maps, values)
 
 
+@step(takes="maps", gives="maps")
 def demean(maps: xr.DataArray) -> xr.DataArray:
     """Subtract from each map its mean over the observed pixels."""
     plain_maps(maps, "demean")
@@ -185,7 +193,8 @@ def noted_footprint(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
 
 def area_deg2(steps: list[record.Step]) -> float:
     """The observed area of the maps behind a summary with this record; NaN if it has none."""
-    for step in (step for step in steps if step["step"] == "footprint"):
-        pixels = math.prod(step["pixels"]) - step["masked_pixels"]
-        return pixels * (step["pixel_arcmin"] / 60) ** 2
+    for entry in steps:
+        if entry["step"] == "footprint":
+            pixels = math.prod(entry["pixels"]) - entry["masked_pixels"]
+            return pixels * (entry["pixel_arcmin"] / 60) ** 2
     return math.nan

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -17,6 +18,7 @@ from xhos.maps.noise import band_noise, depth, noise_keys, patch_depth
 from xhos.maps.noise.noise_filters import Colour
 from xhos.maps.noise.shape_noise import Noise, recorded_noise
 from xhos.maps.record import Keyed
+from xhos.steps import step
 
 #: Pixels in all the patches of one sphere.
 MAX_PIXELS = 2**28
@@ -81,15 +83,20 @@ def _relative_depth(maps: xr.DataArray, rms: dict[str, float]) -> dict[str, np.n
     return {source: ratio / rms[source] for source, ratio in ratios.items()}
 
 
+@step(takes="maps", gives="maps", sets="samples")
 def patches(
     maps: xr.DataArray,
     size_deg: float = 10,
     pixels: int = 80,
     lmax: int | None = None,
-    centres: Any = None,
+    centres: ArrayLike | None = None,
     observed: float = 0.9,
 ) -> xr.DataArray:
-    """Gnomonic patches, each pixel from its nearest cell."""
+    """Cut HEALPix maps into flat, gnomonic patches, which keep their ``lon`` and ``lat``.
+
+    By default 180 cover the sky, or as many as a mask has ``observed`` that share of.
+    ``centres`` lists others as (lon, lat) in degrees. ``lmax`` band-limits the sphere first.
+    """
     grid = plain_maps(maps, "patches")
     if not isinstance(grid, Healpix):
         raise InputError("patches cuts HEALPix maps, and these are flat. Use .isel(y=..., x=...).")

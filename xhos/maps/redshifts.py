@@ -1,7 +1,6 @@
 """The n(z) that travels with maps, as one JSON string per channel in the ``nz`` coordinate."""
 
 import json
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,10 +8,12 @@ import xarray as xr
 from xhos.checks import InputError
 from xhos.cosmology.distributions import checked_nz, distributions
 from xhos.maps import labels
+from xhos.steps import step
 
 
-def assign_nz(maps: xr.DataArray, nz: Any) -> xr.DataArray:
-    """Attach each channel's redshift distribution."""
+@step(takes="maps", gives="maps")
+def assign_nz(maps: xr.DataArray, nz: xr.DataArray) -> xr.DataArray:
+    """Attach each channel's redshift distribution, for ``bnt``."""
     nz, names = checked_nz(nz), labels.channels(maps)
     if nz.sizes["channel"] != len(names):
         raise InputError(
@@ -27,7 +28,7 @@ def assign_nz(maps: xr.DataArray, nz: Any) -> xr.DataArray:
 
 
 def nz(maps: xr.DataArray) -> xr.DataArray:
-    """The (channel, z) redshift distributions that ``maps`` carry."""
+    """The (channel, z) redshift distributions that the maps carry."""
     if "nz" not in maps.coords:
         raise InputError(
             "These maps carry no n(z). Pass nz=xhos.read_nz(path), or attach it with "

@@ -4,6 +4,7 @@
 and y north.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from xhos.maps.geometry.grids import Grid, geometry, plain_maps
 from xhos.maps.noise import depth, noise_keys
 from xhos.maps.noise.noise_filters import Colour, gaussian
 from xhos.maps.noise.shape_noise import recorded_noise
+from xhos.steps import step
 
 MODES = ("E", "B")
 #: The attribute of ``component`` that holds the pixels over which a simulated flat shear repeats.
@@ -78,8 +80,18 @@ def _middle(maps: xr.DataArray, grid: Any, pixels: Any) -> xr.DataArray:
     return maps
 
 
-def shear(maps: xr.DataArray, pixels: Any = None) -> xr.DataArray:
-    """The shear of whole, noiseless convergence maps."""
+def _unless_shear(maps: xr.DataArray, pixels: int | Sequence[int] | None = None) -> xr.DataArray:
+    """An observation may be a shear already, where its simulations are convergence maps."""
+    return maps if "component" in maps.dims else shear(maps, pixels)
+
+
+@step(takes="maps", gives="maps", observed=_unless_shear)
+def shear(maps: xr.DataArray, pixels: int | Sequence[int] | None = None) -> xr.DataArray:
+    """The shear of whole, noiseless convergence maps, with γ₁ and γ₂ along ``component``.
+
+    A flat map counts as periodic. Keep only its middle ``pixels``, one side or (y, x), so that
+    matter outside the footprint shears it as on the sky.
+    """
     grid = plain_maps(maps, "shear")
     if {"component", "noise"} & set(maps.coords):
         raise InputError("shear needs noiseless convergence maps. Call it once, before add_noise.")
@@ -109,10 +121,14 @@ def reconstruction(
     return "sphere_convergence", {"mode": MODES.index(mode), "gains": gains, "nested": grid.nested}
 
 
+@step(takes="maps", gives="maps")
 def kaiser_squires(
-    shear: xr.DataArray, mode: Any = "E", smooth_arcmin: Any = 0, lmax: Any = None
+    shear: xr.DataArray, mode: str = "E", smooth_arcmin: float = 0, lmax: int | None = None
 ) -> xr.DataArray:
-    """The convergence, or its B mode, of shear maps whose masked pixels count as zero."""
+    """The convergence of shear maps, or their "B" mode. Masked pixels count as zero shear.
+
+    ``smooth_arcmin`` is the σ of a Gaussian, and ``lmax`` is for the sphere.
+    """
     grid = plain_maps(shear, "kaiser_squires")
     require_components(shear, "kaiser_squires")
     mode = checks.choice("mode", str(mode).upper(), MODES)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -13,6 +14,7 @@ from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import Grid, geometry, plain_maps, planes
 from xhos.maps.noise import band_noise
 from xhos.maps.noise.shape_noise import recorded_noise
+from xhos.steps import step
 
 BORDERS = ("reflect", "edge", "symmetric")
 MAX_BANDS = 32
@@ -41,10 +43,15 @@ def _split(maps: xr.DataArray, bank: Bank) -> xr.DataArray:
     return band_noise.with_depth(labels.assign(out, coords), maps, bank)
 
 
+@step(takes="maps", gives="bands")
 def starlet(
     maps: xr.DataArray, bands: int = 4, border: str = "reflect", iterations: int = 0
 ) -> xr.DataArray:
-    """Split maps into wavelet bands and a coarse map."""
+    """Split maps into ``bands`` wavelet bands, finest first, and a coarse map with the mean.
+
+    ``.sum("band")`` gives the maps back. ``border`` is "reflect", "edge" or "symmetric", as in
+    ``numpy.pad``. On the sphere, ``iterations`` refine the harmonic analysis as in healpy.
+    """
     grid = plain_maps(maps, "starlet")
     bands = checks.integer("bands", bands, 1, 13)
     iterations = checks.integer("iterations", iterations, 0, 10)
@@ -95,10 +102,18 @@ def _edges(grid: Grid, ell: Any, arcmin: Any, bands: Any) -> np.ndarray:
     return edges
 
 
+@step(takes="maps", gives="bands")
 def filter_bank(
-    maps: xr.DataArray, ell: Any = None, arcmin: Any = None, bands: Any = None
+    maps: xr.DataArray,
+    ell: ArrayLike | None = None,
+    arcmin: ArrayLike | None = None,
+    bands: int | None = None,
 ) -> xr.DataArray:
-    """Split maps into bands between given edges, and a coarse map."""
+    """Split maps into bands between edges in ``ell`` or ``arcmin``, and a coarse map.
+
+    Without edges there are ``bands`` (8), each a factor √2 below the last. The first band
+    holds all that lies above the highest edge, and ``.sum("band")`` gives the maps back.
+    """
     grid = plain_maps(maps, "filter_bank")
     bank = Edged(grid, tuple(_edges(grid, ell, arcmin, bands).tolist()))
     if bank.edges[-1] < (lowest := grid.nyquist / max(grid.shape) if isinstance(grid, Flat) else 2):

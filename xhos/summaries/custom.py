@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.pixels import require_finite
 from xhos.maps import labels, masks
 from xhos.maps.geometry.grids import Grid, geometry
+from xhos.steps import step
 from xhos.summaries.bands import Bands
 from xhos.summaries.pairs import pair_coords
 
@@ -83,22 +85,27 @@ def _recorded(options: Mapping[str, Any]) -> Any:
     )
 
 
+@step(takes="bands", gives="summary")
 def measure(
     array: xr.DataArray,
     function: Callable[..., Any],
     pairs: bool = False,
-    sigma: Any = None,
+    sigma: ArrayLike | None = None,
     coarse: bool = False,
-    options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> xr.DataArray:
-    """``function`` of each band's ν, or of each pair of channels' ν."""
+    """Your own statistic: ``function(nu, **options)`` of each channel's and band's ν.
+
+    ``nu`` is a NumPy image with NaN where masked, and the result a number, an array or a dict
+    of numbers. With ``pairs=True`` the function gets the images of two channels.
+    """
     if not callable(function):
         raise InputError(f"measure needs a function of one band, not {function!r}.")
     bands, channels = Bands.of(array, "measure", sigma, coarse), labels.channels(array)
     groups = [*itertools.combinations(range(len(channels)), 1 + checks.flag("pairs", pairs))]
     if not groups:
         raise InputError("pairs=True needs two or more channels, but there is only one.")
-    kernel = _Kernel(function, dict(options or {}), groups, geometry(array))
+    kernel = _Kernel(function, options, groups, geometry(array))
     given = {"sigma": sigma is not None, "coarse": coarse, "pairs": pairs}
     if clash := [name for name in inspect.signature(function).parameters if given.get(name)]:
         raise InputError(f"measure has its own {clash[0]}. Rename that argument of {kernel.name}.")

@@ -1,7 +1,7 @@
 """Cuts on the features of a vector, and on the planes of bands."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import frames, labels, masks, record
 from xhos.maps.geometry.grids import has_pixels
+from xhos.steps import step
 from xhos.summaries.vectors import NUMBERS, TEXTS, vector
 
 
@@ -136,17 +137,24 @@ def _cut_bands(bands: xr.DataArray, given: dict[str, Any]) -> xr.DataArray:
     return record.noted(bands, "cut", planes=emptied) if emptied else bands
 
 
+@step(takes=("bands", "summary"))
 def cut(
     array: xr.DataArray,
-    channel: Any = None,
-    band: Any = None,
-    snr: Any = None,
-    ell: Any = None,
-    statistic: Any = None,
-    lmax: Any = None,
+    channel: str | Sequence[str] | None = None,
+    band: int | Sequence[int] | None = None,
+    snr: slice | Sequence[float | None] | None = None,
+    ell: slice | Sequence[float | None] | None = None,
+    statistic: str | Sequence[str] | None = None,
+    lmax: float | Mapping[str, float] | None = None,
 ) -> xr.DataArray:
-    """Drop the features, or the planes of bands, that match every condition given."""
-    conditions = {"channel": channel, "band": band, "statistic": statistic}
+    """Drop the features, or the planes of bands, that match every condition given.
+
+    ``channel`` reaches every pair and cross map that reads it.
+    ``snr`` and ``ell`` are ranges such as
+    ``slice(3, None)``, and match any overlap: either axis of a joint cell, and bands by ℓ.
+    ``lmax`` matches what reaches above it; given per channel, a pair takes the lower.
+    """
+    conditions: dict[str, object] = {"channel": channel, "band": band, "statistic": statistic}
     conditions |= {"snr": snr, "ell": ell, "lmax": lmax}
     given = {name: value for name, value in conditions.items() if value is not None}
     if not given:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import frames, labels
+from xhos.maps import alterations, frames, labels
 from xhos.summaries.bands import Bands
 
 
@@ -91,11 +92,28 @@ def freeze_edges(
     statistic: str = "l1",
     bins: int | None = None,
     percentiles: Sequence[float] = PERCENTILES,
-    sigma: Any = None,
+    sigma: ArrayLike | None = None,
     coarse: bool = False,
-    **compute: Any,
 ) -> xr.DataArray:
-    """Even bins between two percentiles of ν, per channel and band. ``compute`` goes to Dask."""
+    """Edges for a statistic in ν, such as "l1": even bins between two percentiles of ν.
+
+    Call it once, on the bands of training maps, and pass the result as ``edges`` everywhere.
+    It computes lazy bands. ``bins`` defaults to the statistic's usual number.
+    """
+    return measured_edges(array, statistic, bins, percentiles, sigma, coarse)
+
+
+def measured_edges(
+    array: xr.DataArray,
+    statistic: str,
+    bins: int | None = None,
+    percentiles: Sequence[float] = PERCENTILES,
+    sigma: ArrayLike | None = None,
+    coarse: bool = False,
+    scheduler: str | None = None,
+) -> xr.DataArray:
+    """The edges of :func:`freeze_edges`, computed by the Dask ``scheduler`` of that name."""
+    array = alterations.checked(array)
     bins, span = freeze_settings(statistic, bins, percentiles)
     bands = Bands.of(array, "freeze_edges", sigma, coarse)
     sizes = bands.sizes(snr=len(_FINE) - 1)
@@ -103,7 +121,7 @@ def freeze_edges(
     kernel = statistic if statistic in ("peaks", "minima") else "counts"
     counts = bands.run(kernel, sizes, edges=fine, clamp=True)
     total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
-    rows = total.compute(**compute).values.reshape(-1, len(_FINE) - 1)
+    rows = total.compute(scheduler=scheduler).values.reshape(-1, len(_FINE) - 1)
     gone = frames.dropped(array)[:, bands.use].ravel()
     ends = np.array(
         [(-1, 1) if no else _percentiles(row, span) for row, no in zip(rows, gone, strict=True)]

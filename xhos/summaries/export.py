@@ -144,10 +144,10 @@ def _as_estimated(maps: xr.DataArray, steps: list[record.Step]) -> tuple[xr.Data
         if settings["edges"][0] < 2:
             raise InputError("A shear has no multipoles below 2. Start the edges at 2 or higher.")
     periodic, grid = steps[-1].get("periodic"), geometry(maps)
-    again = cl(blocks.chunk(maps, WITHIN), **settings, periodic=periodic)
+    again = cl(blocks.rechunked(maps, WITHIN), **settings, periodic=periodic)
     _require_same("maps", steps, vector(again))
     if periodic is False and isinstance(grid, Flat):
-        maps = borders.surrounded(blocks.chunk(maps, WITHIN), grid)
+        maps = borders.surrounded(blocks.rechunked(maps, WITHIN), grid)
     return maps, estimator(maps, **settings)
 
 
@@ -182,14 +182,20 @@ def _add_tracers(data: "Sacc", maps: xr.DataArray) -> list[str]:
 def to_sacc(
     spectra: xr.DataArray,
     maps: xr.DataArray,
-    mocks: xr.DataArray | None,
-    pixelised: bool,
-    noiseless: bool,
+    mocks: xr.DataArray | None = None,
+    pixel_window: bool = True,
+    noiseless: bool = False,
 ) -> "Sacc":
-    """One observation's spectra, with the noise, the n(z) and the windows of its ``maps``."""
+    """One sample's spectra as a sacc data set of shear spectra, for a theory code to fit.
+
+    The ``maps`` give the n(z), the band powers' windows and the shape noise, which is
+    subtracted. Their ``pixel_window`` is divided out; set it false for maps that sample the
+    sky at points. The same spectra of many ``mocks`` give a covariance. Maps without a record
+    of their noise are refused, unless they are ``noiseless`` simulations.
+    """
     import sacc
 
-    x, pixelised = vector(spectra), checks.flag("pixel_window", pixelised)
+    x, pixelised = vector(spectra), checks.flag("pixel_window", pixel_window)
     x = x.squeeze([dim for dim in x.dims if dim != "feature" and x.sizes[dim] == 1])
     if x.ndim > 1 or set(x["statistic"].values) != {"cl"} or len(set(x["steps"].values)) > 1:
         raise InputError("to_sacc takes one call of cl for one sample. Select one, or their mean.")

@@ -4,17 +4,97 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels
+from xhos.steps import step
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import bin_coords, resolve
 from xhos.summaries.gaussian import KERNELS
 from xhos.summaries.pairs import pair_coords
 
 
-def histogram(
+@step(takes="bands", gives="summary", binned=True)
+def l1(
+    bands: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """The ℓ1-norm of bands: Σ|ν| per channel, band and bin of ν = w/σ.
+
+    ``edges`` is a list, or comes from ``freeze_edges``. ``sigma`` replaces the recorded noise:
+    a number, one per band, or a DataArray. Values ``outside`` the edges join the outer bins
+    ("clamp") or are left out ("drop"). The coarse map is read only with ``coarse=True``.
+    """
+    return _histogram(bands, "l1", edges, sigma, outside, coarse)
+
+
+@step(takes="bands", gives="summary", binned=True)
+def peaks(
+    bands: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """Count the pixels above all their neighbours, per bin of ν. Arguments as for ``l1``."""
+    return _histogram(bands, "peaks", edges, sigma, outside, coarse)
+
+
+@step(takes="bands", gives="summary", binned=True)
+def joint_l1(
+    bands: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """Σ ½(|ν_i| + |ν_j|) per pair, band and cell of (ν_i, ν_j). Arguments as for ``l1``."""
+    return _histogram(bands, "joint_l1", edges, sigma, outside, coarse)
+
+
+@step(takes="bands", gives="summary", binned=True)
+def gaussian(
+    bands: xr.DataArray,
+    statistic: str = "l1",
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """The "l1" or "joint_l1" of a Gaussian field with each map's own spectra."""
+    return _histogram(bands, statistic, edges, sigma, outside, coarse, True)
+
+
+@step(takes="bands", gives="summary", binned=True)
+def minima(
+    bands: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """Count the pixels below all their neighbours, per bin of ν. Arguments as for ``l1``."""
+    return _histogram(bands, "minima", edges, sigma, outside, coarse)
+
+
+@step(takes="bands", gives="summary", binned=True)
+def pdf(
+    bands: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    outside: str = "clamp",
+    coarse: bool = False,
+) -> xr.DataArray:
+    """The probability density of ν in each band. Arguments as for ``l1``."""
+    return _histogram(bands, "pdf", edges, sigma, outside, coarse)
+
+
+def _histogram(
     array: xr.DataArray,
     statistic: str,
     edges: Any = None,

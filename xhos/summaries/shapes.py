@@ -1,21 +1,25 @@
 """Minkowski functionals and moments of labelled bands."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos.core.shapes import FUNCTIONALS, MOMENTS
 from xhos.maps import labels
 from xhos.maps.geometry.grids import geometry, only_flat
+from xhos.steps import step
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import bin_coords, resolve
 
 
+@step(takes="bands", gives="summary", binned=True)
 def minkowski(
-    array: xr.DataArray, edges: Any = None, sigma: Any = None, coarse: bool = False
+    array: xr.DataArray,
+    edges: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    coarse: bool = False,
 ) -> xr.DataArray:
-    """The area, boundary and Euler characteristic of the regions above each bin's midpoint."""
+    """The Minkowski functionals V0, V1 and V2 of each band, at the midpoints of bins in ν."""
     only_flat(geometry(array), "minkowski")
     bands = Bands.of(array, "minkowski", sigma, coarse)
     edges = resolve(edges, bands, "minkowski")
@@ -24,8 +28,11 @@ def minkowski(
     return bands.labelled(summary, "minkowski", coords)
 
 
-def moments(array: xr.DataArray, sigma: Any = None, coarse: bool = False) -> xr.DataArray:
-    """Two variances, three skewnesses and four kurtoses."""
+@step(takes="bands", gives="summary")
+def moments(
+    array: xr.DataArray, sigma: ArrayLike | None = None, coarse: bool = False
+) -> xr.DataArray:
+    """Nine moments of ν and its derivatives in each band, up to fourth order."""
     only_flat(geometry(array), "moments")
     bands = Bands.of(array, "moments", sigma, coarse)
     summary = bands.run("moments", bands.sizes(term=len(MOMENTS)))

@@ -11,6 +11,7 @@ from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import OF_MAPS, Grid, plain_maps
 from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import noise_keys
+from xhos.steps import step
 from xhos.summaries import borders, coupling
 from xhos.summaries.estimators import SHEAR_MODES, Estimator, ShearEstimator
 from xhos.summaries.modes import default_edges, flat_modes
@@ -94,6 +95,7 @@ def _noted(estimate: Estimator) -> record.Step:
     return noted
 
 
+@step(takes="maps", gives="summary")
 def cl(
     maps: xr.DataArray,
     edges: ArrayLike | None = None,
@@ -104,7 +106,20 @@ def cl(
     lmax: int | None = None,
     periodic: bool | None = None,
 ) -> xr.DataArray:
-    """Band powers of every pair of channels, or of each with itself."""
+    """Every auto and ``cross`` power spectrum, in bins of ℓ with the given ``edges``.
+
+    A shear gives EE, EB and BB along ``mode``. A mask's coupling of modes is undone, unless
+    ``decouple`` is false.
+
+    On the sphere, ``iterations`` are healpy's, and ``keep_mean`` leaves the maps' means in, as
+    NaMaster does. The power above the edges is estimated too, up to where the mask stops
+    bringing it into them; a lower ``lmax`` is faster, and lets what lies above it leak in.
+
+    A flat map is refused if the step between its opposite borders makes up much of a band
+    power. ``periodic=True`` counts that step as part of the map. A flat shear that was cropped,
+    or has world coordinates, has its border undone like a mask; ``periodic=False`` asks for
+    that on any other.
+    """
     grid, channels = plain_maps(maps, "cl"), labels.channels(maps)
     noise_keys.require_independent_channels(maps)
     maps = masks.noted_footprint(maps, grid)

@@ -9,6 +9,7 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, holes, labels
+from xhos.steps import step
 from xhos.summaries.estimators import SHEAR_MODES
 
 #: The dimensions that a vector flattens, in order.
@@ -87,8 +88,9 @@ def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str,
     return {"feature": _names(columns)} | {n: ("feature", v) for n, v in columns.items()}
 
 
+@step(takes="summary")
 def vector(summary: xr.DataArray) -> xr.DataArray:
-    """Flatten a summary into (…, feature). A vector is returned as it is."""
+    """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
     if "feature" in summary.dims:
         return summary
     if "statistic" not in summary.coords:

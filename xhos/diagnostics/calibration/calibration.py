@@ -70,7 +70,10 @@ def _coverage(
 
 
 def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
-    """Test draws for many mocks against their true parameters.
+    """Coverage, offsets, widths and information gain for many mocks, with a ``verdict``.
+
+    The verdict is "pass", "fail", "uninformative" or "inconclusive", and ``reason`` says why.
+    Mocks from cosmologies that training saw are left out.
 
     Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
     """

@@ -129,7 +129,10 @@ def convergence(values: np.ndarray) -> xr.Dataset:
 
 
 def covariance(mocks: xr.DataArray) -> xr.Dataset:
-    """The sample covariance of a summary, its unbiased inverse, and its convergence."""
+    """The ``covariance`` of a summary over mocks, and its ``precision``, which is unbiased.
+
+    ``widening`` and ``unseen_chi2`` show it converge with the ``mocks``, to a ``verdict``.
+    """
     x, values = mock_rows(mocks)
     white, dims = whitener(values), ("feature", "other")
     matrices = {

@@ -235,8 +235,8 @@ def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
         others += more
 
 
-def emulator(simulations: xr.DataArray, parameters: Any) -> Emulator:
-    """An emulator of a summary's mean, over ``parameters`` and what else the simulations vary."""
+def emulator(simulations: xr.DataArray, parameters: str | Sequence[str]) -> Emulator:
+    """An emulator of this summary's mean over ``parameters``, with held-out ``errors``."""
     x = vector(simulations)
     design = Design.of(x, parameters, None)
     return fit_emulator(x, design, np.arange(len(design.theta))).emulator

@@ -136,7 +136,7 @@ def _of_amplitude(values: np.ndarray) -> Distortion:
 
 
 def gaussianity(mocks: xr.DataArray) -> xr.Dataset:
-    """Each feature's skewness, excess kurtosis and p-value for being Gaussian over the mocks.
+    """Each feature's ``skewness``, ``kurtosis`` and ``p`` over mocks, and a ``verdict``.
 
     Mocks alone do not show which features a posterior rests on. So the ``verdict`` is for the best
     fit of an overall amplitude, and is no pass if any feature is not Gaussian.

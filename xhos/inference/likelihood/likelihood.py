@@ -1,6 +1,7 @@
 """The second route to a posterior: an emulated mean and a covariance, sampled by MCMC."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,13 +117,17 @@ def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
 def likelihood(
     simulations: xr.DataArray,
     mocks: xr.DataArray,
-    parameters: Any,
+    parameters: str | Sequence[str],
     prior: Any = None,
     family: str = "student",
     seed: int = 0,
-    test: float = Training.test,
+    test: float = 0.15,
 ) -> Likelihood:
-    """An emulator from ``simulations``, and a covariance from ``mocks`` of one cosmology."""
+    """A "student" or "gaussian" likelihood, whose ``sample`` runs MCMC.
+
+    Its mean is emulated from these simulations, but for a ``test`` share of their cosmologies,
+    and its covariance comes from ``mocks``. Their other nuisances are marginalised.
+    """
     checks.choice("family", family, FAMILIES)
     x, settings = vector(simulations), Training(test=test)
     design, features = Design.of(x, parameters, prior), Features.of(x)

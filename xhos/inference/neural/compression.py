@@ -13,6 +13,7 @@ from xhos.inference.neural.ensemble import Ensemble
 from xhos.inference.neural.posterior import Posterior
 from xhos.maps import blocks, holes, labels, record
 from xhos.maps.noise import noise_keys
+from xhos.steps import step
 from xhos.summaries.vectors import bare_features
 
 
@@ -28,8 +29,12 @@ class _Kernel:
         return np.concatenate([self.ensemble.summarise(self.scaling(part)) for part in parts])
 
 
+@step(takes=("maps", "bands", "summary"), gives="summary")
 def compress(x: xr.DataArray, posterior: Posterior) -> xr.DataArray:
-    """The summaries that ``posterior``'s flow reads, over (…, feature)."""
+    """Apply the trained compressor of ``posterior`` to maps or a summary, giving a vector.
+
+    A later ``fit`` on it keeps the compressor's split, so that the test set stays unseen.
+    """
     if not isinstance(posterior, Posterior) or posterior.info["compressor"] is None:
         raise InputError(
             "compress needs a Posterior that was fitted with a compressor. "

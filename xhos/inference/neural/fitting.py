@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from xhos.inference.design import TRAINING, VALIDATION, Design
 from xhos.inference.features import Features
 from xhos.inference.neural import planes, splits
 from xhos.inference.neural.ensemble import Ensemble
-from xhos.inference.neural.inputs import Inputs, Prepare, Task, as_samples, from_maps, from_vectors
+from xhos.inference.neural.inputs import Inputs, Task, as_samples, from_maps, from_vectors
 from xhos.inference.neural.networks.checkpoints import Checkpoints
 from xhos.inference.neural.posterior import Posterior
 from xhos.inference.neural.settings import (
@@ -70,16 +71,25 @@ def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs)
 
 def fit(
     x: xr.DataArray,
-    parameters: Any,
+    parameters: str | Sequence[str],
     prior: Any = None,
     compressor: str | None = "vmim",
     flow: str = "maf",
     seed: int = 0,
-    prepare: Prepare | None = None,
+    prepare: Callable[[xr.DataArray], xr.DataArray] | None = None,
     checkpoint: PathLike | None = None,
     **training: Any,
 ) -> Posterior:
-    """Train a compressor and a flow."""
+    """Train a posterior on vectors or maps whose ``parameters`` are coordinates on ``sample``.
+
+    ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
+    prior. ``compressor`` is "vmim", "mse", "linear" or None, and ``flow`` "maf", "realnvp" or
+    "spline". ``training`` takes the fields of ``xhos.Training``. A suite with under 100
+    cosmologies for training and validation is emulated, in place of any ``compressor``.
+
+    Maps are flipped or rotated at random, and then go through the function ``prepare``, where
+    they get new noise each time. With a ``checkpoint`` folder, the same call resumes.
+    """
     settings, seed = checked_settings(compressor, flow, seed, training), int(seed)
     if not (prepare is None or (callable(prepare) and planes.are_maps(x))):
         raise InputError(

@@ -9,7 +9,7 @@ import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.maps import blocks, frames, labels, masks, record
+from xhos.maps import alterations, blocks, frames, labels, masks, record
 from xhos.maps.geometry.grids import band_planes, geometry
 from xhos.maps.noise import band_noise, depth, patch_depth
 from xhos.maps.noise.shape_noise import required_noise
@@ -17,6 +17,7 @@ from xhos.maps.noise.shape_noise import required_noise
 
 def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
     """The (channel, input) covariance of the noise in one pixel, averaged over those observed."""
+    maps = alterations.checked(maps)
     noise, names = required_noise(maps, "noise_covariance"), labels.text(labels.channels(maps))
     ratios, inversion = depth.ratios(maps), band_noise.inversion_of(maps)
     if "coarse" in maps.coords:  # the finest band has nearly the depth of each pixel

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -23,6 +24,7 @@ from xhos.maps.geometry.grids import geometry, plain_maps, planes
 from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import depth, noise_keys
 from xhos.maps.noise.noise_filters import Colour
+from xhos.steps import step
 
 #: The attribute of a record of noise that xhos drew. For flat maps it holds the first and the last
 #: position and the number of pixels along each axis, so that the draw can be repeated after a crop.
@@ -176,8 +178,9 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
     return record.noted(maps, "noise", sigma=levels, **noted), ratios
 
 
-def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
-    """Record shape noise without drawing it."""
+@step(takes="maps", gives="maps", sets="noise")
+def assign_noise(maps: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike) -> xr.DataArray:
+    """Record the shape noise that observed maps already hold, and draw none."""
     try:
         recorded_noise(maps)
     except InputError:  # a record that cannot be used, as one of other pixels, is stated anew
@@ -187,10 +190,32 @@ def assign_noise(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> xr.DataArray:
     return maps if noise_keys.NAME in maps.coords else noise_keys.attach(maps, None)
 
 
-def add_noise(
-    maps: xr.DataArray, sigma_e: Any, n_gal: Any, seed: int, shared: str | Sequence[str] = ()
+def _recorded_only(
+    maps: xr.DataArray,
+    sigma_e: ArrayLike,
+    n_gal: ArrayLike,
+    seed: int,
+    shared: str | Sequence[str] = (),
 ) -> xr.DataArray:
-    """Draw shape noise and record it."""
+    """An observation holds its noise already."""
+    return assign_noise(maps, sigma_e, n_gal)
+
+
+@step(takes="maps", gives="maps", sets="noise", observed=_recorded_only)
+def add_noise(
+    maps: xr.DataArray,
+    sigma_e: ArrayLike,
+    n_gal: ArrayLike,
+    seed: int,
+    shared: str | Sequence[str] = (),
+) -> xr.DataArray:
+    """Draw Gaussian shape noise and record it.
+
+    ``sigma_e`` is per shear component and ``n_gal`` per arcmin² and bin; each is a number or
+    one per channel. ``n_gal`` may also be a map, which gives each pixel its own σ and masks
+    those without galaxies. The noise depends only on ``seed`` and each map's labels. Maps get
+    the same noise along the dimensions named in ``shared``, and across a Dataset's variables.
+    """
     seed = checks.integer("seed", seed)
     if record.last(record.steps(maps), "noise"):
         raise InputError(

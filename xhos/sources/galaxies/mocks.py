@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -37,9 +38,12 @@ def _tables(
 
 
 def galaxies(
-    shear: xr.DataArray, sigma_e: Any, n_gal: Any, seed: int, unevenness: float = 0.0
+    shear: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike, seed: int, unevenness: float = 0.0
 ) -> Iterator[pd.DataFrame]:
-    """Tables that together hold the galaxies in the observed pixels of one noiseless shear."""
+    """A mock catalogue of one noiseless shear, in tables for ``xhos.read_catalogue``.
+
+    Its convention is "east-north". The density waves by ± ``unevenness`` across the footprint.
+    """
     grid, names = plain_maps(shear, "galaxies"), labels.channels(shear)
     if set(shear.dims) - set(WITHIN) != {"component"} or "noise" in shear.coords:
         raise InputError(

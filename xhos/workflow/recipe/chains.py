@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 
 from xhos import checks
-from xhos.accessor import Accessor
+from xhos.accessor import all_steps
 from xhos.checks import InputError
-from xhos.steps import Steps
-from xhos.summaries.edges import DEFAULT, freeze_edges, freeze_settings
+from xhos.maps.variables import each_variable
+from xhos.summaries.edges import DEFAULT, freeze_settings, measured_edges
 from xhos.workflow.engine.stamps import fingerprint
 from xhos.workflow.recipe.document import Document, Key
 from xhos.workflow.recipe.inputs import Inputs
 
-STEPS = {name: step for name, step in vars(Steps).items() if not name.startswith("_")}
+STEPS = all_steps()
 SPLITS = ("starlet", "filter_bank")
 _LEAVE_MAPS = (*SPLITS, "cl", "compress", "moments", "measure", "gaussian", *DEFAULT)
 _FREEZE = ("bins", "percentiles")
@@ -36,24 +36,23 @@ class Step:
     key: Key
 
     def __call__(self, array: xr.DataArray, observed: bool = False) -> xr.DataArray:
-        name, arguments = self.name, self.arguments
-        if observed and name == "shear" and "component" in array.dims:
-            return array
-        if observed and name == "add_noise":
-            name, arguments = "assign_noise", {n: arguments[n] for n in ("sigma_e", "n_gal")}
+        declaration = STEPS[self.name]
+        if observed and declaration.observed:
+            declaration = replace(declaration, function=declaration.observed)
         with self.document.at(self.key):
-            return getattr(Accessor(array), name)(**arguments)
+            return each_variable(array, declaration, **self.arguments)
 
     def frozen_edges(self, bands: xr.DataArray) -> xr.DataArray:
         """Compute this step's edges from training ``bands``, in this thread."""
         shared = {name: self.arguments[name] for name in ("sigma", "coarse")}
         with self.document.at(self.key):
-            return freeze_edges(bands, self.name, **(self.freeze or {}), **shared, scheduler="sync")
+            return measured_edges(
+                bands, self.name, **(self.freeze or {}), **shared, scheduler="sync"
+            )
 
 
 def _signature(name: str) -> inspect.Signature:
-    signature = inspect.signature(STEPS[name])
-    return signature.replace(parameters=list(signature.parameters.values())[1:])
+    return STEPS[name].signature
 
 
 def _freeze(document: Document, key: Key, statistic: str) -> tuple[dict[str, Any], np.ndarray]:

@@ -1,0 +1,115 @@
+# Written by tools/generate.py. It tells editors and type checkers what accessor.py binds.
+from collections.abc import Callable
+from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+import xarray as xr
+
+import xhos.diagnostics.bias
+import xhos.diagnostics.calibration.calibration
+import xhos.diagnostics.draws
+import xhos.diagnostics.export
+import xhos.diagnostics.fisher
+import xhos.diagnostics.leaks
+import xhos.diagnostics.merit
+import xhos.diagnostics.nulls
+import xhos.diagnostics.scale_cuts
+import xhos.diagnostics.survival
+import xhos.inference.likelihood.covariance
+import xhos.inference.likelihood.emulator
+import xhos.inference.likelihood.gaussianity
+import xhos.inference.likelihood.likelihood
+import xhos.inference.neural.compression
+import xhos.inference.neural.fitting
+import xhos.maps.cross
+import xhos.maps.directions
+import xhos.maps.frames
+import xhos.maps.masks
+import xhos.maps.noise.local_noise
+import xhos.maps.noise.shape_noise
+import xhos.maps.patches
+import xhos.maps.record
+import xhos.maps.redshifts
+import xhos.maps.shear
+import xhos.maps.variables
+import xhos.maps.wavelets
+import xhos.sources.galaxies.mocks
+import xhos.summaries.custom
+import xhos.summaries.cuts
+import xhos.summaries.edges
+import xhos.summaries.export
+import xhos.summaries.histograms
+import xhos.summaries.shapes
+import xhos.summaries.spectra
+import xhos.summaries.vectors
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T", xr.DataArray, xr.Dataset)
+
+class _Step(Generic[P]):
+    def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
+    def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T]: ...
+
+class _Method(Generic[P, R]):
+    def __init__(self, function: Callable[Concatenate[xr.DataArray, P], R]) -> None: ...
+    def __get__(self, accessor: Methods, owner: type) -> Callable[P, R]: ...
+
+class Steps(Generic[T]):
+    _array: T
+    def __init__(self, array: T) -> None: ...
+    add_noise = _Step(xhos.maps.noise.shape_noise.add_noise)
+    assign_noise = _Step(xhos.maps.noise.shape_noise.assign_noise)
+    assign_nz = _Step(xhos.maps.redshifts.assign_nz)
+    bnt = _Step(xhos.maps.frames.bnt)
+    cl = _Step(xhos.summaries.spectra.cl)
+    compress = _Step(xhos.inference.neural.compression.compress)
+    cross_maps = _Step(xhos.maps.cross.cross_maps)
+    cut = _Step(xhos.summaries.cuts.cut)
+    demean = _Step(xhos.maps.masks.demean)
+    directions = _Step(xhos.maps.directions.directions)
+    filter_bank = _Step(xhos.maps.wavelets.filter_bank)
+    gaussian = _Step(xhos.summaries.histograms.gaussian)
+    joint_l1 = _Step(xhos.summaries.histograms.joint_l1)
+    kaiser_squires = _Step(xhos.maps.shear.kaiser_squires)
+    l1 = _Step(xhos.summaries.histograms.l1)
+    mask = _Step(xhos.maps.masks.mask)
+    measure = _Step(xhos.summaries.custom.measure)
+    minima = _Step(xhos.summaries.histograms.minima)
+    minkowski = _Step(xhos.summaries.shapes.minkowski)
+    moments = _Step(xhos.summaries.shapes.moments)
+    patches = _Step(xhos.maps.patches.patches)
+    pdf = _Step(xhos.summaries.histograms.pdf)
+    peaks = _Step(xhos.summaries.histograms.peaks)
+    rebin = _Step(xhos.maps.frames.rebin)
+    scale = _Step(xhos.maps.frames.scale)
+    shear = _Step(xhos.maps.shear.shear)
+    starlet = _Step(xhos.maps.wavelets.starlet)
+    vector = _Step(xhos.summaries.vectors.vector)
+    whiten = _Step(xhos.maps.frames.whiten)
+
+class Methods:
+    bias = _Method(xhos.diagnostics.bias.bias)
+    calibration = _Method(xhos.diagnostics.calibration.calibration.calibration)
+    chunk = _Method(xhos.maps.variables.chunk)
+    covariance = _Method(xhos.inference.likelihood.covariance.covariance)
+    derive = _Method(xhos.diagnostics.draws.derive)
+    emulator = _Method(xhos.inference.likelihood.emulator.emulator)
+    fisher = _Method(xhos.diagnostics.fisher.fisher)
+    fit = _Method(xhos.inference.neural.fitting.fit)
+    fom = _Method(xhos.diagnostics.merit.fom)
+    freeze_edges = _Method(xhos.summaries.edges.freeze_edges)
+    galaxies = _Method(xhos.sources.galaxies.mocks.galaxies)
+    gaussianity = _Method(xhos.inference.likelihood.gaussianity.gaussianity)
+    largest_scales = _Method(xhos.diagnostics.leaks.largest_scales)
+    leaks = _Method(xhos.diagnostics.leaks.leaks)
+    likelihood = _Method(xhos.inference.likelihood.likelihood.likelihood)
+    marginals = _Method(xhos.diagnostics.merit.marginals)
+    noise_covariance = _Method(xhos.maps.noise.local_noise.noise_covariance)
+    null_test = _Method(xhos.diagnostics.nulls.null_test)
+    nz = _Method(xhos.maps.redshifts.nz)
+    safe_cut = _Method(xhos.diagnostics.scale_cuts.safe_cut)
+    steps = _Method(xhos.maps.record.steps)
+    survival = _Method(xhos.diagnostics.survival.survival)
+    tension = _Method(xhos.diagnostics.merit.tension)
+    to_getdist = _Method(xhos.diagnostics.export.to_getdist)
+    to_sacc = _Method(xhos.summaries.export.to_sacc)
