@@ -32,11 +32,11 @@ def faults(name: str, item: object) -> list[str]:
     lacking += [f"{p} is described but is no parameter" for p in sorted(described - {*parameters})]
     if not any(docstring["Summary"]):
         lacking.append("no summary")
-    if inspect.isroutine(item):
+    if inspect.isroutine(item) and callable(item):
         returns = inspect.signature(inspect.unwrap(item)).return_annotation is not None
         if returns and not (docstring["Returns"] or docstring["Yields"]):
             lacking.append("no Returns")
-    if not isinstance(item, property) and not any(">>>" in line for line in docstring["Examples"]):
+    if callable(item) and not any(">>>" in line for line in docstring["Examples"]):
         lacking.append("no example")
     return lacking
 
