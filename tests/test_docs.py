@@ -9,9 +9,10 @@ import pytest
 import xhos
 from xhos.accessor import Accessor
 from xhos.plots.accessor import Plots
-from xhos.workflow import survey, systematic
-from xhos.workflow.inference import INFERENCE
-from xhos.workflow.recipe.loading import SECTIONS
+from xhos.workflow import discovery
+from xhos.workflow.recipe import schema
+from xhos.workflow.recipe.arms import ArmSettings
+from xhos.workflow.recipe.settings import SUPPLYING
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -44,8 +45,9 @@ def test_links_lead_somewhere(page):
 def test_the_references_name_everything_public():
     methods = [name for cls in (Accessor, Plots) for name in dir(cls) if not name.startswith("_")]
     settings = [field.name for field in dataclasses.fields(xhos.Training)]
+    keys = [name for kind in discovery.built_in() for name in schema.names(kind)]
     for page, names in {
         "api.md": [*xhos.__all__, *methods, *settings],
-        "recipes.md": [*SECTIONS, *INFERENCE, *survey.KEYS, *systematic.KEYS],
+        "recipes.md": [*SUPPLYING, *discovery.sections(), *keys, *schema.names(ArmSettings)],
     }.items():
         assert [n for n in names if not re.search(rf"[`.]{n}\b", PAGES[page].read_text())] == []

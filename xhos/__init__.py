@@ -1,7 +1,7 @@
 """Weak-lensing higher-order statistics on xarray, from maps to calibrated posteriors."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xhos import accessor as accessor
 from xhos.checks import InputError
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from xhos.inference.neural.settings import Training
     from xhos.inference.observations import OutlierWarning
     from xhos.inference.priors.prior import Prior
+    from xhos.workflow.analysis import Analysis
+    from xhos.workflow.engine.tasks import Task
     from xhos.workflow.recipe.loading import list_recipes
     from xhos.workflow.results import Results, open_results
     from xhos.workflow.runner import dry_run, run
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = [
+    "Analysis",
     "Emulator",
     "ExclusionWarning",
     "InputError",
@@ -38,6 +41,7 @@ __all__ = [
     "Prior",
     "Results",
     "SafeCut",
+    "Task",
     "Training",
     "bnt_matrix",
     "dry_run",
@@ -65,6 +69,8 @@ _LATER = {
     "inference.neural.posterior": ("Posterior", "load_posterior"),
     "inference.priors.prior": ("Prior",),
     "inference.neural.settings": ("Training",),
+    "workflow.analysis": ("Analysis",),
+    "workflow.engine.tasks": ("Task",),
     "workflow.recipe.loading": ("list_recipes",),
     "workflow.results": ("Results", "open_results"),
     "workflow.runner": ("dry_run", "run"),
@@ -72,7 +78,7 @@ _LATER = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     for module, names in _LATER.items():
         if name in names:
             return getattr(import_module(f"xhos.{module}"), name)

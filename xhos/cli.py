@@ -100,7 +100,7 @@ def _run(options: argparse.Namespace) -> None:
 
     arguments = options.recipe, options.out, _overrides(options)
     if options.dry_run:
-        say(dry_run(*arguments))
+        say(dry_run(*arguments, options.scheduler))
         return
     try:
         say(str(run(*arguments, scheduler=options.scheduler, default_cluster="local")))

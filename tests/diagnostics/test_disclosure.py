@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import xhos
 from xhos.diagnostics.blinding import Key, without_seal
-from xhos.workflow.contours import _shown, contours
+from xhos.workflow.report.contours import _shown, contours
 
 PRIOR = xhos.Prior(Om=(0.1, 0.5), s8=(0.5, 1.1))
 DESIGN = PRIOR.sample(500).values
@@ -127,7 +127,7 @@ def test_a_figure_shows_no_position_that_is_withheld():
     piled, faulty = posterior((0.5, 0.02), (0.8, 0.02)), posterior((0.3, 0.01), (0.8, 0.01), True)
     stored = {name: key().conceal(d, PRIOR, DESIGN) for name, d in (("a", piled), ("b", faulty))}
     assert contours({"b": stored["b"]}) is None
-    figure = contours(stored)()
+    figure = contours(stored)
     assert [text.get_text() for text in figure.legends[0].texts] == ["a"]
     assert [axes.get_xlabel() for axes in figure.axes] == [r"$\sigma_8$"]
     plt.close(figure)
@@ -187,7 +187,7 @@ def test_the_correlations_that_blinding_changes_are_not_shown(rng):
     true = banana(rng)
     stored = key().conceal(true, PRIOR, DESIGN)
     for draws, drawn in ((stored, [True, False, False]), (true, [True] * 3)):
-        figure = contours({"a": draws})()
+        figure = contours({"a": draws})
         assert [bool(figure.axes[panel].collections) for panel in (3, 6, 7)] == drawn
         plt.close(figure)
     with pytest.raises(xhos.InputError, match="Blinding hides"):

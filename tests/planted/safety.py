@@ -8,7 +8,7 @@ import xarray as xr
 import xhos
 from planted import SOUND
 from xhos.diagnostics.merit import allowed_shift
-from xhos.workflow.comparison import with_bias
+from xhos.workflow.analyses.comparison import with_bias
 
 TRIALS = 50
 COUNTS = {1: "1 parameter", 3: "3 parameters", 6: "6 parameters"}

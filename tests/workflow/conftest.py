@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from xhos.diagnostics import bias
-from xhos.workflow import report
+from xhos.workflow.report import page
 
 RECIPE = """\
 settings:
@@ -24,7 +24,7 @@ arms:
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "ILLUSTRATED", 0)
+    monkeypatch.setattr(page, "ILLUSTRATED", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -18,8 +18,10 @@ import xarray as xr
 import xhos
 from xhos.cli import main
 from xhos.core.cuda import device
-from xhos.workflow import report
-from xhos.workflow.engine import cluster, stages
+from xhos.workflow.engine import cluster, work
+from xhos.workflow.engine.jobs import Job
+from xhos.workflow.engine.store import Store
+from xhos.workflow.report import page
 
 RECIPE = """\
 sources:
@@ -34,16 +36,17 @@ arms:
 COMMAND = [
     sys.executable,
     "-c",
-    "import sys; from xhos import cli; from xhos.workflow import report, stages; "
-    "stages.BLOCK_BYTES, report.ILLUSTRATED = 1, 0; sys.exit(cli.main())",
+    "import sys; from xhos import cli; from xhos.workflow.report import page; "
+    "from xhos.workflow.engine import work; "
+    "work.BLOCK_BYTES, page.ILLUSTRATED = 1, 0; sys.exit(cli.main())",
     "run",
 ]
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(stages, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(report, "ILLUSTRATED", 0)
+    monkeypatch.setattr(work, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(page, "ILLUSTRATED", 0)
 
 
 @pytest.fixture(scope="module")
@@ -129,8 +132,8 @@ def test_a_second_run_is_refused_and_a_killed_run_resumes_by_block(
         time.sleep(0.1)
     assert not list(tmp_path.glob("stages/summary*"))
 
-    stored, written, write = len(blocks(tmp_path)), [], stages.Store.write_block
-    monkeypatch.setattr(stages.Store, "write_block", lambda *a: written.append(a[2]) or write(*a))
+    stored, written, write = len(blocks(tmp_path)), [], Store.write_block
+    monkeypatch.setattr(Store, "write_block", lambda *a: written.append(a[2]) or write(*a))
     xhos.run(recipe, tmp_path)
     assert len(written) == 2 * 24 - stored
     assert not blocks(tmp_path)
@@ -318,6 +321,6 @@ def test_doctor_fails_on_a_wrong_kernel(monkeypatch, capsys):
 
 
 def test_a_worker_that_cannot_see_the_folder_says_so(tmp_path):
-    job = stages.jobs.Job(stages.Store(Path(tmp_path, "elsewhere")), stages.code_digest(), "a job")
+    job = Job(Store(Path(tmp_path, "elsewhere")), False, [])
     with pytest.raises(xhos.InputError, match="all nodes share"):
         job()

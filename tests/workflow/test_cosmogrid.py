@@ -5,7 +5,7 @@ import pytest
 import spheres
 
 import xhos
-from xhos.workflow.recipe.loading import load
+from xhos.workflow.planning import load
 
 QUICK = {
     "inference.training": {"max_steps": 50, "flow_layers": 0},

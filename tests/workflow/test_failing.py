@@ -12,9 +12,9 @@ import xarray as xr
 
 import xhos
 from xhos.cli import main
-from xhos.workflow import figures
-from xhos.workflow.engine import stages
+from xhos.workflow.engine import work
 from xhos.workflow.recipe.loading import recipe_text
+from xhos.workflow.report import figures
 
 #: It passes its trial, whose map reaches far higher than any real one.
 FRAGILE = """\
@@ -42,7 +42,7 @@ def fragile(tmp_path):
 def test_the_other_arms_finish_and_a_rerun_adds_the_rest(
     recipe, fragile, tmp_path, capsys, monkeypatch, no_figures, workers
 ):
-    monkeypatch.setattr(stages, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(work, "BLOCK_BYTES", 1)
     out, path = tmp_path / "out", recipe(append=ARM + "cluster: {kind: threads}")
     command = ["run", str(path), "--out", str(out), "--workers", str(workers)]
     assert main(command) == 1
@@ -134,7 +134,7 @@ def test_a_run_needs_no_utf8_locale(recipe, tmp_path):
     text = path.read_text().replace("  cl:", "  Cℓ:").replace("75e-1", "7.5\n    observed: true")
     path.write_text(text.replace("frozen", "[-1, 0, 1]") + "description: σ₈", encoding="utf-8")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    start = "from xhos import cli; from xhos.workflow import report; report.ILLUSTRATED = 0; "
+    start = "from xhos import cli; from xhos.workflow.report import page; page.ILLUSTRATED = 0; "
     start += "a = ['run', 'r.yaml', '--set', 'cluster.kind=threads']; "
     start += "exit(cli.main([*a, '--dry-run']) + cli.main(a) + cli.main(['list']))"
     strict = ["-X", "warn_default_encoding", "-W", "always::EncodingWarning"]

@@ -5,7 +5,7 @@ import pytest
 
 import xhos
 from xhos.plots import systematics
-from xhos.workflow import frontier
+from xhos.workflow.analyses.systematics import frontier
 
 FLAT = {"catalog": "lognormal_patches", "pixels": 32, "pixel_arcmin": 15, "shells": 3}
 MOCKS = FLAT | {"fiducial": True, "realisations": 24}

@@ -44,8 +44,8 @@ def test_an_interrupted_run_keeps_its_finished_stages(recipe, tmp_path, monkeypa
     out, calls, write = tmp_path / "out", [], store.write_netcdf
 
     def interrupted(value, path):
-        calls.append(path)
-        if len(calls) == 4:
+        calls.append(path.name)
+        if sum("summary" in name for name in calls) == 2:
             path.write_bytes(b"half a file")
             raise KeyboardInterrupt
         write(value, path)

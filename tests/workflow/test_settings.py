@@ -6,13 +6,15 @@ import shlex
 
 import numpy as np
 import pytest
+from planning import planned
 
 import xhos
 from xhos.cli import main
-from xhos.workflow import modelled, scorecard
-from xhos.workflow.plan import plan
+from xhos.workflow.analyses import modelled
+from xhos.workflow.analyses.survey import scorecard
+from xhos.workflow.planning import load
 from xhos.workflow.recipe import usage
-from xhos.workflow.recipe.loading import load, recipe_text
+from xhos.workflow.recipe.loading import recipe_text
 from xhos.workflow.recipe.settings import parse_override
 
 SUITE = {"catalog": "suite", "maps": "c{id}.npy", "table": "t.csv", "key": "id", "pixel_arcmin": 20}
@@ -160,7 +162,7 @@ def test_the_command_drops_no_part_of_a_value_and_no_repeated_one(capsys):
 def test_the_record_lists_what_a_suite_really_varies():
     suite = SUITE | {"nuisances": "$nuisances"}
     given = {"simulations": suite, "nuisances": {"m": [-0.1, 0.1], "m4": 0.02}}
-    (point,) = plan(load("survey", SURVEY | given))
+    (point,) = planned("survey", SURVEY | given)
     roles = {name: entry["role"] for name, entry in modelled.parameters(point).items()}
     assert roles == {"Om": "inferred", "s8": "inferred", "ns": "fixed", "m4": "fixed"} | (
         dict.fromkeys(["A_IA", "m1", "m2", "m3"], "marginalised")
@@ -170,13 +172,13 @@ def test_the_record_lists_what_a_suite_really_varies():
     assert list(nuisances) == ["A_IA", "m1", "m2", "m3", "m4"]
     assert left_out[:2] == ["uncertainty in shifts of the n(z)", "uncertainty in baryons"]
 
-    (point,) = plan(load("survey", SURVEY))
+    (point,) = planned("survey", SURVEY)
     assert scorecard._modelled(point)[0] == {"A_IA": "marginalised"}
     assert "nuisances" not in json.dumps(usage.as_run(point.document)["sources"])
 
 
 def test_labels_and_restated_parameters_are_not_listed_as_marginalised():
-    (point,) = plan(load("survey", SURVEY | {"simulations": SUITE}))
+    (point,) = planned("survey", SURVEY | {"simulations": SUITE})
     source = point.sources["simulations"]
     numbers = ("sample", np.arange(source.maps.sizes["sample"]))
     more = source.maps.assign_coords(seed=numbers, S8=numbers, Ob=numbers)

@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 import spheres
 import xarray as xr
+from planning import planned
 
 import xhos
-from xhos.workflow.engine import stage
-from xhos.workflow.plan import plan
-from xhos.workflow.recipe.loading import load
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -25,8 +23,8 @@ arms: {mine: [starlet: {bands: 1}, measure: {function: "mine.py:level", sigma: 1
 
 def keys(path):
     """The names of the summaries that a recipe would store."""
-    arms = plan(load(path))[0].arms
-    return [summary.key for arm in arms for summary in arm.summaries.values()]
+    arms = planned(path)[0].arms
+    return [task.key for arm in arms for task in arm.group("summaries").values()]
 
 
 def spectra_of(source, folder):
@@ -149,7 +147,7 @@ def test_a_helper_that_the_caller_or_a_worker_holds_is_not_used(measure, tmp_pat
     assert (sys.modules["helper"], sys.path) == (helper, search_path)
 
     def sent():
-        statistic = plan(load(tmp_path / "r.yaml"))[0].arms[0].chain[-1].arguments["function"]
+        statistic = planned(tmp_path / "r.yaml")[0].arms[0].chain[-1].arguments["function"]
         sys.modules["helper"] = helper
         return cloudpickle.loads(cloudpickle.dumps(statistic))
 
@@ -165,14 +163,3 @@ def test_a_log_that_a_statistic_writes_is_no_input(measure, tmp_path):
     script = f"def level(nu):\n    with open({str(log)!r}, 'a') as f: f.write('x')\n    return 1"
     (tmp_path / "mine.py").write_text(script)
     assert keys(tmp_path / "r.yaml") == keys(tmp_path / "r.yaml")
-
-
-def test_a_new_library_renames_the_stages_that_it_bears_on(monkeypatch):
-    def names():
-        return [stage.Stage.of(kind, "", "").key for kind in ("summary", "posterior")]
-
-    monkeypatch.setattr(stage, "code_digest", stage.code_digest.__wrapped__)  # without its cache
-    before, installed = names(), stage.version
-    for package, changed in (("pyccl", [True, True]), ("tensorflow", [False, True])):
-        monkeypatch.setattr(stage, "version", lambda n, new=package: n == new or installed(n))
-        assert [old != new for old, new in zip(before, names(), strict=True)] == changed

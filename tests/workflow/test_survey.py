@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from planning import planned
 
 import xhos
 from xhos.cli import main
 from xhos.cosmology.distributions import stage_iii_nz
 from xhos.diagnostics.blinding import Key
 from xhos.diagnostics.export import to_getdist
-from xhos.workflow.plan import plan
-from xhos.workflow.recipe.loading import load
-from xhos.workflow.survey_plan import _require_labelled_mocks
+from xhos.workflow.analyses.survey.forward_model import Survey
+from xhos.workflow.analyses.survey.likelihood import require_labelled_mocks
 
 NAME, COLUMN = "<script>alert(1)</script> $x^$", "<b>e1</b>"
 GRID = {"pixels": 40, "pixel_arcmin": 20}
@@ -60,7 +60,7 @@ def opened(results, settings):
     shutil.copytree(results.folder / "stages", results.folder.parent / "open/stages")
     unblinded = settings | {"key": None, "likelihood": None}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("xhos.workflow.report.ILLUSTRATED", 0)
+        patch.setattr("xhos.workflow.report.page.ILLUSTRATED", 0)
         return xhos.run("survey", results.folder.parent / "open", unblinded, progress=False)
 
 
@@ -241,7 +241,7 @@ def test_mistakes_are_named_before_any_work(settings, tmp_path, changed, message
 
 
 def test_mocks_need_every_column_of_a_table_that_may_be_a_parameter(settings):
-    (point,) = plan(load("survey", settings))
+    (point,) = planned("survey", settings)
     source, rng = point.sources["simulations"], np.random.default_rng(0)
     count = source.maps.sizes["sample"]
 
@@ -249,7 +249,7 @@ def test_mocks_need_every_column_of_a_table_that_may_be_a_parameter(settings):
         maps = source.maps.assign_coords({n: ("sample", v) for n, v in columns.items()})
         sources = point.sources | {"simulations": dataclasses.replace(source, maps=maps)}
         changed = dataclasses.replace(point, sources=sources)
-        _require_labelled_mocks(changed, point.survey, ["Om", "s8", "A_IA"])
+        require_labelled_mocks(changed)
 
     s8 = (source.maps.s8 * np.sqrt(source.maps.Om / 0.3)).values
     check(S8=s8, seed=rng.random(count), box=rng.integers(9, size=count))
@@ -260,16 +260,14 @@ def test_mocks_need_every_column_of_a_table_that_may_be_a_parameter(settings):
 def test_the_observation_follows_the_redshifts_of_its_simulations(settings, tmp_path):
     table = np.loadtxt(settings["nz"])
     np.savetxt(tmp_path / "nz.txt", table * [1.1, 1, 1, 1, 1])
-    points = (
-        plan(load("survey", settings | more))[0] for more in ({}, {"nz": tmp_path / "nz.txt"})
-    )
-    assert len({point.sources["observation"].key for point in points}) == 2
+    points = (planned("survey", settings | more)[0] for more in ({}, {"nz": tmp_path / "nz.txt"}))
+    assert len({point.sources["observation"].identity for point in points}) == 2
 
 
 def test_a_footprint_also_masks_a_real_catalogue(settings, tmp_path):
     np.save(tmp_path / "half.npy", np.indices((30, 30))[1] < 15)
     areas = [
-        plan(load("survey", settings | more))[0].survey.catalogue.facts()["bins"]["1"]["area_deg2"]
+        planned("survey", settings | more)[0].get(Survey).galaxies.facts()["bins"]["1"]["area_deg2"]
         for more in ({}, {"footprint": tmp_path / "half.npy"})
     ]
     assert areas[1] == pytest.approx(areas[0] / 2, rel=0.05)

@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -26,11 +25,11 @@ def _versions() -> str:
     installed = {
         d.name.lower().replace("_", "-"): d.version for d in metadata.distributions() if d.name
     }
-    found = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
-    return ", ".join([f"python {platform.python_version()}", *found])
+    versions = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
+    return ", ".join([f"python {platform.python_version()}", *versions])
 
 
-def _kernels(name: str, send: Callable[[np.ndarray], Any]) -> tuple[list[str], bool]:
+def _kernels(name: str, send: Callable[[np.ndarray], object]) -> tuple[list[str], bool]:
     try:
         errors = selftest.errors(send)
     except Exception as error:  # a driver or a compiler may raise anything
@@ -81,8 +80,8 @@ def examine(scheduler: str | None) -> bool:
         say("\n".join([*lines, f"Cluster: xhos run starts up to {workers} local workers"]))
         return passed
     with cluster.connect(scheduler) as client:
-        found = client.run(_machine)
-    say(f"Cluster: {len(found)} workers at {scheduler}\nHere: {_versions()}")
-    for address, (lines, _) in found.items():
+        findings = client.run(_machine)
+    say(f"Cluster: {len(findings)} workers at {scheduler}\nHere: {_versions()}")
+    for address, (lines, _) in findings.items():
         say("\n".join([f"\nWorker {address}", *lines]))
-    return bool(found) and all(passed for _, passed in found.values())
+    return bool(findings) and all(passed for _, passed in findings.values())

@@ -1,131 +1,168 @@
-"""A plan: the arms at each point of a sweep, and their stages."""
+"""A plan: the sources and arms at each point of a sweep, and their tasks."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import xarray as xr
 
-from xhos.inference.design import has_truth
-from xhos.maps.geometry.grids import rows
-from xhos.workflow import arms
-from xhos.workflow.blinding import Blind
-from xhos.workflow.engine.stage import Stage
+from xhos import checks
+from xhos.checks import InputError
+from xhos.diagnostics.scale_cuts import SafeCut
+from xhos.summaries.vectors import joined
+from xhos.workflow.engine.tasks import Source, Task
+from xhos.workflow.recipe.arms import ArmSettings
 from xhos.workflow.recipe.chains import Step
-from xhos.workflow.recipe.document import Document
-from xhos.workflow.recipe.inputs import Source
-from xhos.workflow.survey import Survey
-from xhos.workflow.systematic import Systematic
+from xhos.workflow.recipe.document import Document, Plain
+from xhos.workflow.recipe.inputs import Inputs
+from xhos.workflow.recipe.loading import Label
+from xhos.workflow.recipe.sources import Sources
+
+if TYPE_CHECKING:
+    from xhos.workflow.analysis import Analysis
 
 #: A sweep over one of these repeats a comparison, where any other makes a new one.
 SEEDS = ("seed", "inference.seed")
-#: The cells that Fisher information is given for.
-FISHER = {"bands": ("band",), "bins": ("channel", "band", "snr")}
+
+Kind = TypeVar("Kind")
+#: Tasks by name. Several under one name, such as one for each source, are a mapping of their own.
+Tasks = Mapping[str, Task | Mapping[str, Task]]
 
 
-@dataclass
+def combined(parts: Sequence[tuple[xr.DataArray, SafeCut | None]]) -> xr.DataArray:
+    """Summaries with their safe cuts made, and joined if there are several."""
+    kept = [summary if cut is None else cut.apply(summary, anyway=True) for summary, cut in parts]
+    return kept[0] if len(kept) == 1 else joined(kept)
+
+
+@dataclass(eq=False)
 class Arm:
-    """One arm at one point of the sweep. Its stages are by source, and ``edges`` by step.
+    """One arm at one point of the sweep.
 
-    An arm either has ``summaries``, or ``joins`` arms that have, or else trains on maps.
+    ``steps`` are its own, and ``chain`` has those of ``prepare`` before them. ``tasks`` holds what
+    the analyses have planned for it, as in ``tasks["posterior"]`` and ``tasks["draws", source]``.
     """
 
     name: str
-    entry: arms.Entry
+    settings: ArmSettings
+    steps: list[Step]
     chain: list[Step]
-    joins: list["Arm"] = field(default_factory=list)
-    edges: dict[int, Stage] = field(default_factory=dict)
-    summaries: dict[str, Stage] = field(default_factory=dict)
-    inputs: dict[str, str] = field(default_factory=dict)  # digests of what the posterior reads
-    cut: Stage | None = None
-    fit: dict[str, Any] = field(default_factory=dict)
-    posterior: Stage | None = None
-    draws: dict[str, Stage] = field(default_factory=dict)
-    calibration: Stage | None = None
-    biases: dict[str, Stage] = field(default_factory=dict)  # by their names in results
-    leaks: Stage | None = None
-    fisher: dict[str, Stage] = field(default_factory=dict)
-    controls: dict[str, Stage] = field(default_factory=dict)  # summaries that null tests rank among
-    nulls: Stage | None = None
-    likelihood: dict[str, Stage] = field(default_factory=dict)  # its checks and calibration
-    sampled: dict[str, Stage] = field(default_factory=dict)  # its draws
+    joins: list["Arm"]
+    tasks: dict[str | tuple[str, str], Task] = field(default_factory=dict)
 
     @property
     def parts(self) -> list["Arm"]:
+        """The arms whose summaries it reads: those that it joins, or else itself."""
         return self.joins or [self]
 
     @property
     def reads_maps(self) -> bool:
-        return not (self.summaries or self.joins)
+        """Whether it ends in maps or bands, which a network reads."""
+        return not self.joins and all(step.declaration.gives != "summary" for step in self.chain)
 
-    @property
-    def fitted(self) -> list[Stage]:
-        stages = self.posterior, *self.draws.values(), self.calibration, *self.biases.values()
-        return [*filter(None, stages)]
+    def add(self, tasks: Tasks) -> None:
+        """Plan these tasks. Each gets the arm's name, unless it has one."""
+        for name, entry in tasks.items():
+            if name in self.tasks or self.group(name):
+                raise InputError(f"another analysis has a task named {name!r}. Rename this one.")
+            members = entry.items() if isinstance(entry, Mapping) else [(None, entry)]
+            for member, task in members:
+                checks.instance(name, task, Task, "a Task, or a dict of them")
+                task.name = task.name or (f"{self.name} of {member}" if member else self.name)
+                self.tasks[name if member is None else (name, str(member))] = task
 
-    @property
-    def stages(self) -> list[Stage]:
-        checked = [*filter(None, [self.cut, self.leaks, self.nulls]), *self.fisher.values()]
-        checked += [*self.sampled.values(), *self.likelihood.values()]
-        summaries = [*self.summaries.values(), *self.controls.values()]
-        return [*self.edges.values(), *summaries, *self.fitted, *checked]
+    def group(self, name: str) -> dict[str, Task]:
+        """The tasks that were planned together under ``name``."""
+        keys = (key for key in self.tasks if isinstance(key, tuple))
+        return {member: self.tasks[group, member] for group, member in keys if group == name}
 
-    @property
-    def needs(self) -> list[Stage]:
-        """Its stages, after those that it reads of the arms that it joins."""
-        read: list[Stage] = []
-        for part in self.joins:
-            read += [*part.edges.values(), *part.summaries.values(), *part.controls.values()]
-            read += [part.cut] if part.cut else []
-        return read + self.stages
+    def summary(self, source: str) -> Task:
+        """The task for what its posterior reads of ``source``, with any cuts and joins made."""
+        checks.choice("source", source, list(self.parts[0].group("summaries")))
+        parts = [(part.tasks["summaries", source], part.tasks.get("cut")) for part in self.parts]
+        if not self.joins and "cut" not in self.tasks:
+            return parts[0][0]
+        return Task(combined, {"parts": parts}, form=None)
+
+    def files(self) -> Plain:
+        """The path of each stored result, named as the tasks are."""
+        files: Plain = {}
+        for key, task in self.tasks.items():
+            if task.form and isinstance(key, tuple):
+                files.setdefault(key[0], {})[key[1]] = task.file
+            elif task.form:
+                files[str(key)] = task.file
+        return files
 
 
-@dataclass
+@dataclass(eq=False)
 class Point:
-    """The work at one point of the sweep. ``turn`` counts its seed among those swept."""
+    """The work at one point of the sweep. ``turn`` counts its seed among the ``seeds`` swept.
 
-    labels: dict[str, Any]
+    ``train`` names the source that edges are frozen from and posteriors are trained on. ``tasks``
+    are those that belong to no arm. After a run, ``failed`` says why each lost arm failed.
+    """
+
+    labels: dict[str, Label]
     turn: int
+    seeds: int
     document: Document
-    sources: dict[str, Source]
-    prepare: list[Step]
-    train: str | None
-    inference: dict[str, Any] | None
-    systematic: Systematic | None
-    survey: Survey | None
-    blind: Blind | None
-    fiducial: str | None = None  # the source that Fisher information is taken at
-    previews: dict[str, Stage] = field(default_factory=dict)
+    inputs: Inputs
+    opener: Sources
+    sources: dict[str, Source] = field(default_factory=dict)
+    prepare: list[Step] = field(default_factory=list)
+    train: str | None = None
+    analyses: list["Analysis"] = field(default_factory=list)
     arms: list[Arm] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)  # after a run: why each lost arm failed
+    tasks: dict[tuple[str, str], Task] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
 
-    def is_blind(self, source: str) -> bool:
-        """Whether nothing of this source may be stored but its concealed draws."""
-        return bool(self.blind and self.sources[source].observed)
+    def find(self, kind: type[Kind]) -> Kind | None:
+        """The analysis of this class, if the recipe has it."""
+        return next((analysis for analysis in self.analyses if isinstance(analysis, kind)), None)
 
-    def is_mock(self, source: str) -> bool:
-        """Whether the cosmology of an observed source is known to be no secret."""
-        if self.survey:
-            return self.survey.catalogue.is_mock
-        samples = rows(self.sources[source].maps)
-        names = self.inference["parameters"] if self.inference else []
-        return any(has_truth(samples, [name], samples.dims) for name in names)
+    def get(self, kind: type[Kind]) -> Kind:
+        """The analysis of this class, which the recipe must have."""
+        if (analysis := self.find(kind)) is None:
+            raise InputError(f"this needs the section {vars(kind)['section']}. Add that.")
+        return analysis
 
-    def true_draws(self, stored: xr.DataArray) -> xr.DataArray:
-        """Stored draws as they were before any blinding, for figures that tell of no position."""
-        return (
-            self.blind.key.unblind(stored) if self.blind and "blinded" in stored.coords else stored
-        )
-
-    @property
-    def exposed(self) -> list[str]:
-        """The observed sources that are not blinded."""
-        observed = (name for name, source in self.sources.items() if source.observed)
-        return [] if self.blind else [name for name in observed if name != self.train]
+    def open(self, key: tuple[str, ...]) -> Source:
+        """The source that the recipe describes at ``key``."""
+        source, checksums = self.opener.open(self.document, key)
+        if checksums:
+            self.tasks["checksums", key[-1]] = checksums
+        return source
 
     @property
-    def unseeded(self) -> dict[str, Any]:
+    def trial_source(self) -> Source:
+        """The source on which a user's functions are tried: simulations, if there are any."""
+        return self.sources[self.train or next(iter(self.sources))]
+
+    @property
+    def unseeded(self) -> dict[str, Label]:
+        """Its labels in the sweep, without the seeds."""
         return {name: value for name, value in self.labels.items() if name not in SEEDS}
 
     @property
-    def stages(self) -> list[Stage]:
-        return [*self.previews.values(), *(stage for arm in self.arms for stage in arm.stages)]
+    def goals(self) -> list[list[Task]]:
+        """The lists of tasks that are given up together if one of them fails."""
+        alone = [[task] for task in self.tasks.values()]
+        return alone + [list(arm.tasks.values()) for arm in self.arms]
+
+
+def groups(points: Sequence[Point], lost: bool = False) -> list[list[int]]:
+    """The positions of the points that differ only by their seed.
+
+    Those at which every arm failed count only with ``lost``.
+    """
+    positions: dict[str, list[int]] = {}
+    for position, point in enumerate(points):
+        if point.arms or lost:
+            positions.setdefault(repr(point.unseeded), []).append(position)
+    return list(positions.values())
+
+
+def across_seeds(points: Sequence[Point], name: str) -> list[Arm]:
+    """The arm of this name at each of ``points`` that has it."""
+    return [arm for point in points for arm in point.arms if arm.name == name]

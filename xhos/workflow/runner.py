@@ -4,23 +4,30 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from xhos.checks import InputError
 from xhos.files import PathLike, write_text
-from xhos.workflow import report
-from xhos.workflow.blinding import guard
-from xhos.workflow.engine.cluster import Cluster, pool, set_aside_unused
-from xhos.workflow.engine.stages import Work
-from xhos.workflow.engine.store import Store, write_netcdf
-from xhos.workflow.plan import plan, size_of
-from xhos.workflow.points import Point
-from xhos.workflow.recipe import user_modules
-from xhos.workflow.recipe.loading import Recipe, load
+from xhos.workflow.analyses import blinding
+from xhos.workflow.analyses.summaries import size_of
+from xhos.workflow.engine import user_modules
+from xhos.workflow.engine.cluster import Cluster, current_client, pool
+from xhos.workflow.engine.forms import STAGES, write_netcdf
+from xhos.workflow.engine.jobs import described
+from xhos.workflow.engine.ledger import Ledger
+from xhos.workflow.engine.store import Store
+from xhos.workflow.engine.tasks import in_order
+from xhos.workflow.engine.work import Work
+from xhos.workflow.planning import load, plan
+from xhos.workflow.points import Point, groups
+from xhos.workflow.printing import failures, not_blinded
+from xhos.workflow.recipe import schema
+from xhos.workflow.recipe.loading import Recipe
 from xhos.workflow.records import collect
-from xhos.workflow.results import Results, failures, not_blinded, parse_record
+from xhos.workflow.report import page
+from xhos.workflow.results import Results, parse_record
 
 
 class IncompleteRunError(InputError):
@@ -37,105 +44,187 @@ class IncompleteRunError(InputError):
 
 def _cluster(recipe: Recipe, scheduler: str | None) -> Cluster:
     documents = [document for _, document in recipe.points]
-    cluster = Cluster.of(documents[0])
+    cluster = schema.parse(Cluster, documents[0], ("cluster",))
     for document in documents:
-        if Cluster.of(document) != cluster:
+        if schema.parse(Cluster, document, ("cluster",)) != cluster:
             raise document.error(("cluster",), "a run has one cluster. Do not sweep over it.")
-        set_aside_unused(document, scheduler)
+        for name in document.named(("cluster",)):
+            if name != "gpu" and (scheduler or current_client()):
+                document.set_aside(("cluster", name), "the work goes to a cluster that is running")
     return cluster
+
+
+@dataclass(frozen=True)
+class _Plan:
+    recipe: Recipe
+    points: list[Point]
+    cluster: Cluster
+    store: Store
+    ledger: Ledger
 
 
 @contextmanager
 def _planned(
     recipe: PathLike,
     out: PathLike | None,
-    overrides: Mapping[str, Any] | None,
-    scheduler: str | None = None,
-) -> Iterator[tuple[Recipe, list[Point], Cluster, Store]]:
-    """A checked plan. Within this, the helper modules of its statistics are as they are on disk."""
+    overrides: Mapping[str, object] | None,
+    scheduler: str | None,
+) -> Iterator[_Plan]:
+    """A checked plan. Within this, the user's Python modules are as they are on disk."""
     for name, value in (("out", out), ("scheduler", scheduler)):
         if isinstance(value, str) and not value.strip():
             raise InputError(f"{name} is empty. Give it a value, or leave it out.")
     loaded = load(recipe, overrides)
     store = Store(Path("results", loaded.name) if out is None else Path(out).expanduser())
     store.check()
-    cluster = _cluster(loaded, scheduler)
+    cluster, ledger = _cluster(loaded, scheduler), Ledger(store)
     try:
-        points = plan(loaded)
-        guard(store, [point.blind for point in points])
-        yield loaded, points, cluster, store
+        points = plan(loaded, ledger)
+        blinding.guard(store, points)
+        yield _Plan(loaded, points, cluster, store, ledger)
     finally:
         user_modules.restore()
 
 
 def _exposed(points: Sequence[Point]) -> list[str]:
-    return not_blinded(name for point in points for name in point.exposed)
+    return not_blinded(name for point in points for name in blinding.exposed(point))
 
 
 def dry_run(
-    recipe: PathLike, out: PathLike | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: PathLike,
+    out: PathLike | None = None,
+    overrides: Mapping[str, object] | None = None,
+    scheduler: str | None = None,
 ) -> str:
-    """Check a recipe, and list its sources and stages with their sizes. Nothing is written."""
-    with _planned(recipe, out, overrides) as (_, points, _, store):
-        sources = {(n, s.key): size_of(s.maps) for p in points for n, s in p.sources.items()}
+    """Check a recipe, and say what a run would do. Nothing is written.
+
+    Parameters
+    ----------
+    recipe
+        The name of a shipped recipe, or the path of a YAML file.
+    out
+        The folder in which to look for stored stages, by default ``results/<recipe>``.
+    overrides
+        Values for settings, or for dotted paths such as ``"inference.seed"``.
+    scheduler
+        The address of the Dask scheduler that the run would use. It is not contacted.
+
+    Returns
+    -------
+    str
+        A line for each source and stage, with its size and whether it is stored.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xhos
+    >>> np.save("kappa.npy", np.zeros((3, 1, 64, 64)))
+    >>> settings = dict(maps="kappa.npy", pixel_arcmin=2, observed=False, sigma_e=0.26, n_gal=30)
+    >>> print(xhos.dry_run("summarise", overrides=settings))
+    source      maps ... 3 sample × 1 channel × 64 y × 64 x, 98.3 kB
+    ...
+    """
+    with _planned(recipe, out, overrides, scheduler) as planned:
+        points, store = planned.points, planned.store
+    sources = {(n, s.identity): size_of(s.maps) for p in points for n, s in p.sources.items()}
+    tasks = in_order(task for point in points for goal in point.goals for task in goal)
+    tasks = [task for task in tasks if task.file.startswith(STAGES)]
     rows = [("source", name, "", size) for (name, _), size in sources.items()]
-    stages = list(dict.fromkeys(stage for point in points for stage in point.stages))
-    rows += [(s.kind, s.name, "stored" if store.has(s) else "to do", s.size) for s in stages]
+    rows += [(t.kind, t.name, "stored" if store.has(t) else "to do", t.size) for t in tasks]
     width = max(len(name) for _, name, *_ in rows)
-    lines = [f"{kind:12}{name:{width}}  {state:7} {size}" for kind, name, state, size in rows]
-    waiting = sum(not store.has(stage) for stage in stages)
-    return "\n".join(
-        [*lines, *_exposed(points), f"{waiting} of {len(stages)} stages to do, in {store.root}"]
-    )
+    lines = [f"{kind:11} {name:{width}}  {state:7} {size}" for kind, name, state, size in rows]
+    waiting = sum(not store.has(task) for task in tasks)
+    total = f"{waiting} of {len(tasks)} stages to do, in {store.root}"
+    return "\n".join([*lines, *_exposed(points), total])
 
 
-def _publish(recipe: Recipe, points: Sequence[Point], store: Store) -> Results:
-    record, dataset = collect(recipe, points, store)
-    page, record["failed_figures"] = report.render(record, points, store)
+def _drop_failed_arms(points: Sequence[Point], work: Work) -> None:
+    """An arm that failed at one seed is left out at every seed, as they are reported together."""
+    for group in groups(points):
+        seeded, reasons = [points[position] for position in group], dict[str, str]()
+        for arm in (arm for point in seeded for arm in point.arms):
+            if error := work.error_of(arm.tasks.values()):
+                reasons.setdefault(arm.name, described(error))
+        for point in seeded:
+            point.arms = [arm for arm in point.arms if arm.name not in reasons]
+            point.failed = reasons
+
+
+def _publish(planned: _Plan) -> Results:
+    store = planned.store
+    record, dataset = collect(planned.recipe, planned.points, store)
+    report, record["failed_figures"] = page.render(record, planned.points, store)
     text = json.dumps(record, indent=1, ensure_ascii=False)
     store.publish("results.nc", partial(write_netcdf, dataset))
     store.publish("results.json", partial(write_text, text))
-    store.publish("report.html", partial(write_text, page))
+    store.publish("report.html", partial(write_text, report))
     return Results(store.root, parse_record(text))
 
 
 def run(
     recipe: PathLike,
     out: PathLike | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     progress: bool = True,
     scheduler: str | None = None,
     *,
     default_cluster: str = "threads",
 ) -> Results:
-    """Run a shipped recipe by name, or your own by path, as ``xhos run`` does.
+    """Run a recipe and write its report, as ``xhos run`` does.
 
-    ``out`` defaults to ``results/<recipe>``; stages already stored there are reused. ``overrides``
-    maps settings, or dotted paths such as ``"inference.seed"``, to values.
+    Parameters
+    ----------
+    recipe
+        The name of a shipped recipe, or the path of a YAML file.
+    out
+        The folder for results, by default ``results/<recipe>``. Stages stored there are reused.
+    overrides
+        Values for settings, or for dotted paths such as ``"inference.seed"``.
+    progress
+        Whether to say what is being done, on standard error.
+    scheduler
+        The address of a running Dask scheduler. Without one, the work goes to the current Dask
+        client, or else to the recipe's ``cluster``.
+    default_cluster
+        The kind of that cluster if the recipe names none: "threads", or "local" for processes.
 
-    The work goes to ``scheduler``, or else the current Dask client, or else the recipe's
-    ``cluster``, whose kind defaults to ``default_cluster``.
+    Returns
+    -------
+    Results
+        The finished run.
 
-    If some arms fail, the others are finished and reported. An ``InputError`` is then raised,
-    whose ``results`` holds them.
+    Raises
+    ------
+    InputError
+        If some arms fail. The others are finished and reported, and are the error's ``results``.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> import numpy as np
+    >>> import xhos
+    >>> np.save("kappa.npy", np.random.default_rng(0).normal(size=(3, 1, 32, 32)))
+    >>> recipe = "{sources: {sky: {files: kappa.npy, pixel_arcmin: 5}}, arms: {cl: [cl]}}"
+    >>> _ = pathlib.Path("mine.yaml").write_text(recipe)
+    >>> xhos.run("mine.yaml", progress=False).summary("cl").dims
+    ('sample', 'pair', 'ell')
     """
-    with (
-        _planned(recipe, out, overrides, scheduler) as (loaded, points, cluster, store),
-        store.locked(),
-    ):
-        if blind := points[0].blind:
-            blind.key.write(blind.path)
-            store.mark_blinded(blind.key.fingerprint)
+    with _planned(recipe, out, overrides, scheduler) as planned, planned.store.locked():
+        points, cluster = planned.points, planned.cluster
+        blinding.begin(planned.store, points[0])
         if progress and (lines := _exposed(points)):  # while there is still time to stop
             print(*lines, file=sys.stderr)
-        work = Work(points, store, cluster.gpu, progress)
-        if (size := work.size()) or scheduler or cluster.gpu:
-            with pool(cluster, scheduler, default_cluster, size) as workers:
-                work.run(workers)
-        finished, errors = work.failures.survivors(points), list(work.failures.errors.values())
-        if not any(point.arms for point in finished):
-            raise errors[0]
-        results = _publish(loaded, finished, store)
+        goals = (goal for point in points for goal in point.goals)
+        work = Work(goals, planned.store, cluster.gpu, progress)
+        with planned.ledger.kept():
+            if (size := work.size()) or scheduler or cluster.gpu:
+                with pool(cluster, scheduler, default_cluster, size) as workers:
+                    work.run(workers)
+        first_error = work.error_of(t for p in points for a in p.arms for t in a.tasks.values())
+        _drop_failed_arms(points, work)
+        if first_error and not any(point.arms for point in points):
+            raise first_error
+        results = _publish(planned)
     if failures(results.record):
-        raise IncompleteRunError(results) from next(iter(errors), None)
+        raise IncompleteRunError(results) from first_error
     return results

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
@@ -15,17 +14,18 @@ from xhos.diagnostics import merit
 from xhos.diagnostics.blinding import Key
 from xhos.files import PathLike, atomic, say, write_text
 from xhos.maps import labels
-from xhos.workflow import report
-from xhos.workflow.blinding import UNBLINDED
-from xhos.workflow.engine.store import FORMAT, read_netcdf, write_netcdf
-from xhos.workflow.figures import data_url, png
-from xhos.workflow.results import Results, open_results, scores
-from xhos.workflow.scorecard import as_checks, failed_checks
+from xhos.workflow.analyses.blinding import UNBLINDED
+from xhos.workflow.engine.forms import FORMAT, read_array, write_netcdf
+from xhos.workflow.printing import as_checks, failed_checks, scores
+from xhos.workflow.recipe.document import Plain
+from xhos.workflow.report import page
+from xhos.workflow.report.figures import data_url, png
+from xhos.workflow.results import Results, open_results
 
 _ROUTES = {"draws": "neural", "mcmc": "likelihood"}
 
 
-def _plain_scorecard(name: str, point: dict[str, Any]) -> dict[str, Any]:
+def _plain_scorecard(name: str, point: Plain) -> Plain:
     """For a run without a survey: its arms' calibrations and outliers."""
     rows: list[tuple[str, ...]] = []
     for label, arm in point["arms"].items():
@@ -38,7 +38,7 @@ def _plain_scorecard(name: str, point: dict[str, Any]) -> dict[str, Any]:
 
 def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
     """For each blinded source and point of the sweep, its true draws along ``arm``."""
-    found = {}
+    opened = {}
     for point in results.record["points"]:
         for source in point["blinded"]:
             files = {
@@ -51,19 +51,19 @@ def _opened(results: Results, key: Key) -> dict[str, xr.DataArray]:
                 continue
             parts = {}
             for name, file in files.items():
-                draws = key.unblind(read_netcdf(results.folder / file))
+                draws = key.unblind(read_array(results.folder / file))
                 parts[name] = draws.drop_vars(["outlier", "rhat"], errors="ignore")
             title = ", ".join([source, *(f"{n} = {v}" for n, v in point["sweep"].items())])
-            found[title] = labels.joined_arms(parts)
-    return found
+            opened[title] = labels.joined_arms(parts)
+    return opened
 
 
-def _marginals(draws: xr.DataArray) -> dict[str, Any]:
-    found = merit.marginals(draws)[["mean", "sd"]]
-    found = found.median([dim for dim in found.dims if dim not in ("arm", "parameter")])
+def _marginals(draws: xr.DataArray) -> Plain:
+    marginals = merit.marginals(draws)[["mean", "sd"]]
+    marginals = marginals.median([dim for dim in marginals.dims if dim not in ("arm", "parameter")])
     return {
-        arm: found.sel(arm=arm).reset_coords(drop=True).to_pandas().to_dict("index")
-        for arm in found["arm"].values
+        arm: marginals.sel(arm=arm).reset_coords(drop=True).to_pandas().to_dict("index")
+        for arm in marginals["arm"].values
     }
 
 
@@ -80,10 +80,35 @@ def unblind(
     reason: str | None = None,
     confirm: Callable[[], bool] = lambda: True,
 ) -> Path:
-    """Write a blinded run's true posteriors to a new folder below its own, and return that.
+    """Write a blinded run's true posteriors to a new folder below its own.
 
-    It first prints the checks' verdicts, and then asks ``confirm``. If any check did not pass, it
-    needs a ``reason``. The time, the user, the verdicts and the reason are recorded.
+    It first prints the checks' verdicts. The time, the user, the verdicts and the reason are
+    recorded.
+
+    Parameters
+    ----------
+    folder
+        The run's folder.
+    key
+        The file of the key that blinded it.
+    reason
+        Why to go on although a check did not pass. It is needed only then.
+    confirm
+        A function that is asked after the verdicts are printed. If it returns False, nothing is
+        unblinded.
+
+    Returns
+    -------
+    pathlib.Path
+        The new folder, with ``report.html``, ``record.json`` and the draws as NetCDF.
+
+    Examples
+    --------
+    >>> import xhos
+    >>> folder = xhos.unblind("results/survey", "survey.key", reason="only a rehearsal")
+    Scorecard of ...
+    >>> (folder / "draws-1.nc").exists()
+    True
     """
     results, secret = open_results(folder), Key.read(key)
     if not results.record.get("blinded"):
@@ -104,7 +129,7 @@ def unblind(
         raise InputError("Not confirmed, so nothing was unblinded.")
 
     now, opened = datetime.now(UTC), _opened(results, secret)
-    record: dict[str, Any] = {
+    record: Plain = {
         "format": FORMAT,
         "time": now.isoformat(timespec="seconds"),
         "user": _user(),
@@ -118,15 +143,17 @@ def unblind(
             for number, (title, draws) in enumerate(opened.items(), 1)
         },
     }
-    shown = list(opened.items())[: report.ILLUSTRATED]
+    shown = list(opened.items())[: page.ILLUSTRATED]
     corners = {title: data_url(png(draws.hos.plot.corner)) for title, draws in shown}
     texts = {
         "record.json": json.dumps(record, indent=1, ensure_ascii=False),
-        "report.html": report.template("unblinded.html").render(**record, corners=corners),
+        "report.html": page.template("unblinded.html").render(**record, corners=corners),
     }
     target = results.folder / UNBLINDED / now.strftime("%Y-%m-%dT%H%M%S.%fZ")
     target.mkdir(parents=True)
-    writers: dict[str, Any] = {name: partial(write_text, text) for name, text in texts.items()}
+    writers: dict[str, Callable[[Path], None]] = {
+        name: partial(write_text, text) for name, text in texts.items()
+    }
     for title, draws in opened.items():  # after the record, so that no draws lie there without it
         writers[record["posteriors"][title]["file"]] = partial(write_netcdf, draws)
     for file, write in writers.items():

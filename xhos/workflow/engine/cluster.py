@@ -6,19 +6,21 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
+from functools import partial
 from importlib import import_module
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Annotated
 
 import dask
+import distributed
 from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.cuda import device
-from xhos.workflow.recipe.document import Document
-
-AnyJob = TypeVar("AnyJob", bound=Callable[[], object])
+from xhos.workflow.engine.jobs import Errors, Job, described
 
 QUEUES = {
     "slurm": "SLURMCluster",
@@ -29,19 +31,6 @@ QUEUES = {
     "moab": "MoabCluster",
     "htcondor": "HTCondorCluster",
 }
-#: What a recipe may ask of a queue. Options that hold shell commands stay in the user's own
-#: jobqueue.yaml, since a recipe never runs text.
-RESOURCES = (
-    "cores",
-    "processes",
-    "memory",
-    "disk",
-    "walltime",
-    "queue",
-    "account",
-    "interface",
-    "job_extra_directives",
-)
 _PLAIN = re.compile(r"[\w .,:=+@/-]+")
 MAX_WORKERS = 10_000
 CONNECT_SECONDS = 5
@@ -58,41 +47,52 @@ _LOOPBACK = {
 }
 
 
+def _plain_text(name: str, value: object) -> object:
+    items = value if isinstance(value, list) else [value]
+    if not all(_PLAIN.fullmatch(str(item)) for item in items):
+        raise InputError(f"{name} may hold only letters, digits and _.,:=+@/-.")
+    return value
+
+
+_Kind = Annotated[str, partial(checks.choice, options=("local", "threads", *QUEUES))]
+_Count = Annotated[int, partial(checks.integer, low=1, high=MAX_WORKERS)]
+_Text = Annotated[object, _plain_text]
+
+
 @dataclass(frozen=True)
 class Cluster:
     """A recipe's ``cluster`` section. Without a ``kind``, the caller's default applies."""
 
-    kind: str | None = None
-    workers: int | None = None
+    kind: _Kind | None = None
+    workers: _Count | None = None
     gpu: bool = False
-    resources: dict[str, Any] = field(default_factory=dict)
+    # The rest is what a recipe may ask of a queue. Options that hold shell commands stay in the
+    # user's own jobqueue.yaml, since a recipe never runs text.
+    cores: _Count | None = None
+    processes: _Count | None = None
+    memory: _Text = None
+    disk: _Text = None
+    walltime: _Text = None
+    queue: _Text = None
+    account: _Text = None
+    interface: _Text = None
+    job_extra_directives: _Text = None
 
-    @classmethod
-    def of(cls, document: Document) -> "Cluster":
-        given = document.mapping(("cluster",), ("kind", "workers", "gpu", *RESOURCES))
-        given = {name: value for name, value in given.items() if value is not None}
-        for name, value in given.items():
-            with document.at(("cluster", name)):
-                if name == "kind":
-                    checks.choice("cluster.kind", value, ("local", "threads", *QUEUES))
-                elif name == "gpu":
-                    checks.flag("cluster.gpu", value)
-                elif name in ("workers", "cores", "processes"):
-                    given[name] = checks.integer(f"cluster.{name}", value, 1, MAX_WORKERS)
-                elif not all(
-                    _PLAIN.fullmatch(str(v))
-                    for v in (value if isinstance(value, list) else [value])
-                ):
-                    raise InputError(f"cluster.{name} may hold only letters, digits and _.,:=+@/-.")
-                if name in RESOURCES and given.get("kind") not in QUEUES:
-                    raise InputError(
-                        f"cluster.{name} is for a batch queue. Set kind, as in kind: slurm."
-                    )
-        resources = {name: given.pop(name) for name in RESOURCES if name in given}
-        return cls(**given, resources=resources)
+    def __post_init__(self) -> None:
+        if self.resources and self.kind not in QUEUES:
+            raise InputError(
+                f"cluster.{next(iter(self.resources))} is for a batch queue. Set kind, as in "
+                "kind: slurm."
+            )
+
+    @property
+    def resources(self) -> dict[str, object]:
+        """What each job asks of the queue."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: given[name] for name in given if name not in ("kind", "workers", "gpu")}
 
 
-def _optional(module: str, extra: str) -> Any:
+def _optional(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
@@ -103,25 +103,21 @@ def _optional(module: str, extra: str) -> Any:
 
 def local_workers() -> int:
     """How many workers this machine has the cores and the memory for."""
-    from distributed.system import MEMORY_LIMIT
-
     return max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES))
 
 
-async def _submitted(queue: Any) -> None:
+async def _submitted(queue: distributed.SpecCluster) -> None:
     """Wait until every job is in the queue. Dask alone would log a refusal and wait for ever."""
     await queue
     for job in list(queue.workers.values()):
         await job
 
 
-def _start(cluster: Cluster, jobs: int) -> Any:
+def _start(cluster: Cluster, jobs: int) -> distributed.SpecCluster:
     """A Dask cluster with one thread per worker."""
-    import distributed
-
     if cluster.kind in QUEUES:
         queue = getattr(_optional("dask_jobqueue", "jobqueue"), QUEUES[cluster.kind])
-        resources = {"processes": cluster.resources.get("cores")} | cluster.resources
+        resources = {"processes": cluster.cores} | cluster.resources
         try:
             started = queue(**resources, scheduler_options={"dashboard_address": "127.0.0.1:0"})
         except (ValueError, TypeError) as error:
@@ -150,28 +146,16 @@ def _start(cluster: Cluster, jobs: int) -> Any:
     return distributed.LocalCluster(n_workers=workers, env=one_thread, **options)
 
 
-def current_client() -> Any:
+def current_client() -> distributed.Client | None:
     """The Dask client in use, if there is one."""
-    import distributed
-
     try:
         return distributed.get_client()
     except ValueError:
         return None
 
 
-def set_aside_unused(document: Document, scheduler: str | None) -> None:
-    """Note the parts of the ``cluster`` section that a running cluster overrules."""
-    unused = [name for name in document.named(("cluster",)) if name != "gpu"]
-    if unused and (scheduler or current_client()):
-        for name in unused:
-            document.set_aside(("cluster", name), "the work goes to a cluster that is running")
-
-
-def connect(address: str) -> Any:
+def connect(address: str) -> distributed.Client:
     """A client of a running scheduler."""
-    import distributed
-
     try:
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -185,53 +169,50 @@ class WorkersDiedError(InputError):
     """A job was on several workers that died. Another job on them may have been the cause."""
 
 
-def _error_of(job: object, finish: Callable[[], object]) -> Exception | None:
-    """What ``finish`` raises, unless it is a fault of the disk or network, which ends the run."""
-    from distributed import KilledWorker
-
+def _outcome(job: Job, finish: Callable[[], Errors]) -> Errors | Exception:
+    """What ``finish`` returns or raises. A fault of the disk or the network ends the run."""
     try:
-        finish()
-    except KilledWorker:
+        return finish()
+    except distributed.KilledWorker:
         return WorkersDiedError(
             f"Several workers died while on {job}, most likely for lack of memory. "
             "Use fewer workers or give each more, and run again to resume."
         )
-    except Exception as error:
-        if isinstance(error, OSError | futures.CancelledError) and not isinstance(
-            error, InputError
-        ):
-            raise
+    except InputError as error:
         return error
-    return None
+    except (OSError, futures.CancelledError):
+        raise
+    except Exception as error:
+        return InputError(f"For {job}: {described(error)}")
 
 
 class Pool:
     """Runs jobs on a Dask client, or without one on this process's threads."""
 
-    def __init__(self, client: Any, threads: int) -> None:
+    def __init__(self, client: distributed.Client | None, threads: int) -> None:
         self.client, self._threads = client, threads
 
     def _width(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self.client else self._threads
 
     def run(
-        self, jobs: Iterable[AnyJob], alone: bool = False
-    ) -> Iterator[tuple[AnyJob, Exception | None]]:
-        """Yield each job once it has ended, with its error if it raised one.
+        self, jobs: Iterable[Job], alone: bool = False
+    ) -> Iterator[tuple[Job, Errors | Exception]]:
+        """Yield each job once it has ended, with the errors that it returned or raised.
 
         Few are under way at once, so that nothing piles up. Jobs that must be ``alone`` in a
         process do not share this one's threads.
         """
         if not self.client and (alone or self._threads == 1):
             for job in jobs:
-                yield job, _error_of(job, job)
+                yield job, _outcome(job, job)
             return
         executor = (
             self.client.get_executor(pure=False)
             if self.client
             else futures.ThreadPoolExecutor(self._threads)
         )
-        waiting, running = iter(jobs), dict[futures.Future, AnyJob]()
+        waiting, running = iter(jobs), dict[futures.Future, Job]()
         told = False
         try:
             while True:
@@ -245,12 +226,12 @@ class Pool:
                 if not running:
                     return
                 ended = futures.wait(running, 5, futures.FIRST_COMPLETED).done
-                errors = (_error_of(running[done], done.result) for done in ended)
-                if any(isinstance(error, WorkersDiedError) for error in errors):
+                outcomes = (_outcome(running[done], done.result) for done in ended)
+                if any(isinstance(outcome, WorkersDiedError) for outcome in outcomes):
                     ended = futures.wait(running).done  # so that a job can be tried again by itself
                 for done in ended:
                     job = running.pop(done)
-                    yield job, _error_of(job, done.result)
+                    yield job, _outcome(job, done.result)
         finally:
             for future in running:
                 future.cancel()
@@ -260,8 +241,6 @@ class Pool:
 @contextmanager
 def pool(cluster: Cluster, scheduler: str | None, default: str, jobs: int) -> Iterator[Pool]:
     """The workers for a run: ``scheduler``'s, else the current client's, else ``cluster``'s."""
-    import distributed
-
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler)) if scheduler else current_client()
         kind = cluster.kind or default

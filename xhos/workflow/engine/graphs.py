@@ -1,16 +1,17 @@
 """Cutting a source's Dask graph into blocks that travel alone, and computing them on a worker."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import dask
 import dask.array
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 from dask.optimization import cull
+from dask.typing import Key
 
 from xhos.maps import alterations
 from xhos.maps.geometry.grids import WITHIN
@@ -24,6 +25,18 @@ def compute(arrays: Sequence[xr.DataArray]) -> tuple[xr.DataArray, ...]:
 def first_map(maps: xr.DataArray) -> xr.DataArray:
     """The first of ``maps``, with all its channels and components."""
     return maps.isel({dim: 0 for dim in maps.dims if dim not in (*WITHIN, "component")})
+
+
+def spread(maps: xr.DataArray, cosmologies: int, most: int) -> xr.DataArray:
+    """At most ``most`` samples, shared evenly among at most so many evenly spaced cosmologies."""
+    if "sample" not in maps.dims:
+        return maps
+    labels = maps["cosmology" if "cosmology" in maps["sample"].coords else "sample"]
+    group = pd.factorize(np.broadcast_to(labels.values, maps.sizes["sample"]))[0]
+    count = min(group.max() + 1, most, cosmologies if labels.name == "cosmology" else most)
+    chosen = np.linspace(0, group.max(), count).round()
+    turn = pd.Series(group).groupby(group).cumcount().to_numpy()
+    return maps.isel(sample=np.flatnonzero(np.isin(group, chosen) & (turn < most // count)))
 
 
 def culled(maps: xr.DataArray) -> xr.DataArray:
@@ -51,11 +64,11 @@ class Block:
     """Some ``rows`` of lazy maps, with no trace of the other rows' tasks."""
 
     rows: range
-    graph: dict[Any, Any]
+    graph: dict[Key, object]
     keys: np.ndarray
     chunks: tuple[tuple[int, ...], ...]
     template: xr.Dataset
-    dims: tuple[Any, ...]
+    dims: tuple[Hashable, ...]
     dtype: np.dtype
     without_holes: bool
 
@@ -75,15 +88,14 @@ def split(maps: xr.DataArray, runs: Sequence[range]) -> Iterator[Block]:
     graph, starts = dict(data.dask), np.cumsum([0, *data.chunks[0]])
     without_holes = alterations.is_without_holes(maps)
     for rows in runs:
-        low, high = (
-            (0, data.numblocks[0])
-            if first in WITHIN
-            else np.searchsorted(starts, [rows.start, rows.stop]).tolist()
-        )
+        if first in WITHIN:  # one map, which is one block
+            low, high, coords = 0, data.numblocks[0], template
+        else:
+            low, high = np.searchsorted(starts, [rows.start, rows.stop]).tolist()
+            coords = template.isel({first: slice(rows.start, rows.stop)})
         keys = np.empty((high - low, *data.numblocks[1:]), object)
         for i, *rest in np.ndindex(keys.shape):
             keys[i, *rest] = (data.name, low + i, *rest)
-        own = template if first in WITHIN else template.isel({first: slice(rows.start, rows.stop)})
         chunks = (data.chunks[0][low:high], *data.chunks[1:])
         tasks = cull(graph, list(keys.flat))[0]
-        yield Block(rows, tasks, keys, chunks, own, maps.dims, maps.dtype, without_holes)
+        yield Block(rows, tasks, keys, chunks, coords, maps.dims, maps.dtype, without_holes)

@@ -1,111 +1,139 @@
-"""The units of work that a run hands to its workers, and those that summarise maps.
+"""The units of work that a run hands to its workers.
 
-A job stores what it makes and returns nothing. Running it twice does no harm, so a job whose
-worker dies is simply run again.
+A job stores what it makes, and returns the errors of the tasks that failed. Running it twice does
+no harm, so a job whose worker dies is simply run again.
 """
 
 import os
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xhos.checks import InputError
 from xhos.core.cpu.memory import keep_freed_memory
-from xhos.maps import alterations, blocks
-from xhos.workflow.engine import graphs
-from xhos.workflow.engine.stage import Stage, code_digest
+from xhos.workflow.engine import code, graphs
 from xhos.workflow.engine.store import Store
-from xhos.workflow.recipe import chains
-from xhos.workflow.recipe.chains import Step
+from xhos.workflow.engine.tasks import Context, Source, Task, mapped, unwrapped
+
+Errors = dict[Task, Exception]
 
 
-def spread(maps: xr.DataArray, cosmologies: int, most: int) -> xr.DataArray:
-    """At most ``most`` samples, shared evenly among at most so many evenly spaced cosmologies."""
-    if "sample" not in maps.dims:
-        return maps
-    labels = maps["cosmology" if "cosmology" in maps["sample"].coords else "sample"]
-    group = pd.factorize(np.broadcast_to(labels.values, maps.sizes["sample"]))[0]
-    count = min(group.max() + 1, most, cosmologies if labels.name == "cosmology" else most)
-    chosen = np.linspace(0, group.max(), count).round()
-    turn = pd.Series(group).groupby(group).cumcount().to_numpy()
-    return maps.isel(sample=np.flatnonzero(np.isin(group, chosen) & (turn < most // count)))
+def described(error: BaseException) -> str:
+    """An error in a sentence. One that xhos does not expect is named by its type."""
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"There is not enough memory. {error}".strip()
+    return f"{type(error).__name__}: {error}"
+
+
+class Evaluator:
+    """Calls tasks' functions, and reads or computes each input that they share only once."""
+
+    def __init__(self, store: Store, gpu: bool = False) -> None:
+        self._store, self._gpu = store, gpu
+        self._values: dict[Task, object] = {}
+        self._shared: dict[Hashable, xr.DataArray] = {}
+
+    def call(self, task: Task, **changed: object) -> object:
+        """The result of ``task``, with some of its inputs ``changed``."""
+
+        def value_of(item: object) -> object:
+            if item is Context:
+                return Context(self._store.unfinished(task), self._gpu, self._shared)
+            if not isinstance(item, Task):
+                return unwrapped(item)
+            if item not in self._values:
+                self._values[item] = self._store.read(item) if item.form else self.call(item)
+            return self._values[item]
+
+        inputs = {**task.inputs, **changed}
+        return task.function(**{name: mapped(value_of, item) for name, item in inputs.items()})
+
+    def lazy(self, task: Task, source: Source) -> xr.DataArray:
+        """What a task that runs by block makes of ``source``."""
+        result = self.call(task, source=source)
+        if not isinstance(result, xr.DataArray):
+            raise InputError("A task with by_block=True must return a DataArray.")
+        return result.rename(result.name or "values")
+
+
+@contextmanager
+def _noting_failure(task: Task, errors: Errors) -> Iterator[None]:
+    """Put an error among ``errors``, unless it is a fault of the disk, which ends the run."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) and task.by_block:
+            errors[task] = error
+        elif isinstance(error, OSError) and not isinstance(error, InputError):
+            raise
+        else:
+            errors[task] = InputError(f"For {task}: {described(error)}")
+            errors[task].__cause__ = error
 
 
 @dataclass(frozen=True)
 class Job:
+    """Some tasks, to be run in this order."""
+
     store: Store
-    code: str
-    name: str
+    gpu: bool
+    tasks: list[Task]
+    installation: str = field(default_factory=code.installation, kw_only=True)
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.tasks[0])
 
-    def __call__(self) -> None:
+    def __call__(self) -> Errors:
         if not self.store.is_visible():
             raise InputError(
                 f"A worker cannot see {self.store.root}. Give --out a folder that all nodes share."
             )
-        if self.code != code_digest():
+        if self.installation != code.installation():
             raise InputError(
                 "A worker runs another version of xhos, or of a numerical library. Install the "
                 "same ones everywhere; xhos doctor --scheduler lists them."
             )
         if "MALLOC_TRIM_THRESHOLD_" in os.environ:
             keep_freed_memory()
-        self.work()
+        return self._work(Evaluator(self.store, self.gpu))
 
-    @property
-    def outputs(self) -> list[Stage]:
-        """The stages that it is to store, whole or in part."""
-        raise NotImplementedError
-
-    def work(self) -> None:
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class Prepare(Job):
-    """Stages made from a few maps: frozen edges, by their chain, or else the prepared maps."""
-
-    maps: xr.DataArray
-    observed: bool
-    stages: dict[Stage, list[Step]]
-
-    @property
-    def outputs(self) -> list[Stage]:
-        return list(self.stages)
-
-    def work(self) -> None:
-        (maps,) = graphs.compute([self.maps])
-        for stage, chain in self.stages.items():
-            if stage.kind == "edges":
-                bands = chains.apply(chain[:-1], maps.hos.chunk(), self.observed)
-                self.store.write(stage, chain[-1].frozen_edges(bands))
-            else:
-                self.store.write(stage, chains.apply(chain, maps, self.observed))
+    def _work(self, evaluator: Evaluator) -> Errors:
+        errors: Errors = {}
+        for task in self.tasks:
+            if failed := [earlier for earlier in task.needs if earlier in errors]:
+                errors[task] = errors[failed[0]]
+            elif not self.store.has(task):
+                with _noting_failure(task, errors):
+                    self.store.write(task, evaluator.call(task))
+        return errors
 
 
 @dataclass(frozen=True)
-class Summarise(Job):
-    """One block of a source through several chains, which share whatever steps they start with."""
+class BlockJob(Job):
+    """Some tasks on one block of a source. They share whatever steps they start with."""
 
     block: graphs.Block
-    observed: bool
-    gpu: bool
-    stages: dict[Stage, tuple[list[Step], dict[int, xr.DataArray]]]
+    observed: bool | None
 
-    @property
-    def outputs(self) -> list[Stage]:
-        return list(self.stages)
+    def __str__(self) -> str:
+        return f"maps {self.block.rows.start} to {self.block.rows.stop} for {self.tasks[0]}"
 
-    def work(self) -> None:
-        maps = self.block.maps()
-        if self.gpu:
-            maps = alterations.sealed(blocks.to_gpu(maps), self.block.without_holes)
-        lazy = [
-            chains.apply(chain, maps, self.observed, edges) for chain, edges in self.stages.values()
-        ]
-        for stage, summary in zip(self.stages, graphs.compute(lazy), strict=True):
-            self.store.write_block(stage, self.block.rows, summary)
+    def _store_together(self, evaluator: Evaluator, tasks: list[Task]) -> None:
+        source = Source(self.block.maps(), "a block", self.observed)
+        results = graphs.compute([evaluator.lazy(task, source) for task in tasks])
+        for task, result in zip(tasks, results, strict=True):
+            self.store.write_block(task, self.block.rows, result)
+
+    def _work(self, evaluator: Evaluator) -> Errors:
+        errors: Errors = {}
+        with _noting_failure(self.tasks[0], errors):
+            self._store_together(evaluator, self.tasks)
+        if errors and len(self.tasks) > 1:  # one by one, to see which of them fail
+            errors.clear()
+            for task in self.tasks:
+                errors |= replace(self, tasks=[task])._work(evaluator)
+        return errors

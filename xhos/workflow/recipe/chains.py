@@ -1,10 +1,9 @@
-"""Chains of steps. A step is a method of the accessor, and its signature is its schema."""
+"""Chains of steps. A step's declaration is its schema."""
 
-import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -13,59 +12,75 @@ from xhos import checks
 from xhos.accessor import all_steps
 from xhos.checks import InputError
 from xhos.maps.variables import each_variable
-from xhos.summaries.edges import DEFAULT, freeze_settings, measured_edges
-from xhos.workflow.engine.stamps import fingerprint
-from xhos.workflow.recipe.document import Document, Key
-from xhos.workflow.recipe.inputs import Inputs
+from xhos.steps import Declaration
+from xhos.summaries.edges import freeze_settings, measured_edges
+from xhos.workflow.engine.digests import fingerprint
+from xhos.workflow.engine.graphs import first_map
+from xhos.workflow.engine.tasks import Source
+from xhos.workflow.engine.user_code import UserFunction, portable
+from xhos.workflow.recipe.document import Document, Key, Plain, located
+from xhos.workflow.recipe.inputs import Inputs, given
 
-STEPS = all_steps()
-SPLITS = ("starlet", "filter_bank")
-_LEAVE_MAPS = (*SPLITS, "cl", "compress", "moments", "measure", "gaussian", *DEFAULT)
-_FREEZE = ("bins", "percentiles")
+#: Frozen edges, by the position of their step in its chain.
+Edges = Mapping[int, xr.DataArray]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One call. ``freeze`` holds the settings of edges that are to come from training maps."""
+    """One call, at ``key`` in a recipe, whose line is ``where``.
 
-    name: str
-    arguments: dict[str, Any]
-    digest: str
-    freeze: dict[str, Any] | None
-    document: Document
+    ``freeze`` holds the settings of edges that are to come from training maps.
+    """
+
+    declaration: Declaration
+    arguments: Plain
+    identity: str
     key: Key
+    where: str
+    freeze: Plain | None = None
 
-    def __call__(self, array: xr.DataArray, observed: bool = False) -> xr.DataArray:
-        declaration = STEPS[self.name]
-        if observed and declaration.observed:
-            declaration = replace(declaration, function=declaration.observed)
-        with self.document.at(self.key):
-            return each_variable(array, declaration, **self.arguments)
+    @classmethod
+    def of(cls, name: str, arguments: Plain, document: Document, key: Key) -> "Step":
+        """The step ``name`` with these arguments, and the defaults of the others."""
+        declaration = all_steps()[name]
+        with document.at(key):
+            arguments = checks.arguments(name, declaration.signature, (), arguments)
+            identity = fingerprint(portable(declaration.function), arguments)
+        return cls(declaration, given(arguments), identity, key, document.where(key))
 
-    def frozen_edges(self, bands: xr.DataArray) -> xr.DataArray:
-        """Compute this step's edges from training ``bands``, in this thread."""
-        shared = {name: self.arguments[name] for name in ("sigma", "coarse")}
-        with self.document.at(self.key):
-            return measured_edges(
-                bands, self.name, **(self.freeze or {}), **shared, scheduler="sync"
-            )
+    @property
+    def name(self) -> str:
+        return self.declaration.name
+
+    @property
+    def is_systematic(self) -> bool:
+        """Whether it models an effect that real data hold already, and so leaves those alone."""
+        return False
+
+    def as_systematic(self) -> "Step":
+        return self
+
+    def with_arguments(self, **changed: object) -> "Step":
+        identity = fingerprint(self.identity, changed)
+        return replace(self, arguments=self.arguments | changed, identity=identity)
 
 
-def _signature(name: str) -> inspect.Signature:
-    return STEPS[name].signature
+def _statistic(step: Step) -> str:
+    """The statistic whose bins a step has."""
+    return step.arguments.get("statistic", step.declaration.name)
 
 
-def _freeze(document: Document, key: Key, statistic: str) -> tuple[dict[str, Any], np.ndarray]:
-    """The settings of ``edges: frozen``, and as many stand-in edges for checking the chain."""
-    settings: dict[str, Any] = {}
+def _frozen(step: Step, document: Document, key: Key) -> Step:
+    """``step`` with the settings of ``edges: frozen``, and stand-in edges until then."""
+    settings = {}
     with document.at(key):
         if isinstance(document.get(key), str):
             checks.choice("edges", document.get(key), ["frozen"])
         else:
             document.mapping(key, ["frozen"])
-            settings = document.mapping((*key, "frozen"), _FREEZE)
-        bins, _ = freeze_settings(statistic, **settings)
-    return settings, np.linspace(-1, 1, bins + 1)
+            settings = document.mapping((*key, "frozen"), ("bins", "percentiles"))
+        bins, _ = freeze_settings(_statistic(step), **settings)
+    return replace(step.with_arguments(edges=np.linspace(-1, 1, bins + 1)), freeze=settings)
 
 
 def _even(document: Document, key: Key) -> np.ndarray:
@@ -74,9 +89,8 @@ def _even(document: Document, key: Key) -> np.ndarray:
         values = checks.finite("even", document.mapping(key, ["even"])["even"])
         if values.shape != (3,):
             raise InputError("even takes the lowest edge, the highest, and the number of bins.")
-        return np.linspace(
-            values[0], values[1], checks.integer("The number of bins", values[2], 1, 10**4) + 1
-        )
+        bins = checks.integer("The number of bins", values[2], 1, 10**4)
+        return np.linspace(values[0], values[1], bins + 1)
 
 
 def _is_on(document: Document, key: Key) -> bool:
@@ -98,28 +112,24 @@ def _step(document: Document, key: Key, inputs: Inputs) -> Step | None:
             f"a step is a name, or one name with its arguments, not {item!r}. "
             "Start each step with a dash, and indent its arguments below its name.",
         )
-    name = names[0]
-    if name not in STEPS:
-        raise document.error(key, f"there is no step {name!r}. {checks.suggestion(name, STEPS)}")
-    signature = _signature(name)
-    values: dict[str, Any] = {}
-    identity: dict[str, Any] = {}
+    name, steps = names[0], all_steps()
+    if name not in steps:
+        raise document.error(key, f"there is no step {name!r}. {checks.suggestion(name, steps)}")
+    arguments = {}
     if isinstance(item, dict):
-        for given in document.mapping((*key, name)):
-            with document.at((*key, name, given)):
-                checks.arguments(name, signature, (), {given: None}, partial=True)
+        for argument in document.mapping((*key, name)):
+            with document.at((*key, name, argument)):
+                checks.arguments(name, steps[name].signature, (), {argument: None}, partial=True)
         if not _is_on(document, key):
             document.set_aside((*key, name), f"'when' turns off the step {name}")
             return None
-        values, identity = inputs.arguments(document, (*key, name))
-    with document.at(key):
-        values = checks.arguments(name, signature, (), values)
-    digest, freeze = fingerprint(name, values | identity), None
-    if isinstance(values.get("edges"), dict) and "even" in values["edges"]:
-        values["edges"] = _even(document, (*key, name, "edges"))
-    elif name in DEFAULT and isinstance(values["edges"], str | dict):
-        freeze, values["edges"] = _freeze(document, (*key, name, "edges"), name)
-    return Step(name, values, digest, freeze, document, key)
+        arguments = inputs.arguments(document, (*key, name))
+    step, edges = Step.of(name, arguments, document, key), arguments.get("edges")
+    if isinstance(edges, dict) and "even" in edges:
+        return step.with_arguments(edges=_even(document, (*key, name, "edges")))
+    if step.declaration.binned and isinstance(edges, str | dict):
+        return _frozen(step, document, (*key, name, "edges"))
+    return step
 
 
 def parse_chain(document: Document, key: Key, inputs: Inputs) -> list[Step]:
@@ -137,24 +147,51 @@ def parse_chain(document: Document, key: Key, inputs: Inputs) -> list[Step]:
 
 def on_maps(chain: Sequence[Step]) -> list[Step]:
     """The steps of ``chain`` before its maps become bands or a summary."""
-    return [*itertools.takewhile(lambda step: step.name not in _LEAVE_MAPS, chain)]
+    return list(itertools.takewhile(lambda step: step.declaration.gives in ("maps", None), chain))
 
 
 def to_bands(chain: Sequence[Step]) -> list[Step]:
     """The steps of ``chain`` up to its bands; none if it makes no bands."""
     steps = list(chain[: len(on_maps(chain)) + 1])
-    return steps if steps and steps[-1].name in SPLITS else []
+    return steps if steps and steps[-1].declaration.gives == "bands" else []
 
 
-def apply(
-    chain: Sequence[Step],
-    maps: xr.DataArray,
-    observed: bool = False,
-    edges: Mapping[int, xr.DataArray] | None = None,
-) -> xr.DataArray:
-    """Run ``chain``, with frozen ``edges`` by the position of their step."""
+def apply(source: Source, chain: Sequence[Step], edges: Edges | None = None) -> xr.DataArray:
+    """What ``chain`` makes of ``source``, with its frozen ``edges`` if it has any."""
+    array = source.maps
     for position, step in enumerate(chain):
+        declaration, arguments = step.declaration, step.arguments
+        if source.observed and declaration.observed:
+            declaration = replace(declaration, function=declaration.observed)
         if edges and position in edges:
-            step = replace(step, arguments=step.arguments | {"edges": edges[position]})
-        maps = step(maps, observed)
-    return maps
+            arguments = arguments | {"edges": edges[position]}
+        with located(partial(str, step.where)):
+            array = each_variable(array, declaration, **arguments)
+    return array
+
+
+def freeze(source: Source, chain: Sequence[Step]) -> xr.DataArray:
+    """The edges of the last step of ``chain``, from the maps of ``source``, in this thread."""
+    *earlier, step = chain
+    bands = apply(replace(source, maps=source.maps.hos.chunk()), earlier)
+    settings = {name: step.arguments[name] for name in ("sigma", "coarse")} | (step.freeze or {})
+    with located(partial(str, step.where)):
+        return measured_edges(bands, _statistic(step), **settings, scheduler="sync")
+
+
+def tried(chain: Sequence[Step], source: Source, inputs: Inputs, start: int = 0) -> list[Step]:
+    """``chain``, once each user's function in it from ``start`` on has been tried on ``source``.
+
+    All that the function is then seen to depend on becomes part of its step's identity.
+    """
+    steps = list(chain)
+    for position, step in list(enumerate(steps))[start:]:
+        if isinstance(function := step.arguments.get("function"), UserFunction):
+            so_far = steps[: position + 1]
+            trial = partial(apply, replace(source, maps=first_map(source.maps)), so_far)
+            seen = inputs.once(
+                fingerprint(source, so_far, function.script.token),
+                partial(function.tried, trial, step.arguments),
+            )
+            steps[position] = replace(step, identity=fingerprint(step.identity, seen))
+    return steps

@@ -1,8 +1,8 @@
 """YAML as plain values that remember their lines, read within fixed limits."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,27 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
 Key = tuple[str | int, ...]
+#: A mapping as YAML or JSON holds it, whose values' types are known only once it is read.
+Plain = dict[str, Any]
 _TAG = "tag:yaml.org,2002:"
 
 
 class RecipeError(InputError):
     """An error that already says where in the recipe it lies."""
+
+
+@contextmanager
+def located(where: Callable[[], str]) -> Iterator[None]:
+    """Start any input error raised within with the place in a recipe that ``where`` gives."""
+    try:
+        yield
+    except RecipeError:
+        raise
+    except InputError as error:
+        raise RecipeError(f"{where()}: {error}") from error.__cause__
+    except (TypeError, ValueError) as error:  # as NumPy raises for a list of the wrong shape
+        message = f"a value here has the wrong form ({type(error).__name__}: {error})"
+        raise RecipeError(f"{where()}: {message}") from error
 
 
 @dataclass(frozen=True)
@@ -69,11 +85,13 @@ class Trace:
 class Document:
     """Nested dicts, lists and scalars, with the origin of each by its path of keys.
 
-    ``anchors`` are the places that YAML's aliases can repeat, and ``blanks`` those left empty.
+    ``sections`` are those that say what to run. ``anchors`` are the places that YAML's aliases can
+    repeat, and ``blanks`` those left empty.
     """
 
     data: Any = None
     origins: dict[Key, Origin] = field(default_factory=dict)
+    sections: tuple[str, ...] = ()
     anchors: list[Key] = field(default_factory=list)
     blanks: list[Key] = field(default_factory=list)
     trace: Trace = field(default_factory=Trace)
@@ -96,24 +114,19 @@ class Document:
             self.origins[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self.origins
         )
 
-    def error(self, key: Key, message: str) -> RecipeError:
-        inside = [origin.where for k, origin in self.origins.items() if k[: len(key)] == key]
-        where = self.origin(key).where
-        flags = dict.fromkeys(w for w in inside if key and w.startswith("--set") and w != where)
-        return RecipeError(f"{where}{' with ' * bool(flags)}{' '.join(flags)}: {message}")
+    def where(self, key: Key) -> str:
+        """The line of ``key``, with any overrides that reach inside it."""
+        line = self.origin(key).where
+        inside = (origin.where for k, origin in self.origins.items() if k[: len(key)] == key)
+        flags = dict.fromkeys(flag for flag in inside if flag.startswith("--set") and flag != line)
+        return f"{line} with {' '.join(flags)}" if key and flags else line
 
-    @contextmanager
-    def at(self, key: Key) -> Iterator[None]:
+    def error(self, key: Key, message: str) -> RecipeError:
+        return RecipeError(f"{self.where(key)}: {message}")
+
+    def at(self, key: Key) -> AbstractContextManager[None]:
         """Give any input error raised within the place of ``key``."""
-        try:
-            yield
-        except RecipeError:
-            raise
-        except InputError as error:
-            raise self.error(key, str(error)) from error.__cause__
-        except (TypeError, ValueError) as error:  # as NumPy raises for a list of the wrong shape
-            message = f"a value here has the wrong form ({type(error).__name__}: {error})"
-            raise self.error(key, message) from error
+        return located(lambda: self.where(key))
 
     def get(self, key: Key) -> Any:
         """The value at ``key``, or None if there is none."""
@@ -125,7 +138,7 @@ class Document:
                 value = value.get(part) if isinstance(value, dict) else None
         return value
 
-    def mapping(self, key: Key, allowed: Any = None) -> dict[str, Any]:
+    def mapping(self, key: Key, allowed: Collection[str] | None = None) -> Plain:
         """The mapping at ``key``, empty if there is none, whose keys must be among ``allowed``."""
         value = self.get(key)
         name = ".".join(map(str, key)) or "A recipe"
@@ -167,13 +180,14 @@ class _Builder:
         self.yaml, self.document = YAML(typ="safe", pure=True), Document()
         self.name, self.folder, self.numbered, self.count = name, folder, numbered, 0
 
-    def origin(self, node: Any) -> Origin:
-        return Origin(self.name + f", line {node.start_mark.line + 1}" * self.numbered, self.folder)
+    def origin(self, node: nodes.Node) -> Origin:
+        line = f", line {node.start_mark.line + 1}" if self.numbered else ""
+        return Origin(self.name + line, self.folder)
 
-    def fail(self, node: Any, message: str) -> RecipeError:
+    def fail(self, node: nodes.Node, message: str) -> RecipeError:
         return RecipeError(f"{self.origin(node).where}: {message}")
 
-    def build(self, node: Any, key: Key, depth: int = 0) -> Any:
+    def build(self, node: nodes.Node, key: Key, depth: int = 0) -> object:
         self.count += 1
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
             raise self.fail(
@@ -197,9 +211,9 @@ class _Builder:
             node, f"the tag {node.tag} is not allowed. A recipe holds only plain values."
         )
 
-    def build_mapping(self, node: Any, key: Key, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: list[Any] = []
+    def build_mapping(self, node: nodes.Node, key: Key, depth: int) -> Plain:
+        values: Plain = {}
+        merged: list[nodes.Node] = []
         for name, value in node.value:
             if not isinstance(name, nodes.ScalarNode):
                 raise self.fail(
@@ -207,19 +221,20 @@ class _Builder:
                 )
             if name.value == "<<":
                 merged += value.value if isinstance(value, nodes.SequenceNode) else [value]
-            elif name.value in own:
+            elif name.value in values:
                 first = self.document.origins[*key, name.value].where
                 raise self.fail(
                     name, f"duplicate key {name.value!r}, first given at {first}. Keep one."
                 )
             else:
                 self.document.origins.setdefault((*key, name.value), self.origin(name))
-                own[name.value] = self.build(value, (*key, name.value), depth)
+                values[name.value] = self.build(value, (*key, name.value), depth)
         for source in merged:
             if not isinstance(source, nodes.MappingNode):
                 raise self.fail(source, "<< merges only mappings.")
-            own = self.build(source, key, depth) | own
-        return own
+            inherited = self.build(source, key, depth)
+            values = checks.instance("What << merges", inherited, dict, "a mapping") | values
+        return values
 
 
 def parse(text: str, name: str, folder: Path, numbered: bool = True) -> Document:

@@ -1,168 +1,125 @@
-"""A recipe's sources and other input files: opening them, and fingerprinting what they hold."""
+"""The files that a recipe's arguments name: finding them, and reading the small ones."""
 
 import functools
 import inspect
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.neural.posterior import load_posterior
-from xhos.maps.redshifts import assign_nz
 from xhos.sources.files import paths
-from xhos.sources.files.mapfiles import open_maps, open_mask
+from xhos.sources.files.mapfiles import open_mask
 from xhos.sources.files.nz import read_nz
 from xhos.sources.suites.user_suite import suite_files
-from xhos.workflow.engine.stamps import contents, file_stamp, files_read, fingerprint, stamp
-from xhos.workflow.recipe.document import Document, Key
-from xhos.workflow.recipe.user_code import Script, Statistic
+from xhos.workflow.engine.digests import fingerprint
+from xhos.workflow.engine.tasks import Identified, unwrapped
+from xhos.workflow.engine.user_code import Script, UserFunction
+from xhos.workflow.recipe.document import Document, Key, Plain
 
-#: Arguments that name files, and the readers of those whose function wants an array instead.
-FILE_ARGUMENTS = ("files", "maps", "table", "design", "nz", "mask", "posterior", "root", "path")
-_READERS: dict[str, Callable[..., Any]] = {
+Made = TypeVar("Made")
+
+#: Arguments for which a recipe names a file, and the function wants what that holds.
+_READERS: dict[str, Callable[..., object]] = {
     "nz": read_nz,
     "mask": open_mask,
     "posterior": load_posterior,
 }
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str) or (
-        isinstance(value, list) and all(isinstance(v, str) for v in value)
-    )
+def path_texts(value: object) -> list[str]:
+    """The paths in an argument that is one path or a list of them, and else none."""
+    items = value if isinstance(value, list) else [value]
+    texts = [item for item in items if isinstance(item, str)]
+    return texts if len(texts) == len(items) else []
 
 
-@dataclass(frozen=True)
-class Source:
-    """Lazy maps, a digest of everything they depend on, and whether they already hold noise."""
-
-    maps: xr.DataArray
-    key: str
-    observed: bool | None
-    from_files: bool
+def given(arguments: Mapping[str, object]) -> Plain:
+    """``arguments`` as their function gets them."""
+    return {name: unwrapped(value) for name, value in arguments.items()}
 
 
 class Inputs:
     """Opens each distinct input once, however many points of a sweep use it."""
 
     def __init__(self) -> None:
-        self._opened: dict[str, Any] = {}
-        self._stamps = functools.cache(
-            lambda text: fingerprint([stamp(file) for file in suite_files(text)])
-        )
+        self._made: dict[Hashable, object] = {}
+        self.scripts: dict[Path, Script] = {}
+        #: The files that a path, a glob or a suite's template matches.
+        self.matching = functools.cache(suite_files)
 
-    def once(self, key: str, make: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """What ``make`` returns, the first time that ``key`` is asked for."""
-        if key not in self._opened:
-            self._opened[key] = make()
-        return self._opened[key]
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(Made, self._made[key])
 
-    def _function(self, document: Document, key: Key) -> tuple[Statistic, list[str]]:
-        """The function that ``file.py:name`` stands for. The file is run, once."""
+    def defined(self, document: Document, key: Key) -> tuple[Script, str]:
+        """The script and the name in it that ``file.py:name`` stands for. The file is run, once."""
         file, _, name = str(document.get(key)).rpartition(":")
         with document.at(key):
             if not file.endswith(".py"):
-                raise InputError("function must name a file and a function in it: mine.py:skew.")
-            path = paths.existing(document.origin(key).folder / Path(file).expanduser())
-            text = fingerprint(paths.read_text(path, 2**20))
-            path = path.absolute()
-            script = self.once(fingerprint("script", path), lambda: Script(path))
-            return Statistic(script, name), [text, name]
+                raise InputError(f"{key[-1]} must name a file and something in it: mine.py:name.")
+            path = paths.existing(document.origin(key).folder / Path(file).expanduser()).absolute()
+            if path not in self.scripts:
+                self.scripts[path] = Script(path)
+            members = vars(self.scripts[path].module)
+            known = [n for n, member in members.items() if callable(member) and n[0] != "_"]
+            return self.scripts[path], checks.choice(f"The name in {path.name}", name, known)
 
-    def argument(self, document: Document, key: Key) -> tuple[Any, Any]:
-        """An argument's value with any file found or read, and its identity for fingerprints."""
-        name, value = key[-1], document.get(key)
-        if name == "function":
-            return self._function(document, key)
-        reader = _READERS.get(str(name))
-        if reader and isinstance(value, dict):
+    def path(self, document: Document, key: Key) -> str | list[str]:
+        """The path or paths at ``key``, made absolute, since workers may start elsewhere."""
+        value, folder = document.get(key), document.origin(key).folder.absolute()
+        texts = [os.fspath(folder / Path(text).expanduser()) for text in path_texts(value)]
+        if not texts:
+            raise document.error(key, f"{key[-1]} needs a path, not {value!r}.")
+        if key[-1] != "root":  # which is a folder, and holds far more than a source reads
+            with document.at(key):
+                for text in texts:
+                    self.matching(text)
+        return texts[0] if isinstance(value, str) else texts
+
+    def _read(self, reader: Callable[..., object], document: Document, key: Key) -> Identified:
+        """What is in the file that is named at ``key``, alone or as a mapping's ``path``."""
+        options = {}
+        if isinstance(document.get(key), dict):
             options = dict(document.mapping(key, inspect.signature(reader).parameters))
-            key, value = (*key, "path"), options.pop("path", None)
-            if not _is_path(value):
-                raise document.error(key, f"{name} needs a path, not {value!r}.")
-        elif name in FILE_ARGUMENTS and _is_path(value):
-            options = {}
-        else:
-            return value, value
+            options.pop("path", None)
+            key = (*key, "path")
+        path = self.path(document, key)
 
-        folder = document.origin(key).folder.absolute()  # workers may start elsewhere
-        texts = [
-            os.fspath(folder / Path(text).expanduser())
-            for text in ([value] if isinstance(value, str) else value)
-        ]
-        path = texts[0] if isinstance(value, str) else texts
+        def read() -> Identified:
+            opened = reader(path, **options)
+            held = opened if isinstance(opened, xr.DataArray) else Path(str(path))
+            return Identified(opened, fingerprint(held))
+
         with document.at(key):
-            # Below a root lies far more than a source reads, so its files are stamped once known.
-            stamps = [] if name == "root" else [self._stamps(text) for text in texts]
-            identity = [texts, stamps, options]
-            if not reader:
-                return path, identity
+            return self.once((reader, fingerprint(path, options)), read)
 
-            def read() -> tuple[object, list[object]]:
-                opened = reader(path, **options)
-                held = contents(opened) if isinstance(opened, xr.DataArray) else None
-                return opened, [*identity, held]
-
-            return self.once(fingerprint(name, identity), read)
+    def argument(self, document: Document, key: Key, path_names: Collection[str] = ()) -> object:
+        """The value at ``key``, with any file read, or only found if it is among ``path_names``."""
+        name, value = str(key[-1]), document.get(key)
+        if name == "function" or (name == "network" and ".py:" in str(value)):
+            # Which files it reads, and which it only writes, shows when it is tried.
+            script, member = self.defined(document, key)
+            return Identified(UserFunction(script, member), [script.statements, member])
+        if name in _READERS and (isinstance(value, dict) or path_texts(value)):
+            return self._read(_READERS[name], document, key)
+        if name in path_names and path_texts(value):
+            return self.path(document, key)
+        return value
 
     def arguments(
-        self, document: Document, key: Key, skip: Any = ()
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The same for every argument in the mapping at ``key``."""
-        pairs = {
-            n: self.argument(document, (*key, n)) for n in document.mapping(key) if n not in skip
-        }
-        return {n: pair[0] for n, pair in pairs.items()}, {n: pairs[n][1] for n in sorted(pairs)}
-
-    def source(self, document: Document, key: Key) -> Source:
-        """Open the source described at ``key``."""
-        name, spec = key[-1], document.mapping(key)
-        if "catalog" in spec:
-            from xhos.sources.intake_readers import catalog
-
-            with document.at((*key, "catalog")):
-                reader = catalog[checks.choice("catalog", spec["catalog"], list(catalog))]
-            known, open_ = ["catalog", *inspect.signature(reader.function).parameters], reader.read
-        else:
-            known = ["catalog", "files", "nz", *list(inspect.signature(open_maps).parameters)[1:]]
-            open_ = _open_files
-        document.mapping(key, [*known, "observed"])
-        if not spec.get("catalog", spec.get("files")):
-            raise document.error(key, f"the source {name!r} needs either 'catalog' or 'files'.")
-
-        values, identity = self.arguments(document, key, skip=("catalog", "observed"))
-        digest = fingerprint(spec.get("catalog"), identity)
-
-        def opened() -> tuple[xr.DataArray, str]:
-            maps = open_(**values)
-            if _simulates(spec):
-                return maps, digest
-            # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
-            stamps = [file_stamp(file) for file in files_read(maps)]
-            return maps, fingerprint(digest, stamps, contents(maps.coords.to_dataset()))
-
-        with document.at(key):
-            maps, held = self.once(digest, opened)
-            observed = (
-                None if spec.get("observed") is None else checks.flag("observed", spec["observed"])
-            )
-        return Source(maps, fingerprint(held, bool(observed)), observed, "files" in spec)
-
-
-def _simulates(source: dict[str, object]) -> bool:
-    return str(source.get("catalog")).startswith("lognormal")
-
-
-def is_simulator(document: Document, source: str) -> bool:
-    """Whether a source is the embedded simulator."""
-    return _simulates(document.mapping(("sources", source)))
-
-
-def _open_files(files: paths.Paths, nz: Any = None, **options: Any) -> xr.DataArray:
-    maps = open_maps(files, **options)
-    return maps if nz is None else assign_nz(maps, nz)
+        self,
+        document: Document,
+        key: Key,
+        path_names: Collection[str] = (),
+        skip: Collection[str] = (),
+    ) -> Plain:
+        """The same for each entry of the mapping at ``key``, in the order of their names."""
+        names = sorted(document.mapping(key).keys() - set(skip))
+        return {name: self.argument(document, (*key, name), path_names) for name in names}

@@ -3,20 +3,20 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from xhos import checks
 from xhos.files import PathLike, shipped
 from xhos.sources.files.paths import MissingFileError, existing, read_text
 from xhos.workflow.recipe import document as yaml
 from xhos.workflow.recipe import settings, usage
-from xhos.workflow.recipe.document import Document, Given
-from xhos.workflow.recipe.settings import SECTIONS
+from xhos.workflow.recipe.document import Document, Given, Plain
+from xhos.workflow.recipe.settings import SUPPLYING
 
 MAX_SWEEP = 1000
+Label = int | float | str
 
 
 def _shipped() -> dict[str, Path]:
@@ -24,7 +24,19 @@ def _shipped() -> dict[str, Path]:
 
 
 def list_recipes() -> dict[str, str]:
-    """The recipes that ship with xhos, with their descriptions."""
+    """The recipes that ship with xhos.
+
+    Returns
+    -------
+    dict
+        The description of each recipe, by its name.
+
+    Examples
+    --------
+    >>> import xhos
+    >>> "quickstart" in xhos.list_recipes()
+    True
+    """
     return {name: yaml.read(path, Path()).data["description"] for name, path in _shipped().items()}
 
 
@@ -45,7 +57,7 @@ def recipe_text(recipe: PathLike) -> str:
     return read_text(_find(recipe)[0], yaml.MAX_BYTES).rstrip()
 
 
-def label(value: Any) -> Any:
+def label(value: object) -> Label:
     """A swept value as a coordinate label: a number, or text."""
     if isinstance(value, int | float | str) and not isinstance(value, bool):
         return value
@@ -59,9 +71,9 @@ class Recipe:
     name: str
     text: str
     description: str
-    overrides: dict[str, Any]
-    sweep: dict[str, list[Any]]
-    points: list[tuple[dict[str, Any], Document]]
+    overrides: Plain
+    sweep: dict[str, list[Label]]
+    points: list[tuple[dict[str, Label], Document]]
 
 
 def _swept_values(document: Document, name: str) -> list[Document]:
@@ -86,14 +98,13 @@ def _swept_values(document: Document, name: str) -> list[Document]:
     return parts
 
 
-def _labels(document: Document, swept: Mapping[str, list[Document]]) -> dict[str, list[Any]]:
+def _labels(document: Document, swept: Mapping[str, list[Document]]) -> dict[str, list[Label]]:
     """Each sweep's values as the labels of a coordinate."""
-    sweep = {}
+    sweep: dict[str, list[Label]] = {}
     for name, values in swept.items():
         names = [label(value.data) for value in values]
-        sweep[name] = (
-            names if all(isinstance(n, int | float) for n in names) else [*map(str, names)]
-        )
+        are_numbers = all(isinstance(item, int | float) for item in names)
+        sweep[name] = names if are_numbers else [str(item) for item in names]
         if len(set(sweep[name])) < len(names):
             raise document.error(
                 ("sweep", name), f"the sweep over {name} repeats a value. Keep one."
@@ -133,13 +144,23 @@ def _resolved(
     return document
 
 
-def load(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Read a shipped recipe by name, or any recipe by path."""
+def _own_sections(written: Document, overrides: Mapping[str, object]) -> list[str]:
+    """The sections of the user's own analyses, which the recipe or an override names."""
+    listed = overrides.get("analyses")
+    names = [*written.mapping(("analyses",)), *(listed if isinstance(listed, dict) else ())]
+    return names + [name.split(".")[1] for name in overrides if name.startswith("analyses.")]
+
+
+def load(
+    recipe: PathLike, overrides: Mapping[str, object] | None, sections: Sequence[str]
+) -> Recipe:
+    """Read a shipped recipe by name, or any recipe by path. It may have these ``sections``."""
     path, folder = _find(recipe)
     text, written = recipe_text(path), yaml.read(path, folder)
-    if not written.mapping((), SECTIONS):
-        raise written.error((), "the recipe is empty. It needs sources and arms.")
     overrides = settings.plain_overrides(overrides)
+    written.sections = (*sections, *_own_sections(written, overrides))
+    if not written.mapping((), (*SUPPLYING, *written.sections)):
+        raise written.error((), "the recipe is empty. It needs sources and arms.")
     written.trace.referred = settings.references_in(written.data)
     usage.mark_edits(written, str(path), text, map(recipe_text, _shipped().values()))
 

@@ -13,9 +13,8 @@ from xhos.checks import InputError
 from xhos.workflow.recipe import document as yaml
 from xhos.workflow.recipe.document import Document, Given, Key, Origin
 
-#: The sections that say what to run. The others only supply them with values.
-WORKING = ("sources", "prepare", "arms", "inference", "systematic", "survey", "blind", "cluster")
-SECTIONS = ("description", "settings", "presets", *WORKING, "sweep")
+#: The sections that only supply the others with values, or describe them.
+SUPPLYING = ("description", "settings", "presets", "sweep")
 #: The value of a setting that the user has to give.
 REQUIRED = "???"
 #: The one choice of a preset that applies whenever its setting has a value.
@@ -121,13 +120,13 @@ def _position(name: str, part: str, items: list[object]) -> Key:
 def locate(document: Document, name: str) -> Key:
     """The path of keys that a setting's name, or a dotted path, stands for."""
     settings = document.mapping(("settings",))
-    parts = name.split(".")
+    parts, sections = name.split("."), (*SUPPLYING, *document.sections)
     if parts[0] in settings:
         parts.insert(0, "settings")
     is_unknown_setting = parts[0] == "settings" and len(parts) > 1 and parts[1] not in settings
-    if parts[0] not in SECTIONS or is_unknown_setting:
+    if parts[0] not in sections or is_unknown_setting:
         raise InputError(
-            f"The recipe has no setting {name!r}. {checks.suggestion(name, [*settings, *SECTIONS])}"
+            f"The recipe has no setting {name!r}. {checks.suggestion(name, [*settings, *sections])}"
         )
     if parts == ["settings"]:
         raise InputError("Set each of the settings by its own name.")
@@ -217,7 +216,7 @@ def substitute(document: Document) -> None:
         flags = " ".join(f"--set {name}=…" for name in missing)
         raise document.error(("settings", missing[0]), f"this recipe needs {flags}")
     values = {name: document.part(("settings", name)) for name in settings}
-    waiting: list[tuple[Key, object]] = [((name,), document.get((name,))) for name in WORKING]
+    waiting: list[tuple[Key, object]] = [((n,), document.get((n,))) for n in document.sections]
     count = 0
     while waiting:
         key, value = waiting.pop()

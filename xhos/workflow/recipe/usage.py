@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from xhos import checks
 from xhos.workflow.recipe.document import Document, Given, Key, RecipeError
-from xhos.workflow.recipe.settings import ANY, WORKING, references_in
+from xhos.workflow.recipe.settings import ANY, references_in
 
 
 def _bare(line: str) -> str:
@@ -63,7 +63,8 @@ def _reason_aside(document: Document, key: Key) -> str | None:
 
 
 def _is_live(document: Document, key: Key) -> bool:
-    return bool(key) and key[0] in (*WORKING, "description") and not _reason_aside(document, key)
+    sections = (*document.sections, "description")
+    return bool(key) and key[0] in sections and not _reason_aside(document, key)
 
 
 def _used_presets(document: Document, used: set[str]) -> set[str]:
@@ -100,8 +101,8 @@ def as_run(document: Document) -> dict[str, object]:
             ]
         return value
 
-    sections = (name for name in WORKING if document.get((name,)) and _is_live(document, (name,)))
-    return {name: kept(document.get((name,)), (name,)) for name in sections}
+    given = (name for name in document.sections if document.get((name,)))
+    return {n: kept(document.get((n,)), (n,)) for n in given if _is_live(document, (n,))}
 
 
 def _used(document: Document) -> set[Given]:

@@ -1,0 +1,323 @@
+"""A recipe's ``inference`` section: a neural posterior for each arm, its draws and calibration."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core.cuda import device
+from xhos.diagnostics.calibration.calibration import calibration
+from xhos.diagnostics.draws import derive
+from xhos.inference.design import Design, has_truth
+from xhos.inference.neural.fitting import checked_settings, fit
+from xhos.inference.neural.posterior import Posterior, load_posterior
+from xhos.inference.neural.settings import COMPRESSORS, FLOWS, Training
+from xhos.inference.observations import MAX_DRAWS
+from xhos.inference.priors.prior import Prior, as_prior
+from xhos.maps import labels
+from xhos.maps.geometry.grids import rows
+from xhos.workflow.analyses import blinding, draws
+from xhos.workflow.analyses.draws import TEST
+from xhos.workflow.analyses.summaries import output
+from xhos.workflow.analysis import Analysis, View
+from xhos.workflow.engine.digests import fingerprint
+from xhos.workflow.engine.forms import Form
+from xhos.workflow.engine.store import Store
+from xhos.workflow.engine.tasks import Context, Identified, Source, Task
+from xhos.workflow.points import Arm, Point, Tasks
+from xhos.workflow.recipe import chains, schema
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Plain
+from xhos.workflow.records import join
+from xhos.workflow.report.contours import contours
+
+#: Calibration draws this often for each of at most this many held-out mocks.
+TEST_DRAWS = 500
+TEST_MOCKS = 3000
+#: What an arm may set for its own compressor. The flow and the split are the same for all.
+ARM_TRAINING = (
+    *("hidden", "network", "summaries", "batch"),
+    *("learning_rate", "weight_decay", "max_steps", "patience"),
+)
+#: More contours than this cannot be told apart.
+_OVERLAID = 4
+
+
+def train(
+    examples: xr.DataArray | Source, chain: Sequence[Step], arguments: Plain, context: Context
+) -> Posterior:
+    """A posterior from summaries, or from a source whose maps go through ``chain`` each time."""
+    if context.gpu:  # hand the maps' memory over to TensorFlow
+        device.library().get_default_memory_pool().free_all_blocks()
+    if isinstance(examples, xr.DataArray):
+        return fit(examples, checkpoint=context.checkpoints, **arguments)
+
+    def prepare(maps: xr.DataArray) -> xr.DataArray:
+        return chains.apply(replace(examples, maps=maps), chain)
+
+    return fit(examples.maps, prepare=prepare, checkpoint=context.checkpoints, **arguments)
+
+
+def _save(posterior: Posterior, path: Path) -> None:
+    posterior.save(path)
+
+
+def _coverage_figure(calibrations: Mapping[str, xr.Dataset]) -> object:
+    from xhos.plots.coverage import coverage
+
+    return coverage(labels.joined_arms(calibrations))
+
+
+def _losses_figure(posterior: Posterior) -> object:
+    return posterior.history.hos.plot.losses()
+
+
+def _compressor_reads(setting: str, compressor: str | None, arm: Arm) -> bool:
+    """Whether the compressor of ``arm`` reads this field of ``Training``."""
+    if setting == "network":
+        return arm.reads_maps
+    if setting in ("hidden", "weight_decay"):
+        return compressor in ("vmim", "mse")
+    return setting != "summaries" or compressor == "vmim"
+
+
+@dataclass(kw_only=True)
+class Inference(Analysis):
+    """``design`` is that of the training source under ``checked_prior``."""
+
+    section = "inference"
+    template = "posterior.html"
+    order = place = 30
+
+    train: schema.SourceName
+    parameters: list[str]
+    prior: object = None
+    within_design: bool = False
+    compressor: Annotated[str, partial(checks.choice, options=COMPRESSORS)] | None = "vmim"
+    flow: Annotated[str, partial(checks.choice, options=FLOWS)] = "maf"
+    seed: schema.Seed = 0
+    training: Plain = field(default_factory=dict)
+    draws: Annotated[int, partial(checks.integer, low=100, high=10**6)] = 2000
+    derived: list[str] = field(default_factory=list)
+
+    checked_prior: Prior | None = field(init=False)
+    design: Design = field(init=False)
+
+    def arrange(self, point: Point) -> None:
+        document, key = point.document, ("inference", "training")
+        point.train = self.train
+        if not self.parameters:
+            raise document.error(("inference", "parameters"), "name one or more parameters.")
+        document.mapping(key, inspect.signature(Training).parameters)
+        self.training = point.inputs.arguments(document, key)
+        with document.at(key):
+            checked_settings(None, self.flow, self.seed, self.training)
+        if self.training.get("test") in (0, []):
+            raise document.error((*key, "test"), "test must be above 0, for calibration.")
+        with document.at(("inference", "derived")):
+            ones = np.ones((1, len(self.parameters)))
+            derive(
+                xr.DataArray(ones, {"parameter": self.parameters}, ("draw", "parameter")),
+                *self.derived,
+            )
+        for name, source in point.sources.items():
+            if name == TEST:
+                message = f"{TEST!r} names the held-out mocks. Rename this source."
+                raise document.error(("sources", name), message)
+            if name != self.train and source.observed is None:
+                raise document.error(
+                    ("sources", name),
+                    f"say whether {name!r} already holds shape noise (observed: true), "
+                    "or is a noiseless simulation (observed: false).",
+                )
+
+    def _design(self, point: Point) -> tuple[Prior | None, Design]:
+        samples = rows(point.sources[self.train].maps)
+        with point.document.at(("inference", "parameters")):
+            design = Design.of(samples, self.parameters, None)
+        if self.prior is None:
+            return None, design
+        with point.document.at(("inference", "prior")):
+            prior = as_prior(self.prior, self.parameters)
+            prior = prior.within(samples) if self.within_design else prior
+            return prior, Design.of(samples, self.parameters, prior)
+
+    def plan(self, point: Point) -> None:
+        _require_same_maps(point)
+        given = point.sources[self.train], self.parameters, self.prior, self.within_design
+        self.checked_prior, self.design = point.inputs.once(
+            fingerprint("design", given), partial(self._design, point)
+        )
+        super().plan(point)
+        self._set_aside_unused(point)
+
+    @property
+    def prior_input(self) -> Identified | None:
+        """The prior, as the input of a task."""
+        prior = self.checked_prior
+        return None if prior is None else Identified(prior, prior.to_dict())
+
+    def compressor_of(self, arm: Arm) -> str | None:
+        chosen = arm.settings.compressor
+        return (
+            self.compressor if chosen is ... else checks.choice("compressor", chosen, COMPRESSORS)
+        )
+
+    def _arguments(self, point: Point, arm: Arm) -> Plain:
+        """Those of ``fit``, in the order of their names."""
+        document, key = point.document, ("arms", arm.name, "training")
+        training = dict(self.training)
+        for setting, value in arm.settings.training.items():
+            if setting not in ARM_TRAINING:
+                raise document.error(
+                    (*key, setting),
+                    f"an arm cannot set {setting}: all arms share one flow and one split, which "
+                    f"inference.training sets. {checks.suggestion(setting, ARM_TRAINING)}",
+                )
+            if value is not None:
+                training[setting] = point.inputs.argument(document, (*key, setting))
+        with document.at(("arms", arm.name)):
+            compressor = self.compressor_of(arm)
+            checked_settings(compressor, self.flow, self.seed, training)
+            if arm.reads_maps and compressor not in ("vmim", "mse"):
+                raise InputError("maps need a compressor: vmim or mse.")
+        shared = {"parameters": self.parameters, "prior": self.prior_input, "seed": self.seed}
+        return (
+            shared | {"compressor": compressor, "flow": self.flow} | dict(sorted(training.items()))
+        )
+
+    def drawing(self, point: Point, arm: Arm, route: Task, name: str, most: int | None) -> Task:
+        """The task that draws from ``route``, for at ``most`` so many maps of one source."""
+        inputs = {"route": route, "derived": self.derived, "seed": self.seed, "most": most}
+        if name == TEST:
+            inputs |= {
+                "observations": arm.summary(self.train),
+                "count": TEST_DRAWS,
+                "held_out": True,
+            }
+            return Task(draws.draw, inputs, "draws", size="held-out mocks", beside=route)
+        samples = rows(point.sources[name].maps)
+        if samples.size * self.draws > MAX_DRAWS:
+            raise point.document.error(
+                ("sources", name),
+                f"{samples.size:,} observations need over {MAX_DRAWS:,} draws. Lower draws.",
+            )
+        inputs |= {"observations": arm.summary(name), "count": self.draws}
+        if (file := blinding.key_file(point)) and point.sources[name].blinded:
+            is_known = any(has_truth(samples, [n], samples.dims) for n in self.parameters)
+            is_mock = is_known or point.sources[name].is_mock
+            inputs |= {"key": file.covering(self.design.prior), "mock": is_mock}
+        size = f"{min(samples.size, most or samples.size):,} × {self.draws:,} draws"
+        return Task(
+            draws.draw, inputs, "draws", size=size, beside=route, blind_safe="key" in inputs
+        )
+
+    def calibrating(self, route: Task, held_out: Task) -> Task:
+        """The task that calibrates the draws for the held-out mocks."""
+        inputs = {"draws": held_out, "seed": self.seed}
+        return Task(calibration, inputs, size="held-out mocks", beside=route)
+
+    def tasks(self, point: Point, arm: Arm) -> Tasks:
+        others = [name for name in point.sources if name != self.train]
+        trained_on = [output(point, part, self.train).features for part in arm.parts]
+        for name in others:
+            for part, features in zip(arm.parts, trained_on, strict=True):
+                with point.document.at(("sources", name)):
+                    features.require_same(output(point, part, name).features)
+
+        inputs: Plain = {"examples": arm.summary(self.train), "chain": [], "context": Context}
+        if arm.reads_maps:
+            inputs |= {"examples": point.sources[self.train], "chain": arm.chain}
+        inputs["arguments"] = self._arguments(point, arm)
+        count = sum(features.size for features in trained_on)
+        cosmologies = len(np.unique(self.design.groups[self.design.weights > 0]))
+        size = f"{count:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
+        form = Form("npz", _save, load_posterior)
+        posterior = Task(train, inputs, "posterior", size=size, form=form)
+
+        drawn = {name: self.drawing(point, arm, posterior, name, None) for name in others}
+        drawn[TEST] = self.drawing(point, arm, posterior, TEST, TEST_MOCKS)
+        calibrated = self.calibrating(posterior, drawn[TEST])
+        return {"posterior": posterior, "draws": drawn, "calibration": calibrated}
+
+    def _set_aside_unused(self, point: Point) -> None:
+        document = point.document
+        for setting in ARM_TRAINING:
+            readers = [
+                a for a in point.arms if _compressor_reads(setting, self.compressor_of(a), a)
+            ]
+            for arm in point.arms:
+                if arm not in readers:
+                    reason = f"the compressor of {arm.name} has no use for it"
+                    document.set_aside(("arms", arm.name, "training", setting), reason)
+            if all(arm.settings.training.get(setting) is not None for arm in readers):
+                reason = "each arm either sets its own, or has a compressor with no use for it"
+                document.set_aside(("inference", "training", setting), reason)
+        if all(arm.settings.compressor is not ... for arm in point.arms):
+            document.set_aside(("inference", "compressor"), "each arm sets its own")
+        if len(point.sources) == 1:
+            document.set_aside(("inference", "draws"), "there is no source but the training set")
+
+    def record(self, point: Point, arm: Arm, store: Store) -> Plain:
+        key = blinding.key_of(point)
+        return {
+            "sources": {
+                n: draws.merits(store.array(t), key) for n, t in arm.group("draws").items()
+            },
+            "calibration": draws.values(store.dataset(arm.tasks["calibration"])),
+            "posterior": load_posterior(store.path(arm.tasks["posterior"])).info,
+        }
+
+    def table(self, arm: Arm, entry: Plain, store: Store) -> xr.Dataset:
+        sources = entry["sources"]
+        merits = join([draws.as_dataset(sources[name]) for name in sources], "source", [*sources])
+        calibrated = store.dataset(arm.tasks["calibration"]).drop_attrs()
+        return merits.merge(calibrated.reindex(parameter=merits["parameter"]))
+
+    @classmethod
+    def conclude(cls, view: View) -> Plain:
+        for point, entry in zip(view.points, view.entries, strict=True):
+            if inference := point.find(cls):
+                entry["seeds"]["inference"] = inference.seed
+        return {}
+
+    def panel(self, view: View) -> Plain:
+        arms = view.point.arms
+        spaced = np.unique(np.linspace(0, len(arms) - 1, _OVERLAID).round().astype(int))
+        corners = {
+            name: view.figure(
+                contours, draws={arms[i].name: arms[i].tasks["draws", name] for i in spaced}
+            )
+            for name in [name for name in arms[0].group("draws") if name != TEST] or [TEST]
+        }
+        calibrations = {arm.name: arm.tasks["calibration"] for arm in arms}
+        networks = {arm.name: arm.tasks["posterior"] for arm in arms if arm.reads_maps}
+        return {
+            "TEST": TEST,
+            "corners": corners,
+            "coverage": view.figure(_coverage_figure, calibrations=calibrations),
+            "losses": {n: view.figure(_losses_figure, posterior=t) for n, t in networks.items()},
+        }
+
+
+def _require_same_maps(point: Point) -> None:
+    """Posteriors can be compared only if all arms read the same noisy, masked maps."""
+    first, *others = (arm for arm in point.arms if not arm.joins)
+
+    def settled(arm: Arm) -> list[str]:
+        return [step.identity for step in arm.steps if step.declaration.sets]
+
+    for arm in others:
+        if settled(arm) != settled(first):
+            raise point.document.error(
+                ("arms", arm.name),
+                f"{arm.name} and {first.name} get other noise or masks, so their posteriors cannot "
+                "be compared. Move those steps to prepare, and sweep over their settings.",
+            )

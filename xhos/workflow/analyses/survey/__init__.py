@@ -1,0 +1,1 @@
+"""A recipe's ``survey`` section: a catalogue, its forward model and its checks."""

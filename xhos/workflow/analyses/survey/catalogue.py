@@ -1,0 +1,153 @@
+"""A survey's catalogue, real or mock, as maps on the grid of its simulations."""
+
+import inspect
+from dataclasses import dataclass, replace
+
+import xarray as xr
+
+from xhos import checks
+from xhos.maps import blocks, labels
+from xhos.maps.geometry.flat import Flat
+from xhos.maps.geometry.grids import Grid, geometry
+from xhos.sources.galaxies.binning import read_catalogue
+from xhos.sources.galaxies.mocks import CENTRE
+from xhos.workflow.engine.digests import fingerprint
+from xhos.workflow.engine.graphs import first_map
+from xhos.workflow.engine.tasks import unwrapped
+from xhos.workflow.points import Point
+from xhos.workflow.recipe import chains
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Plain
+from xhos.workflow.recipe.inputs import given
+
+#: Flat simulations must be this many times as wide as the survey, for the shear from around it.
+MARGIN = 1.25
+
+_REAL, _MOCK, _MASK = (("survey", name) for name in ("catalogue", "mock", "mask"))
+_GALAXIES = ("sigma_e", "n_gal", "seed", "unevenness")
+_NOT_SET_HERE = ("nside", "pixel_arcmin", "rotations")
+
+
+def _on(grid: Grid) -> Plain:
+    return {"pixel_arcmin": grid.pixel_arcmin} if isinstance(grid, Flat) else {"nside": grid.nside}
+
+
+@dataclass(frozen=True)
+class Systematics:
+    """The user's steps that put systematics into noiseless simulations, as κ and as shear."""
+
+    kappa: list[Step]
+    shear: list[Step]
+
+    @classmethod
+    def of(cls, point: Point) -> "Systematics":
+        key = ("survey", "systematics")
+        point.document.mapping(key, ("kappa", "shear"))
+        kappa, shear = (
+            [
+                step.as_systematic()
+                for step in chains.parse_chain(point.document, place, point.inputs)
+            ]
+            for place in ((*key, "kappa"), (*key, "shear"))
+        )
+        return cls(kappa, shear)
+
+
+def _real(point: Point, grid: Grid) -> xr.Dataset:
+    document, known = point.document, inspect.signature(read_catalogue).parameters
+    document.mapping(_REAL, [name for name in known if name not in _NOT_SET_HERE])
+    document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
+    arguments = point.inputs.arguments(document, _REAL, path_names=["path"])
+    arguments = {name: value for name, value in arguments.items() if value is not None} | _on(grid)
+    mask = point.inputs.argument(document, _MASK)
+
+    def read() -> xr.Dataset:
+        maps = read_catalogue(**arguments)
+        if mask is not None:  # the forward model masks the pixels without galaxies
+            maps["n_gal"] = maps["n_gal"].hos.mask(unwrapped(mask)).fillna(0).variable
+        return maps
+
+    with document.at(_REAL):
+        return point.inputs.once(fingerprint("catalogue", arguments, mask), read)
+
+
+def _mock(point: Point, grid: Grid, effects: Systematics) -> tuple[xr.Dataset, xr.DataArray]:
+    """The maps of a mock catalogue, and the noiseless shear that it is drawn from."""
+    document = point.document
+    if unused := document.named(_REAL):
+        raise document.error(_REAL, f"{unused[0]} is for a catalogue, and none is given. Name one.")
+    named = document.mapping(_MOCK, ("sky", "area_deg2", *_GALAXIES))
+    if missing := [name for name in ("sky", "sigma_e", "n_gal") if named.get(name) is None]:
+        needs = f"a catalogue with a path, or a mock with {checks.listing(missing)}"
+        raise document.error(_MOCK, f"a survey needs {needs}.")
+    sky, _ = point.opener.open(document, (*_MOCK, "sky"))
+    if geometry(sky.maps) != grid:
+        raise document.error((*_MOCK, "sky"), f"the sky must have the simulations' grid, {grid}.")
+    arguments = point.inputs.arguments(document, _MOCK, skip=["sky"])
+    arguments["mask"] = point.inputs.argument(document, _MASK)
+
+    def those(*names: str) -> Plain:
+        return given({name: arguments[name] for name in names if arguments.get(name) is not None})
+
+    def observe() -> tuple[xr.Dataset, xr.DataArray]:
+        where = _on(grid)
+        if isinstance(grid, Flat):
+            where |= {"centre": CENTRE, "pixels": [int(side / MARGIN) for side in grid.shape]}
+        lensing = Step.of("shear", {"pixels": where.get("pixels")}, document, _MOCK)
+        first = replace(sky, maps=blocks.loaded(first_map(sky.maps)), observed=False)
+        shear = chains.apply(first, [*effects.kappa, lensing, *effects.shear])
+        if footprint := those("mask", "area_deg2"):
+            shear = shear.hos.mask(**footprint)
+        galaxies = shear.hos.galaxies(**{"seed": 0} | those(*_GALAXIES))
+        return read_catalogue(galaxies, "east-north", unit="deg", **where), shear
+
+    with document.at(_MOCK):
+        identity = fingerprint("mock", sky, arguments, effects.kappa, effects.shear)
+        return point.inputs.once(identity, observe)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What ``read_catalogue`` gave. ``sky`` is the shear that a mock is drawn from."""
+
+    maps: xr.Dataset
+    sky: xr.DataArray | None
+    columns: Plain
+
+    @classmethod
+    def of(cls, point: Point, grid: Grid, effects: Systematics) -> "Catalogue":
+        settings = point.document.mapping(_REAL)
+        if settings.get("path") is None:
+            maps, sky = _mock(point, grid, effects)
+        else:
+            maps, sky = _real(point, grid), None
+        return cls(
+            maps.drop_vars(["noise", "noise_key", "steps"]), sky, settings.get("columns") or {}
+        )
+
+    @property
+    def depth(self) -> xr.DataArray:
+        """``n_gal``, masked where there are no galaxies."""
+        n_gal = self.maps["n_gal"].drop_vars("mask")
+        return n_gal.where(n_gal > 0)
+
+    def facts(self) -> Plain:
+        """What the report says of it. None of that tells of the cosmology."""
+        grid = geometry(self.depth)
+        columns = {
+            "galaxies": self.maps["galaxies"],
+            "area_deg2": self.depth.count(grid.dims) * (grid.pixel_arcmin / 60) ** 2,
+            "sigma_e": self.maps["sigma_e"],
+            "n_gal": self.depth.mean(grid.dims),
+        }
+        bins = {
+            channel: {name: values.sel(channel=channel).item() for name, values in columns.items()}
+            for channel in labels.channels(self.depth)
+        }
+        excluded = self.maps["excluded"].to_series().to_dict()
+        return {
+            "bins": bins,
+            "excluded": excluded,
+            "mock": self.sky is not None,
+            "columns": self.columns,
+        }

@@ -1,0 +1,1 @@
+"""A recipe's ``systematic`` section: biases, safe cuts, and the cut to recommend."""

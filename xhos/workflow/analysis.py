@@ -1,0 +1,184 @@
+"""What an analysis declares: its settings, its tasks, its record and its panel."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import xarray as xr
+
+from xhos.workflow.engine.store import Store
+from xhos.workflow.points import Arm, Point, Tasks
+from xhos.workflow.recipe.document import Plain
+from xhos.workflow.report import figures
+
+
+@dataclass(frozen=True)
+class View:
+    """Some ``points`` of a finished run, with their ``entries`` in its ``record``.
+
+    Only those that are ``illustrated`` get figures, and ``errors`` gains any that fail.
+    """
+
+    points: list[Point]
+    entries: list[Plain]
+    record: Plain
+    store: Store
+    illustrated: list[Point] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def point(self) -> Point:
+        """The first of the points."""
+        return self.points[0]
+
+    def of(self, positions: list[int]) -> "View":
+        """The view of the points at these positions."""
+        points, entries = [self.points[i] for i in positions], [self.entries[i] for i in positions]
+        illustrated = [point for point in points if point in self.illustrated]
+        return replace(self, points=points, entries=entries, illustrated=illustrated)
+
+    def figure(self, draw: Callable[..., object], /, **inputs: object) -> figures.Picture:
+        """The Matplotlib figure that ``draw(**inputs)`` returns, for the macro ``picture``.
+
+        Its inputs are those of a task, and it is drawn again only if they or its code change.
+        """
+        return figures.picture(draw, inputs, self.store, self.errors) if self.illustrated else None
+
+
+@dataclass
+class Analysis:
+    """A part of a run. Subclass it as a dataclass, and give it only the methods that it needs.
+
+    The fields are its settings, which a recipe gives in its ``section``. They are checked by their
+    annotations before any work. Set ``template`` to a Jinja file beside the module to give the
+    analysis a panel in the report. Analyses are planned by their ``order``, and shown by their
+    ``place``; your own come after xhos's.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import xhos
+    >>> def scatter(summary):
+    ...     return summary.std("sample")
+    >>> @dataclass
+    ... class Scatter(xhos.Analysis):
+    ...     source: str = "fiducial"
+    ...
+    ...     def tasks(self, point, arm):
+    ...         return {"scatter": xhos.Task(scatter, {"summary": arm.summary(self.source)})}
+    """
+
+    #: Several analyses may share a section. Without one, an analysis is part of every run.
+    section: ClassVar[str | None] = None
+    template: ClassVar[str | None] = None
+    order: ClassVar[int] = 100
+    place: ClassVar[int] = 100
+    #: Whether it has one panel for the whole sweep, at the head of the report.
+    heads_report: ClassVar[bool] = False
+
+    def arrange(self, point: Point) -> None:
+        """Check the settings against the sources, or change those, before the arms are read.
+
+        Parameters
+        ----------
+        point
+            One point of the sweep, with its ``sources`` and its ``prepare`` steps.
+        """
+
+    def plan(self, point: Point) -> None:
+        """Add the :meth:`tasks` of every arm.
+
+        Parameters
+        ----------
+        point
+            One point of the sweep, with its ``arms``.
+        """
+        for arm in point.arms:
+            arm.add(self.tasks(point, arm))
+
+    def tasks(self, point: Point, arm: Arm) -> Tasks:
+        """What to compute for one arm. If one of these fails, the arm fails.
+
+        Parameters
+        ----------
+        point
+            One point of the sweep.
+        arm
+            One of its arms. ``arm.summary(source)`` is the task for its summary of a source, and
+            ``arm.tasks`` holds those of the analyses before this one.
+
+        Returns
+        -------
+        dict
+            Each :class:`Task`, or dict of them, by a name of its own.
+        """
+        return {}
+
+    def record(self, point: Point, arm: Arm, store: Store) -> Mapping[str, object]:
+        """What to add to one arm's entry in ``results.json``.
+
+        Parameters
+        ----------
+        point, arm
+            As for :meth:`tasks`.
+        store
+            The run's folder. ``store.read(arm.tasks[name])`` gives a task's result.
+
+        Returns
+        -------
+        dict
+            Numbers and text, or lists and dicts of them, by names of their own.
+        """
+        return {}
+
+    def table(self, arm: Arm, entry: Plain, store: Store) -> xr.Dataset:
+        """What to add to one arm's part of ``results.nc``.
+
+        Parameters
+        ----------
+        arm, store
+            As for :meth:`record`.
+        entry
+            The arm's entry in ``results.json``.
+
+        Returns
+        -------
+        xarray.Dataset
+            Variables over any dimensions but ``arm`` and those of the sweep.
+        """
+        return xr.Dataset()
+
+    @classmethod
+    def conclude(cls, view: View) -> Mapping[str, object]:
+        """What to add at the top of ``results.json``, from all points of the sweep.
+
+        Parameters
+        ----------
+        view
+            The whole run: its ``points``, their ``entries``, the ``record`` and the ``store``.
+
+        Returns
+        -------
+        dict
+            Plain values, by names of their own.
+        """
+        return {}
+
+    def panel(self, view: View) -> Mapping[str, object] | None:
+        """What the template needs besides the record, such as figures.
+
+        The template also gets ``settings``, which is this analysis; ``runs``, the entry of each
+        seed; ``point``, the first of those; and ``arms``, its arms' entries.
+
+        Parameters
+        ----------
+        view
+            The points that differ only by their seed. ``view.figure(function, **inputs)`` draws a
+            figure.
+
+        Returns
+        -------
+        dict or None
+            The template's further variables, or None for no panel.
+        """
+        return {}

@@ -1,0 +1,176 @@
+"""Running the tasks that a store lacks, each after those that it needs."""
+
+import math
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tqdm.auto import tqdm
+
+from xhos.workflow.engine import graphs
+from xhos.workflow.engine.cluster import Pool, WorkersDiedError
+from xhos.workflow.engine.digests import fingerprint
+from xhos.workflow.engine.jobs import BlockJob, Errors, Evaluator, Job
+from xhos.workflow.engine.store import Store
+from xhos.workflow.engine.tasks import Identified, Source, Task, essential_key, for_worker, in_order
+
+#: Bytes of maps per job. This much work is what an interruption can lose on each worker.
+BLOCK_BYTES = 64 * 2**20
+GPU_BLOCK_BYTES = 512 * 2**20
+
+
+class Work:
+    """What is left to do of some ``goals``, each a list of tasks that are of use only together.
+
+    When a task fails, its goals are given up and the others go on. Nothing of a failure is stored,
+    so a rerun tries again.
+    """
+
+    def __init__(
+        self, goals: Iterable[Iterable[Task]], store: Store, gpu: bool, progress: bool
+    ) -> None:
+        self.store, self.gpu, self.progress = store, gpu, progress
+        self.errors: Errors = {}
+        self._goals = [in_order(goal) for goal in goals]
+        self._tasks = in_order(task for goal in self._goals for task in goal)
+        self._stored = set(filter(store.has, self._tasks))
+        self._block_bytes = GPU_BLOCK_BYTES if gpu else BLOCK_BYTES
+
+    def error_of(self, tasks: Iterable[Task]) -> Exception | None:
+        """The first error among ``tasks`` and those that they need."""
+        return next((self.errors[task] for task in in_order(tasks) if task in self.errors), None)
+
+    def _missing(self) -> list[Task]:
+        """The tasks that some goal can still use, in an order in which they can be run."""
+        goals = (goal for goal in self._goals if self.errors.keys().isdisjoint(goal))
+        wanted = {task for goal in goals for task in goal} - self._stored
+        return [task for task in self._tasks if task in wanted]
+
+    def size(self) -> int:
+        """About how many jobs could run side by side; zero if nothing is left."""
+        missing = self._missing()
+        read = {t.sources[0].identity: t.sources[0].maps.nbytes for t in missing if t.by_block}
+        return len(missing) + sum(read.values()) // self._block_bytes
+
+    def run(self, pool: Pool) -> None:
+        """Run quick tasks first, then those that go through a source, and then the long ones.
+
+        So each source is read once for all its tasks, and long tasks start side by side.
+        """
+        while missing := self._missing():
+            ready = [task for task in missing if self._stored.issuperset(task.needs)]
+            if quick := [task for task in ready if task.quick]:
+                self._run_whole(pool, quick, alone=False)
+            elif by_block := [task for task in ready if task.by_block]:
+                self._run_by_source(pool, by_block)
+            else:
+                self._run_whole(pool, [task for task in missing if not task.by_block], alone=True)
+
+    def _announce(self, tasks: Iterable[Task]) -> None:
+        if self.progress:
+            for task in tasks:
+                tqdm.write(f"{task.kind:11} {task.name} ({task.size})", file=sys.stderr)
+
+    def _give_up(self, errors: Errors) -> None:
+        for task, error in errors.items():
+            if self.progress and task not in self.errors and error not in self.errors.values():
+                tqdm.write(f"{'FAILED':11} {task.name}: {error}", file=sys.stderr)
+            self.errors.setdefault(task, error)
+
+    def _submit(self, pool: Pool, jobs: Iterable[Job], label: str, count: int, alone: bool) -> None:
+        hidden = None if self.progress and count else True
+        for job, outcome in tqdm(pool.run(jobs, alone), label, count, leave=False, disable=hidden):
+            if not isinstance(outcome, WorkersDiedError):
+                self._give_up(_errors(job, outcome))
+                continue
+            for task in job.tasks:  # one by one, so that none takes another along
+                if error := self.error_of([task]):
+                    self._give_up({task: error})
+                elif not self.store.has(task):
+                    ((single, result),) = pool.run([replace(job, tasks=[task])], alone)
+                    self._give_up(_errors(single, result))
+
+    def _grouped(self, tasks: Sequence[Task]) -> list[list[Task]]:
+        """Those that can start now, or right after others in their job, the longest jobs first."""
+        groups: dict[Hashable, list[Task]] = {}
+        for task in tasks:
+            group = groups.setdefault(task.beside or task, [])
+            if all(earlier in self._stored or earlier in group for earlier in task.needs):
+                group.append(task)
+        return sorted(filter(None, groups.values()), key=self._cost, reverse=True)
+
+    def _cost(self, group: list[Task]) -> float:
+        """A guess at how long a job takes, from how much its first task reads."""
+        if group[0].sources:
+            return math.inf
+        return sum(self.store.path(task).stat().st_size for task in group[0].needs)
+
+    def _twins(self, tasks: Sequence[Task]) -> dict[Task, Task]:
+        """Those that would repeat another task's work, each with that other."""
+        known = {
+            task: fingerprint(task.essence(self.store.read(task)))
+            for task in self._stored
+            if task.essence
+        }
+        if not known:
+            return {}
+        firsts = {essential_key(task, known): task for task in self._stored if not task.essence}
+        originals = {task: firsts.setdefault(essential_key(task, known), task) for task in tasks}
+        return {task: original for task, original in originals.items() if task != original}
+
+    def _run_whole(self, pool: Pool, tasks: Sequence[Task], alone: bool) -> None:
+        starting = [task for group in self._grouped(tasks) for task in group]
+        twins = self._twins(starting)
+        jobs = []
+        for group in self._grouped([task for task in starting if task not in twins]):
+            self._announce(group[:1])
+            copies: dict[Task, object] = {}
+            jobs.append(Job(self.store, self.gpu, [for_worker(task, copies) for task in group]))
+        kinds = dict.fromkeys(job.tasks[0].kind for job in jobs)
+        self._submit(pool, jobs, ", ".join(kinds), len(jobs), alone)
+        self._stored.update(task for job in jobs for task in job.tasks if task not in self.errors)
+        for task, original in twins.items():
+            if original in self.errors:
+                self.errors[task] = self.errors[original]
+            elif original in self._stored:
+                self.store.copy(original, task)
+                self._stored.add(task)
+
+    def _run_by_source(self, pool: Pool, tasks: Sequence[Task]) -> None:
+        by_source: dict[str, list[Task]] = {}
+        for task in tasks:
+            by_source.setdefault(task.sources[0].identity, []).append(task)
+        for group in by_source.values():
+            failures = len(self.errors)
+            self._announce(group)
+            self._run_blocks(pool, group[0].sources[0], group)
+            if len(self.errors) > failures:  # some of the rest may no longer be wanted
+                return
+
+    def _run_blocks(self, pool: Pool, source: Source, tasks: Sequence[Task]) -> None:
+        spans = graphs.spans(source.maps, self._block_bytes)
+        read_once: dict[Task, object] = {
+            earlier: Identified(self.store.read(earlier), earlier.key)
+            for task in tasks
+            for earlier in task.needs
+        }
+        light = [for_worker(task, read_once, source=None) for task in tasks]
+        lacking = {rows: [t for t in light if not self.store.has_block(t, rows)] for rows in spans}
+        unfinished = [rows for rows in spans if lacking[rows]]
+
+        def jobs() -> Iterator[Job]:
+            for block in graphs.split(source.maps, unfinished):
+                if left := [task for task in lacking[block.rows] if task not in self.errors]:
+                    yield BlockJob(self.store, self.gpu, left, block, source.observed)
+
+        self._submit(pool, jobs(), "maps", len(unfinished), alone=False)
+        evaluator = Evaluator(self.store)
+        for task in tasks:
+            if task not in self.errors:
+                self.store.join_blocks(task, evaluator.lazy(task, source), spans)
+                self._stored.add(task)
+
+
+def _errors(job: Job, outcome: Errors | Exception) -> Errors:
+    """The errors of a job's tasks. One that stopped the whole job counts for each."""
+    return dict.fromkeys(job.tasks, outcome) if isinstance(outcome, Exception) else outcome

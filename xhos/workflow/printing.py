@@ -1,0 +1,123 @@
+"""A run's ``results.json`` as lines of text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from xhos import checks
+from xhos.workflow.analyses.draws import TEST
+from xhos.workflow.recipe.document import Plain
+
+
+def _standing(row: Plain, source: str) -> str:
+    style = ",.0f" if 100 <= row["fom"] < 1e9 else ".3g"
+    spread = f" ± {row['spread']:{style}}" if row["spread"] else ""
+    parts = [f"FoM {row['fom']:6{style}}{spread} on {source}"]
+    parts.append(f"calibration: {'/'.join(dict.fromkeys(row['verdicts']))}")
+    if row["against"]:
+        parts.append(f"{row['ratio']:.2f} × {row['against']}")
+    if bias := row.get("bias"):
+        parts.append(f"bias {bias['tension']:.2f} ± {bias['tension_error']:.2f}σ")
+        parts.append(f"shift {bias['shift']:.2f} widths")
+    if cut := row.get("cut"):
+        parts.append(f"ℓmax {cut['lmax']:.0f}" if cut["safe"] else "no cut is safe")
+    if row["verdict"] in ("biased", "leak"):
+        parts.append(row["verdict"])
+    if row["rank"]:
+        parts.append(f"rank {row['rank']}")
+    if row["ties"]:
+        parts.append(f"(ties {checks.listing(row['ties'], 3)})")
+    return "  ".join(parts)
+
+
+def _warnings(arm: Plain) -> list[str]:
+    lines = [] if arm["calibration"]["verdict"] == "pass" else [arm["calibration"]["reason"]]
+    lines += [
+        f"leak: the posterior moves by {check['shift']:.2f} widths with the maps' {name}"
+        for name, check in arm.get("leaks", {}).items()
+        if check["verdict"] == "leak"
+    ]
+    lines += [
+        f"the leak check of {name} is inconclusive; it needs {check['mocks_needed']:,.0f} mocks"
+        for name, check in arm.get("leaks", {}).items()
+        if check["verdict"] == "inconclusive"
+    ]
+    for source, merits in arm["sources"].items():
+        if merits["outliers"] and source != TEST:
+            lines.append(f"{merits['outliers']} of {source} lie far outside the training set")
+        marginals = merits["parameters"].items()
+        if withheld := [name for name, marginal in marginals if marginal.get("withheld")]:
+            lines.append(f"withheld for {source} until it is unblinded: {', '.join(withheld)}")
+    return lines
+
+
+def not_blinded(sources: Iterable[str]) -> list[str]:
+    """The line which says that these observed sources are not blinded, if there are any."""
+    if names := list(dict.fromkeys(sources)):
+        return [f"Not blinded: the results for {checks.listing(names)} are the true ones."]
+    return []
+
+
+def failures(record: Plain) -> list[str]:
+    """A line for each arm that failed in a run, and for each figure that could not be drawn."""
+    lines = []
+    for failure in record.get("failures", []):
+        where = "".join(f", {name}={value}" for name, value in failure["sweep"].items())
+        lines.append(f"{failure['arm']}{where} FAILED: {failure['error']}")
+    return lines + [f"A figure FAILED: {error}" for error in record.get("failed_figures", [])]
+
+
+def scores(card: Plain) -> list[str]:
+    """A scorecard as lines of text."""
+    width = max(len(row["arm"]) for row in card["checks"])
+    where = "".join(f", {name}={value}" for name, value in card["sweep"].items())
+    return [f"Scorecard of {card['name']}{where}"] + [
+        "  {arm:{width}}  {verdict:14} {check}: {figure}".format(**row, width=width)
+        for row in card["checks"]
+    ]
+
+
+def _limit(table: Plain) -> str:
+    """The bias that a comparison or a frontier allows. Records of xhos 0.2 have it in σ alone."""
+    if "allowed_shift" not in table:
+        return f"{table['threshold']:g}σ"
+    return f"{table['threshold']:g}σ (a shift of {table['allowed_shift']:.2f} posterior widths)"
+
+
+def _recommendation(frontier: Plain) -> str:
+    where = f"{_limit(frontier)} on {frontier['area_deg2']:,.0f} deg²"
+    if not (best := frontier["recommended"]):
+        return f"No strategy both passes calibration and stays under {where}."
+    gain = f", with {best['ratio']:.2f} × {frontier['baseline']['arm']}" if best["ratio"] else ""
+    ties = f" (it ties with {checks.listing(best['ties'])})" if best.get("ties") else ""
+    return f"For a bias under {where}, use {best['arm']}{gain}{ties}:\n{frontier['lines']}"
+
+
+def failed_checks(failed: Mapping[str, str]) -> list[tuple[str, str, str, str]]:
+    """A scorecard's row for each arm that failed, from the reasons by its name."""
+    return [(name, "The arm ran to its end", error, "fail") for name, error in failed.items()]
+
+
+def as_checks(rows: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    return [dict(zip(("arm", "check", "figure", "verdict"), row, strict=True)) for row in rows]
+
+
+def outline(record: Plain) -> list[str]:
+    """Each arm's standing and warnings, the scorecards, the recommendations and the failures."""
+    lines = []
+    for table in record["comparisons"]:
+        where = "".join(f"{name}={value}  " for name, value in table["sweep"].items())
+        width = max(map(len, table["arms"]))
+        points = [record["points"][position] for position in table["points"]]
+        for name, row in table["arms"].items():
+            lines.append(f"{where}{name:{width}}  {_standing(row, table['source'])}")
+            runs = [point["arms"][name] for point in points if name in point["arms"]]
+            lines += dict.fromkeys(f"  {line}" for run in runs for line in _warnings(run))
+    limits = (table for table in record["comparisons"] if table.get("allowed_shift"))
+    lines += dict.fromkeys(f"An arm is biased above {_limit(table)}." for table in limits)
+    lines += (line for card in record.get("scorecards", []) for line in scores(card))
+    if record.get("blinded"):
+        lines.append("Blinded. xhos unblind removes the offset.")
+    lines += not_blinded(
+        name for point in record["points"] for name in point.get("not_blinded", ())
+    )
+    lines += map(_recommendation, record.get("frontiers", []))
+    return lines + failures(record)

@@ -1,0 +1,63 @@
+"""The entries under ``arms``."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated
+
+from xhos import checks
+from xhos.accessor import all_steps
+from xhos.workflow.recipe import chains, schema
+from xhos.workflow.recipe.chains import Step
+from xhos.workflow.recipe.document import Document, Plain
+from xhos.workflow.recipe.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class ArmSettings:
+    """An arm as it is written. Without a ``compressor`` it has that of the inference."""
+
+    steps: object = None
+    join: list[str] = field(default_factory=list)
+    safe: object = None
+    compressor: object = ...
+    training: Plain = field(default_factory=dict)
+    seeds: Annotated[int, partial(checks.integer, low=1)] | None = None
+    against: schema.ArmName | None = None
+    published: Plain = field(default_factory=dict)
+
+
+def _check(settings: ArmSettings, name: str, document: Document) -> None:
+    key, names = ("arms", name), document.named(("arms",))
+    with document.at((*key, "join")):
+        for joined in settings.join:
+            checks.choice("An arm above", joined, names[: names.index(name)])
+    if settings.against == name:
+        raise document.error((*key, "against"), "an arm cannot be held against itself.")
+    if settings.safe not in (None, False) and document.get(("systematic",)) is None:
+        message = "safe needs a systematic section, which says what to be safe from."
+        raise document.error((*key, "safe"), message)
+    if document.get(("inference",)) is None:
+        for setting in document.named(key):
+            if setting in ("steps", "join"):
+                continue
+            if "inference" not in document.data:
+                raise document.error((*key, setting), f"{setting} needs inference. Add that.")
+            document.set_aside((*key, setting), "the run has no inference")
+
+
+def parse_arm(name: str, document: Document, inputs: Inputs) -> tuple[ArmSettings, list[Step]]:
+    """An arm's settings and its own steps. It may be written as those steps alone."""
+    key, written = ("arms", name), document.get(("arms", name))
+    if isinstance(written, dict) and written.keys().isdisjoint(all_steps()):
+        settings = schema.parse(ArmSettings, document, key)
+        _check(settings, name, document)
+        steps = chains.parse_chain(document, (*key, "steps"), inputs)
+    else:
+        settings, steps = ArmSettings(), chains.parse_chain(document, key, inputs)
+    for step in steps:
+        if step.declaration.sets == "samples":
+            message = f"{step.name} makes new samples, for all arms. Move it to prepare."
+            raise document.error(step.key, message)
+    if settings.join and (steps or settings.safe not in (None, False)):
+        raise document.error(key, "an arm that joins others has no steps or cuts of its own.")
+    return settings, steps

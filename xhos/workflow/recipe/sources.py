@@ -1,0 +1,183 @@
+"""A recipe's sources: map files, and the entries of xhos's Intake catalog or of any other."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.maps.geometry.flat import flat_maps
+from xhos.maps.geometry.grids import has_pixels
+from xhos.maps.geometry.healpix import healpix_maps
+from xhos.maps.redshifts import assign_nz
+from xhos.sources.files.mapfiles import open_maps
+from xhos.sources.files.paths import existing
+from xhos.workflow.engine.digests import contents, files_behind, files_read, fingerprint
+from xhos.workflow.engine.ledger import Entry, Ledger
+from xhos.workflow.engine.tasks import Source, Task
+from xhos.workflow.engine.user_code import blamed
+from xhos.workflow.recipe.document import Document, Key, Plain
+from xhos.workflow.recipe.inputs import Inputs, given, path_texts
+
+#: The arguments of xhos's readers that name files.
+_PATHS = ("files", "path", "maps", "table", "design", "nz", "root")
+#: What a recipe may say of the array that another's reader gives.
+_DESCRIBING = ("variable", "pixel_arcmin", "order", "dims")
+Reader = Callable[..., xr.DataArray]
+
+
+def _catalog(document: Document, key: Key) -> tuple[Mapping[str, object], str]:
+    """The catalog and the entry that ``entry``, ``catalog:entry`` or ``file.yaml:entry`` names."""
+    import intake
+
+    from xhos.sources import intake_readers
+
+    name, _, entry = str(document.get(key)).rpartition(":")
+    with document.at(key):
+        if entry.lower().endswith((".yaml", ".yml")):
+            raise InputError(f"name one entry of this catalog, as in {entry}:entry.")
+        if not name:
+            catalog = intake_readers.catalog
+        elif name.lower().endswith((".yaml", ".yml")):
+            path = existing(document.origin(key).folder / Path(name).expanduser())
+            with blamed(f"Opening the catalog {name}"):
+                catalog = intake.open_catalog(str(path.absolute()), driver="yaml_file_cat")
+        else:
+            catalog = intake.cat[checks.choice("An installed catalog", name, list(intake.cat))]
+        return catalog, checks.choice("catalog", entry, list(catalog))
+
+
+def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
+    """What another's reader has given, as lazy maps."""
+    if isinstance(data, xr.Dataset):
+        names = [str(name) for name in data]
+        if "variable" not in options and len(names) != 1:
+            raise InputError(f"{entry} holds {checks.listing(names)}. Name one with variable.")
+        data = data[checks.choice("variable", options.get("variable") or names[0], names)]
+    elif "variable" in options:
+        raise InputError(f"{entry} gives one array, so variable has no effect. Leave it out.")
+    if not hasattr(data, "shape"):
+        raise InputError(f"{entry} gives a {type(data).__name__}, where maps are needed.")
+    if "pixel_arcmin" in options and "order" in options:
+        raise InputError("pixel_arcmin is for flat maps, and order for HEALPix. Keep one.")
+    if "pixel_arcmin" in options:
+        maps = flat_maps(data, options["pixel_arcmin"], options.get("dims"))
+    elif "order" in options:
+        maps = healpix_maps(data, options["order"], options.get("dims"))
+    elif isinstance(data, xr.DataArray) and has_pixels(data) and "dims" not in options:
+        maps = data
+    else:
+        raise InputError(
+            f"{entry} does not say what grid its maps lie on. Give the source pixel_arcmin for "
+            "flat maps, or order for HEALPix."
+        )
+    coords = {name: coord.variable.compute() for name, coord in maps.coords.items()}
+    return maps.assign_coords(
+        {n: c for n, c in coords.items() if n not in maps.indexes}
+    ).hos.chunk()
+
+
+def _read_entry(catalog: Mapping[str, object], entry: str, /, **options: object) -> xr.DataArray:
+    """The maps of another's reader, which is given the options that are not xhos's."""
+    import intake
+
+    options = {name: value for name, value in options.items() if value is not None}
+    theirs = {name: options[name] for name in options if name not in _DESCRIBING}
+    with blamed(f"Reading {entry}"):
+        if isinstance(catalog, intake.readers.entry.Catalog):
+            described = catalog.get_entity(entry)
+            declared = {*catalog.user_parameters, *described.user_parameters}
+            declared.update(name for data in catalog.data.values() for name in data.user_parameters)
+            reader = catalog(**{name: theirs.pop(name) for name in declared & theirs.keys()})[entry]
+            data = reader.read(**theirs)
+        else:  # a catalog of version 1
+            source = intake.source.base.DataSourceBase.configure_new(catalog[entry], **theirs)
+            data = source.to_dask() if source.container == "xarray" else source.read()
+    return _as_maps(data, entry, options)
+
+
+def _open_files(files: str | list[str], **options: object) -> xr.DataArray:
+    return open_maps(files, **given(options))
+
+
+class Sources:
+    """Opens the sources of a recipe, and enters those from outside xhos in the ledger."""
+
+    def __init__(self, inputs: Inputs, ledger: Ledger) -> None:
+        self._inputs, self._ledger = inputs, ledger
+
+    def _reader(self, document: Document, key: Key) -> tuple[Reader, list[str] | None, Plain]:
+        """A source's function, its parameters if it is one of xhos's, and its fixed arguments."""
+        spec = document.mapping(key)
+        if spec.get("catalog") is None:
+            known = ["files", *list(inspect.signature(open_maps).parameters)[1:]]
+            return _open_files, known, {}
+        from xhos.sources.intake_readers import MapReader
+
+        place = document.origin((*key, "catalog")).folder, str(spec["catalog"])
+        catalog, entry = self._inputs.once(place, partial(_catalog, document, (*key, "catalog")))
+        with document.at((*key, "catalog")), blamed(f"Opening {entry}"):
+            reader = catalog[entry]
+        if isinstance(reader, MapReader):
+            return (
+                reader.function,
+                list(inspect.signature(reader.function).parameters),
+                reader.kwargs,
+            )
+        return partial(_read_entry, catalog, entry), None, {}
+
+    def _files(self, arguments: Plain) -> list[Path]:
+        """The files that ``arguments`` name."""
+        names = (name for name in arguments if name in _PATHS and name != "root")
+        texts = (text for name in names for text in path_texts(arguments[name]))
+        matches = (path for text in texts for path in self._inputs.matching(text))
+        return [file for path in matches for file in files_behind(path)]
+
+    def open(self, document: Document, key: Key) -> tuple[Source, Task | None]:
+        """The source at ``key``, and any task that stores its checksums."""
+        spec = document.mapping(key)
+        function, known, fixed = self._reader(document, key)
+        if known is not None:
+            document.mapping(key, dict.fromkeys(["catalog", *known, "nz", "observed"]))
+        if not (spec.get("catalog") or spec.get("files")):
+            raise document.error(key, f"the source {key[-1]!r} needs either 'catalog' or 'files'.")
+        written = self._inputs.arguments(
+            document, key, _PATHS if known else (), skip=("catalog", "observed")
+        )
+        arguments = fixed | written
+        module = str(getattr(function, "__module__", ""))
+        is_simulator = module.startswith("xhos.sources.simulators")
+
+        def opened() -> tuple[xr.DataArray, Entry | str]:
+            values = given(arguments)
+            nz = None if "nz" in (known or ()) else values.pop("nz", None)
+            if known:
+                checks.arguments(function.__name__, inspect.signature(function), (), values)
+            maps = function(**values)
+            maps = maps if nz is None else assign_nz(maps, nz)
+            if is_simulator:
+                plain = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
+                coords = contents(maps.coords.to_dataset())
+                return maps, fingerprint(function, plain, self._files(arguments), coords)
+            if known is None:
+                return maps, self._ledger.enter(maps, None, None)
+            # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
+            files = [*self._files(arguments), *files_read(maps)]
+            return maps, self._ledger.enter(maps, [function, arguments], files)
+
+        with document.at(key):
+            origin = str(document.origin((*key, "catalog")).folder), spec.get("catalog")
+            maps, entry = self._inputs.once(fingerprint(origin, written), opened)
+            observed = spec.get("observed")
+            if observed is not None:
+                observed = checks.flag("observed", observed)
+            elif is_simulator or module.startswith("xhos.sources.suites"):
+                observed = False
+        if isinstance(entry, str):
+            source = Source(maps, fingerprint(entry, observed), observed, simulator=arguments)
+            return source, None
+        source = Source(maps, fingerprint(entry.name, bool(observed)), observed)
+        return source, self._ledger.checksum_task(entry, source, str(key[-1]))

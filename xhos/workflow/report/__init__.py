@@ -1,0 +1,1 @@
+"""The HTML report: its page, the parts that panels share, and figures."""

@@ -1,0 +1,53 @@
+"""Several posteriors in one corner plot, with no more than blinding allows."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from xhos.diagnostics import disclosure
+from xhos.diagnostics.blinding import as_shown, without_seal
+from xhos.diagnostics.draws import select
+from xhos.maps import labels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _shown(stored: xr.DataArray) -> xr.DataArray:
+    """The first observation's draws, without the prior's edge if they are blinded."""
+    draws = without_seal(stored).isel(dict.fromkeys(stored.dims[:-2], 0))
+    if draws.coords.get("near_edge", False) and draws.notnull().any():
+        values = select(draws).values.copy()
+        known = select(draws).notnull().all("draw").values
+        values[:, known] = disclosure.smoothed(values[:, known])
+        draws = as_shown(draws, values)
+    return draws.drop_vars(["outlier", "rhat", "near_edge"], errors="ignore")
+
+
+def _corner(draws: xr.DataArray) -> "Figure":
+    """The corner plot, without the panels whose correlations blinding has changed."""
+    figure = draws.hos.plot.corner()
+    if "blinded" in draws.coords and "derived" in draws.coords:
+        derived = draws["derived"].values
+        panels = np.reshape(np.array(figure.axes, object), (len(derived), len(derived)))
+        for (row, column), panel in np.ndenumerate(panels):
+            if column < row and (derived[row] or derived[column]):
+                for contour in list(panel.collections):
+                    contour.remove()
+                panel.text(0.5, 0.5, "blinded", color="0.5", ha="center", transform=panel.transAxes)
+    return figure
+
+
+def contours(draws: Mapping[str, xr.DataArray]) -> "Figure | None":
+    """The first observation's posteriors, from their stored ``draws`` by name.
+
+    Whatever blinding withholds is left out. If that leaves nothing, the result is None.
+    """
+    firsts = {name: _shown(stored) for name, stored in draws.items()}
+    shown = {name: first for name, first in firsts.items() if first.notnull().any()}
+    if not shown:
+        return None
+    known = labels.joined_arms(shown).dropna("parameter")
+    return _corner(known) if known.size else None

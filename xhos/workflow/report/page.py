@@ -1,0 +1,110 @@
+"""The self-contained HTML report."""
+
+import functools
+import inspect
+import io
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+from ruamel.yaml import YAML
+
+from xhos.checks import InputError
+from xhos.workflow import discovery
+from xhos.workflow.analysis import Analysis, View
+from xhos.workflow.engine.store import Store
+from xhos.workflow.points import Point, groups
+from xhos.workflow.recipe.document import Plain
+
+#: A sweep's first points get figures; all get tables.
+ILLUSTRATED = 6
+_FOLDER = Path(__file__).parent
+_MACROS = ("badge", "number", "picture", "where")
+_SYMBOLS = {"Om": "Ωₘ", "s8": "σ₈", "S8": "S₈", "w0": "w₀", "H0": "H₀", "ns": "nₛ"}
+
+
+def _measured(value: float | None, error: float | None) -> str:
+    """A value with its error, to the error's first two digits."""
+    if value is None or not error:
+        return "–"
+    places = 1 - int(f"{error:e}".partition("e")[2])
+    if not 0 <= places <= 6:
+        return f"{value:.4g} ± {error:.2g}"
+    return f"{value:.{places}f} ± {error:.{places}f}".replace("-", "−")
+
+
+def _as_yaml(value: object) -> str:
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.representer.sort_base_mapping_type_on_output, writer.width = False, 100
+    writer.dump(value, text)
+    return text.getvalue()
+
+
+@functools.cache
+def _environment(folder: Path) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder, _FOLDER]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["yaml"] = _as_yaml
+    macros = environment.from_string((_FOLDER / "macros.html").read_text("utf-8")).module
+    environment.globals |= {name: getattr(macros, name) for name in _MACROS}
+    environment.globals |= {"measured": _measured, "symbols": _SYMBOLS}
+    return environment
+
+
+def template(name: str, folder: Path = _FOLDER) -> jinja2.Template:
+    """A template in ``folder``. It has the shared macros, and escapes every value."""
+    try:
+        return _environment(folder).get_template(name)
+    except jinja2.TemplateNotFound:
+        raise InputError(f"there is no template {name} in {folder}.") from None
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"{error.filename}, line {error.lineno}: {error.message}") from None
+
+
+def template_of(kind: type[Analysis]) -> jinja2.Template | None:
+    """An analysis's template, which lies beside the module that names it, if it has one."""
+    if kind.template is None:
+        return None
+    owner = next(base for base in kind.__mro__ if "template" in vars(base))
+    return template(kind.template, Path(inspect.getfile(owner)).parent)
+
+
+def _panel(analysis: Analysis, view: View) -> Markup:
+    """An analysis's part of the page for the points in ``view``, if it has one."""
+    try:
+        with discovery.accountable(type(analysis)):
+            layout = template_of(type(analysis))
+            if layout is None or (variables := analysis.panel(view)) is None:
+                return Markup()
+            first = view.entries[0]
+            known = {"runs": view.entries, "point": first, "arms": first["arms"]}
+            known |= {"settings": analysis, "illustrated": bool(view.illustrated)}
+            return Markup(layout.render({**view.record, **known, **variables}))
+    except InputError as error:  # one panel must not cost a run its report
+        view.errors.append(str(error))
+        return Markup('<p class="warning">A panel could not be made: {}</p>').format(error)
+
+
+def _panels(view: View, at_head: bool) -> list[Markup]:
+    every = (analysis for point in reversed(view.points) for analysis in point.analyses)
+    of_first_point = {(type(a).__name__, a.section): a for a in every if a.heads_report == at_head}
+    return [_panel(a, view) for a in sorted(of_first_point.values(), key=lambda a: a.place)]
+
+
+def render(record: Plain, points: list[Point], store: Store) -> tuple[str, list[str]]:
+    """The report for a run's ``results.json``, and the errors of figures that it lacks.
+
+    The groups of points that get figures are those that the record has ``featured``, or the first.
+    """
+    seeded = groups(points)
+    shown = (record["featured"] or range(len(seeded)))[:ILLUSTRATED]
+    view = View(points, record["points"], record, store, [points[seeded[i][0]] for i in shown])
+    head = _panels(view, at_head=True)
+    sections = [(part, _panels(part, at_head=False)) for part in map(view.of, seeded)]
+    page = template("page.html").render(record, head=head, sections=sections, shown=len(shown))
+    return page, view.errors
