@@ -2,25 +2,39 @@
 
 import difflib
 import inspect
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
+T = TypeVar("T")
+_REAL = (int, float, np.integer, np.floating)
+
 
 class InputError(ValueError):
-    """Input that xhos cannot use. The message names the cause and the remedy."""
+    """Input that xhos cannot use. The message names the cause and the remedy.
+
+    It is a ``ValueError``, and every check of an argument, a file or a recipe raises it.
+
+    Examples
+    --------
+    >>> import xhos
+    >>> try:
+    ...     xhos.open_maps("maps.fits", along="samples")
+    ... except xhos.InputError as error:
+    ...     print(error)
+    along cannot be 'samples'. Did you mean 'sample'?
+    """
 
 
-def listing(items: Iterable[Any], most: int = 12) -> str:
+def listing(items: Iterable[object], most: int = 12) -> str:
     """Items joined by commas, shortened when there are many."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return (", ".join(names[:most]) or "none") + rest
 
 
-def suggestion(word: Any, known: Iterable[Any]) -> str:
+def suggestion(word: object, known: Iterable[object]) -> str:
     """A sentence that offers the closest known word, or else all of them."""
     by_case = {str(name).lower(): str(name) for name in known}
     close = difflib.get_close_matches(str(word).lower(), by_case, n=1)
@@ -29,38 +43,49 @@ def suggestion(word: Any, known: Iterable[Any]) -> str:
     return f"The choices are: {listing(by_case.values(), 24)}."
 
 
-def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
-    """``value``, which must be one of ``options``."""
-    if not any(isinstance(value, type(option)) and value == option for option in options):
-        spelt = ["null (None in Python)" if option is None else option for option in options]
-        raise InputError(f"{name} cannot be {value!r}. {suggestion(value, spelt)}")
-    return value
+def choice(name: str, value: object, options: Collection[T]) -> T:
+    """The one of ``options`` that ``value`` is."""
+    for option in options:
+        if isinstance(value, type(option)) and value == option:
+            return option
+    spelt = ["null (None in Python)" if option is None else option for option in options]
+    raise InputError(f"{name} cannot be {value!r}. {suggestion(value, spelt)}")
 
 
-def instance(name: str, value: Any, kind: Any, what: str) -> Any:
-    """``value``, which must be of ``kind``."""
+@overload
+def instance(name: str, value: object, kind: type[T], what: str) -> T: ...
+@overload
+def instance(name: str, value: T, kind: object, what: str) -> T: ...
+def instance(name: str, value: object, kind: Any, what: str) -> object:
+    """``value``, which must be of ``kind``: a class, or whatever else ``isinstance`` takes."""
     if not isinstance(value, kind):
         raise InputError(f"{name} must be {what}, not a {type(value).__name__}.")
     return value
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """``value``, which must be true or false and not a word such as ``"no"``."""
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be true or false, not {value!r}.")
     return bool(value)
 
 
-def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+def integer(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
     """``value`` as a whole number from ``low`` to ``high``."""
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (real and low <= value <= high and value == int(value)):
-        span = f"of at least {low}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
-    return int(value)
+    real = value if isinstance(value, _REAL) and not isinstance(value, bool) else np.nan
+    if low <= real <= high and real == int(real):
+        return int(real)
+    span = f"of at least {low}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
+    raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
 
 
-def multipole(name: str, value: Any, nside: int) -> int:
+def sides(name: str, value: object, low: int, high: int) -> tuple[int, int]:
+    """``value``, one whole number or a pair, as a map's (y, x) numbers of pixels."""
+    ny, nx = value if isinstance(value, list | tuple) and len(value) == 2 else (value, value)
+    return integer(name, ny, low, high), integer(name, nx, low, high)
+
+
+def multipole(name: str, value: object, nside: int) -> int:
     """``value`` as a multipole that a HEALPix map holds."""
     ell = integer(name, value, 1)
     if ell >= 3 * nside:
@@ -71,7 +96,7 @@ def multipole(name: str, value: Any, nside: int) -> int:
     return ell
 
 
-def finite(name: str, value: Any) -> np.ndarray:
+def finite(name: str, value: object) -> np.ndarray:
     """``value`` as an array of finite float64 numbers."""
     if hasattr(type(value), "unit"):
         raise InputError(
@@ -89,7 +114,7 @@ def finite(name: str, value: Any) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def number(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
+def number(name: str, value: object, low: float = -np.inf, high: float = np.inf) -> float:
     """``value`` as one finite number from ``low`` to ``high``."""
     array = finite(name, value)
     if array.ndim or not low <= array <= high:
@@ -97,7 +122,7 @@ def number(name: str, value: Any, low: float = -np.inf, high: float = np.inf) ->
     return float(array)
 
 
-def positive(name: str, value: Any) -> np.ndarray:
+def positive(name: str, value: object) -> np.ndarray:
     """``value`` as an array of numbers above zero."""
     array = finite(name, value)
     if (array <= 0).any():
@@ -105,7 +130,7 @@ def positive(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def increasing(name: str, value: Any, most: int) -> np.ndarray:
+def increasing(name: str, value: object, most: int) -> np.ndarray:
     """``value`` as the edges of at most ``most`` bins along its last axis."""
     edges = finite(name, value)
     if edges.ndim == 0 or edges.shape[-1] < 2 or (np.diff(edges) <= 0).any():
@@ -115,7 +140,7 @@ def increasing(name: str, value: Any, most: int) -> np.ndarray:
     return edges
 
 
-def names(name: str, value: Any) -> list[str]:
+def names(name: str, value: object) -> list[str]:
     """``value``, one name or several, as a list without repeats."""
     items = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
     if not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
@@ -126,8 +151,8 @@ def names(name: str, value: Any) -> list[str]:
 def arguments(
     name: str,
     signature: inspect.Signature,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
     partial: bool = False,
 ) -> dict[str, Any]:
     """The arguments of a call by name, defaults included, if they fit ``signature``."""
