@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xhos.core import cpu, reference
-from xhos.core.cpu import binning
+from xhos.core import reference
+from xhos.core.cpu import binning, histograms
 
 numbers = st.floats(-1e6, 1e6, width=32) | st.sampled_from([0.0, -0.0, 1.0, 1.0001, 1e-40])
 
@@ -21,7 +21,7 @@ def test_lookup_agrees_with_a_binary_search_on_and_beside_every_edge(edges, valu
     beside = [np.nextafter(on, dtype(limit)) for limit in (-np.inf, np.inf)]
     values = np.concatenate([values, on, *beside, [np.nan, -np.nan, 0.0, -0.0]]).astype(dtype)
     index = reference.bin_of(values.astype(float), edges, clamp)
-    counts = cpu.counts(
+    counts = histograms.counts(
         values.reshape(1, 1, 1, 1, -1), np.arange(1), edges[None, None], np.ones((1, 1)), clamp
     )
     assert (
@@ -34,7 +34,7 @@ def test_many_channels_share_a_bounded_memory_and_still_count_exactly(channels, 
     values = rng.standard_cauchy((1, channels, 4, 1, 40)).astype(np.float32)
     values[..., 0], values[..., 1] = np.nan, -1.6375e30
     edges = np.sort(rng.normal(size=(channels, 4, 9)))
-    counts = cpu.counts(values, np.arange(4), edges, np.ones((channels, 4)), False)
+    counts = histograms.counts(values, np.arange(4), edges, np.ones((channels, 4)), False)
     below = np.sum(values[0, :, :, :, 2:] < edges[..., None], axis=-1)
     np.testing.assert_array_equal(counts[0], np.diff(below))
     assert binning.lookup(edges)[0].nbytes < 25e6

@@ -1,7 +1,9 @@
 """The CUDA back end beyond the tests that it shares with the CPU's."""
 
 import importlib.util
+import inspect
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from emulator import KernelError
 
 import xhos
 from xhos import core
-from xhos.core import cpu, cuda, reference, selftest
-from xhos.core.cuda import device
+from xhos.core import cpu, portable, reference, selftest
+from xhos.core.cuda import device, summaries
+from xhos.core.cuda import maps as cuda_maps
 from xhos.maps import blocks
 
 KERNELS = {
@@ -37,15 +40,51 @@ def test_nvrtc_compiles_every_kernel(needs, source, dtype):
         assert all(name.encode() in nvrtc.getCUBIN(program) for name in KERNELS[source])
 
 
-def test_both_back_ends_have_every_kernel_and_the_self_test_covers_them():
+def kernels_of(*modules):
+    """The public functions that the modules define, without those that Numba compiles."""
+    return {
+        name
+        for module in modules
+        for name, item in vars(module).items()
+        if not name.startswith("_")
+        if isinstance(item, partial)
+        or (inspect.isfunction(item) and item.__module__ == module.__name__)
+    }
+
+
+def test_the_self_test_covers_every_kernel():
     errors = selftest.errors(np.asarray)
-    assert set(errors) == set(cpu.__all__) - {"normals"} <= set(dir(cuda))
+    kernels = set(cpu.__all__) - {"normals"} | kernels_of(*cpu.STATISTICS, summaries, portable)
+    assert set(errors) == kernels
     assert max(errors.values()) < selftest.TOLERANCE
 
 
 @pytest.mark.cuda
-def test_every_kernel_matches_its_reference(cupy):
+def test_every_kernel_matches_its_reference_and_leaves_its_result_where_it_says(cupy, monkeypatch):
+    on_host, run = {}, core.run
+
+    def watched(kernel, *args, **kwargs):
+        result = run(kernel, *args, **kwargs)
+        on_host[kernel] = not core.on_gpu(result)
+        return result
+
+    monkeypatch.setattr(core, "run", watched)
     assert max(selftest.errors(cupy.asarray).values()) < selftest.TOLERANCE
+    assert on_host == {kernel: kernel in core.SUMMARIES for kernel in on_host}
+    assert on_host["l1"] and not on_host["products"] and not on_host["starlet"]
+
+
+@pytest.mark.cuda
+def test_a_new_statistic_takes_only_its_kernel(cupy, monkeypatch, kappa):
+    def largest(maps):
+        return maps.max(axis=(-2, -1))
+
+    monkeypatch.setattr(cpu.histograms, "largest", largest, raising=False)
+    host = xhos.flat_maps(kappa, 7.5)
+    for maps in (host, blocks.to_gpu(host.chunk())):
+        summary = blocks.apply("largest", maps, ["channel", "y", "x"], {"channel": None})
+        assert not blocks.on_gpu(summary)
+        np.testing.assert_array_equal(summary, kappa.max(axis=(-2, -1)))
 
 
 @pytest.mark.parametrize("sanitizer", ["thread", "address"])
@@ -54,10 +93,11 @@ def test_every_kernel_is_clean_under_the_sanitizers(emulate, monkeypatch, saniti
     monkeypatch.setattr(device, "library", lambda: stand_in)
     errors = selftest.errors(stand_in.asarray, [np.float32], [(1, 2, 38, 42), (1, 2, 10, 1030)])
     monkeypatch.setattr(device, "shared_bytes", lambda: 0)
-    monkeypatch.setattr(cuda.maps, "_STRIP", 3)
+    monkeypatch.setattr(cuda_maps, "_STRIP", 3)
     image = np.random.default_rng(0).standard_normal((9, 10), np.float32)
     assert_close(
-        cuda.starlet(stand_in.asarray(image), 3, "edge").get(), reference.starlet(image, 3, "edge")
+        cuda_maps.starlet(stand_in.asarray(image), 3, "edge").get(),
+        reference.starlet(image, 3, "edge"),
     )
     assert max(errors.values()) < selftest.TOLERANCE
     assert stand_in.launched == {name for names in KERNELS.values() for name in names}
@@ -86,7 +126,7 @@ def test_the_emulator_catches_planted_faults(emulate, monkeypatch, sanitizer, ol
         device, "_module", lambda *_: stand_in.RawModule(code.replace(old, new), options)
     )
     with pytest.raises(KernelError, match=report):
-        cuda.starlet(stand_in.asarray(np.ones((24, 24), np.float32)), 2, "reflect")
+        cuda_maps.starlet(stand_in.asarray(np.ones((24, 24), np.float32)), 2, "reflect")
 
 
 @pytest.mark.cuda
@@ -95,9 +135,9 @@ def test_the_emulator_catches_planted_faults(emulate, monkeypatch, sanitizer, ol
 def test_strips_give_the_bands_of_a_whole_patch(cupy, monkeypatch, kappa, border, strip):
     kappa[0, 0, 4, 5] = np.nan
     monkeypatch.setattr(device, "shared_bytes", lambda: 0)
-    monkeypatch.setattr(cuda.maps, "_STRIP", strip)
+    monkeypatch.setattr(cuda_maps, "_STRIP", strip)
     assert_close(
-        cuda.starlet(cupy.asarray(kappa[0, :2]), 5, border).get(),
+        cuda_maps.starlet(cupy.asarray(kappa[0, :2]), 5, border).get(),
         cpu.starlet(kappa[0, :2], 5, border),
     )
 
@@ -123,9 +163,9 @@ def test_maps_stay_on_the_device_and_summaries_come_back(cupy, kappa, lazy, no_c
     host = xhos.flat_maps(kappa, 7.5)
     maps = xhos.flat_maps(cupy.asarray(kappa), 7.5)
     with no_compute():
-        found = chain(blocks.to_gpu(host.chunk()).chunk(sample=2) if lazy else maps)
-    assert [blocks.on_gpu(array) for array in found] == [True, True, False, False, False]
-    for ours, theirs in zip(found, chain(host), strict=True):
+        results = chain(blocks.to_gpu(host.chunk()).chunk(sample=2) if lazy else maps)
+    assert [blocks.on_gpu(array) for array in results] == [True, True, False, False, False]
+    for ours, theirs in zip(results, chain(host), strict=True):
         assert core.on_gpu(ours.compute().data) == blocks.on_gpu(ours)
         assert_close(blocks.to_host(ours), theirs)
         assert ours.coords.identical(theirs.coords)

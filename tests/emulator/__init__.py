@@ -33,7 +33,7 @@ def _unwrap(value):
 
 
 def _call(function, *args, **kwargs):
-    result = function(*_unwrap(args), **kwargs)
+    result = function(*_unwrap(args), **{name: _unwrap(v) for name, v in kwargs.items()})
     return Array(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
 
 

@@ -65,4 +65,4 @@ def cascade(sigmas: tuple[float, ...]) -> Sequence[Sequence[Pass]]:
 
 def margin(levels: Sequence[Sequence[Pass]]) -> int:
     """The padding that the passes read, as a multiple of the vector width."""
-    return -(-3 * max(own.gap for passes in levels for own in passes) // 16) * 16
+    return -(-3 * max(gap for passes in levels for gap, _ in passes) // 16) * 16

@@ -1,13 +1,15 @@
 """Spherical harmonic transforms of RING maps, by ducc0, which releases the GIL."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
+#: ducc0's description of the rings to transform.
+Rings = dict[str, np.ndarray]
+
 
 @lru_cache(maxsize=4)
-def _rings(nside: int) -> dict[str, np.ndarray]:
+def _rings(nside: int) -> Rings:
     import ducc0
 
     return ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
@@ -38,14 +40,14 @@ class Transform:
         m = np.arange(lmax + 1, dtype=np.uint64)
         self._starts = m * (np.uint64(2 * lmax + 1) - m) // np.uint64(2)
 
-    def _adjoint(self, plane: np.ndarray, rings: dict[str, np.ndarray]) -> np.ndarray:
+    def _adjoint(self, plane: np.ndarray, rings: Rings) -> np.ndarray:
         import ducc0
 
         alm = ducc0.sht.adjoint_synthesis(map=plane[None], lmax=self.lmax, spin=0, **rings)[0]
         alm *= 4 * np.pi / self._cells
         return alm
 
-    def _onto(self, out: np.ndarray, alm: np.ndarray, lmax: int, rings: Any) -> np.ndarray:
+    def _onto(self, out: np.ndarray, alm: np.ndarray, lmax: int, rings: Rings) -> np.ndarray:
         import ducc0
 
         layout = {"lmax": lmax, "mmax": lmax, "mstart": self._starts[: lmax + 1]}
@@ -60,7 +62,9 @@ class Transform:
             alm += self._adjoint(residual, self._all)
         return alm
 
-    def synthesis(self, alm: np.ndarray, out: np.ndarray, gains: Any = None) -> np.ndarray:
+    def synthesis(
+        self, alm: np.ndarray, out: np.ndarray, gains: np.ndarray | None = None
+    ) -> np.ndarray:
         """Write the map of ``alm`` times ``gains``, which end where they reach zero, to ``out``."""
         if gains is None:
             return self._onto(out, alm, self.lmax, self._rings)

@@ -1,9 +1,9 @@
 """Keys for random streams, made from seeds and labels so that order and chunking never matter."""
 
 import hashlib
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 def _scramble(words: np.ndarray) -> np.ndarray:
@@ -15,7 +15,7 @@ def _scramble(words: np.ndarray) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
-def _words(labels: Any) -> np.ndarray:
+def _words(labels: ArrayLike) -> np.ndarray:
     labels = np.asarray(labels)
     if labels.dtype.kind in "iub":
         return labels.astype(np.uint64)
@@ -24,7 +24,7 @@ def _words(labels: Any) -> np.ndarray:
     return np.frombuffer(digests, "<u8").reshape(labels.shape)
 
 
-def keys(*labels: Any) -> np.ndarray:
+def keys(*labels: ArrayLike) -> np.ndarray:
     """One 64-bit key for each combination of integers or strings, broadcast together."""
     key = np.zeros((), np.uint64)
     for label in labels:

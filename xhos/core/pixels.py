@@ -1,10 +1,19 @@
 """What a pixel's value means, on every back end."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
 from xhos.checks import InputError
+
+if TYPE_CHECKING:
+    import cupy
+
+GpuArray: TypeAlias = "cupy.ndarray"
+#: An array of either back end.
+Array: TypeAlias = "np.ndarray | cupy.ndarray"
+#: What lies beyond a flat map's border, as ``numpy.pad`` names it.
+Border: TypeAlias = Literal["reflect", "edge", "symmetric"]
 
 #: Values at or below this are HEALPix's UNSEEN (-1.6375e30) and, like NaN, mean masked.
 UNSEEN_BELOW = np.float32(-1e30)
@@ -17,12 +26,20 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def as_pixels(array: Any) -> np.ndarray:
+def as_pixels(array: np.ndarray) -> np.ndarray:
     """``array`` in its working dtype, with NaN wherever it marks a pixel as masked."""
     values = np.ma.filled(array.astype(working_dtype(array.dtype), copy=False), np.nan)
     if np.fmin.reduce(values, axis=None, initial=0) <= UNSEEN_BELOW:
         return np.where((values <= UNSEEN_BELOW) & np.isfinite(values), np.nan, values)
     return values
+
+
+def zero_filled(maps: Array) -> tuple[Array, Array]:
+    """(sample, channel, component, …) maps with zero where any is masked, and where none is."""
+    require_finite(not np.any(np.isinf(maps)))
+    seen = np.all(maps > UNSEEN_BELOW, axis=2, keepdims=True)
+    require_whole(maps.shape[2] > 1 or bool(np.all(seen)))
+    return np.where(seen, maps, maps.dtype.type(0)), seen
 
 
 def rounded_up(edges: np.ndarray, dtype: np.dtype) -> np.ndarray:

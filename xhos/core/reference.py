@@ -1,29 +1,28 @@
 """The definitions in plain float64 NumPy, sharing no code with the kernels that they check."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
+from xhos.core.pixels import Border
 
-def starlet(image: np.ndarray, bands: int = 4, border: Any = "reflect") -> np.ndarray:
+
+def starlet(image: np.ndarray, bands: int = 4, border: Border = "reflect") -> np.ndarray:
     fine, out = np.asarray(image, float), []
     ny, nx = fine.shape
     taps = np.array([1, 4, 6, 4, 1]) / 16
     for j in range(bands):
         step = 2**j
         padded = np.pad(fine, 2 * step, border)
-        smooth: Any = sum(
-            taps[a] * taps[b] * padded[a * step : a * step + ny, b * step : b * step + nx]
-            for a in range(5)
-            for b in range(5)
-        )
+        smooth = np.zeros((ny, nx))
+        for a, b in itertools.product(range(5), repeat=2):
+            smooth += taps[a] * taps[b] * padded[a * step : a * step + ny, b * step : b * step + nx]
         out.append(fine - smooth)
         fine = smooth
     return np.array([*out, fine])
 
 
-def bin_of(nu: np.ndarray, edges: Any, clamp: bool) -> np.ndarray:
+def bin_of(nu: np.ndarray, edges: np.ndarray, clamp: bool) -> np.ndarray:
     """Each value's bin, or −1 where it counts in none."""
     index = np.searchsorted(edges, nu, side="right") - 1
     if clamp:
@@ -31,19 +30,19 @@ def bin_of(nu: np.ndarray, edges: Any, clamp: bool) -> np.ndarray:
     return np.where(np.isnan(nu) | (index > len(edges) - 2), -1, index)
 
 
-def l1(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
+def l1(nu: np.ndarray, edges: np.ndarray, clamp: bool = True) -> np.ndarray:
     index = bin_of(nu, edges, clamp)
     return np.array([np.abs(nu[index == k]).sum() for k in range(len(edges) - 1)])
 
 
-def peaks(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
+def peaks(nu: np.ndarray, edges: np.ndarray, clamp: bool = True) -> np.ndarray:
     windows = np.lib.stride_tricks.sliding_window_view(nu, (3, 3)).reshape(-1, 9)
     centres = windows[:, 4]
     index = bin_of(centres[centres > np.delete(windows, 4, axis=1).max(axis=1)], edges, clamp)
     return np.bincount(index[index >= 0], minlength=len(edges) - 1)
 
 
-def sphere_peaks(nu: np.ndarray, edges: Any) -> np.ndarray:
+def sphere_peaks(nu: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Of a RING map."""
     import healpy
 
@@ -52,7 +51,7 @@ def sphere_peaks(nu: np.ndarray, edges: Any) -> np.ndarray:
     return np.bincount(index, minlength=len(edges) - 1)
 
 
-def minima(nu: np.ndarray, edges: Any, clamp: bool = True) -> np.ndarray:
+def minima(nu: np.ndarray, edges: np.ndarray, clamp: bool = True) -> np.ndarray:
     return peaks(-nu, -np.nextafter(edges, -np.inf)[::-1], clamp)[::-1]
 
 
@@ -63,7 +62,7 @@ def _derivatives(nu: np.ndarray) -> list[np.ndarray]:
     return list(fields[:, np.isfinite(fields).all(axis=0)])
 
 
-def minkowski(nu: np.ndarray, edges: Any) -> np.ndarray:
+def minkowski(nu: np.ndarray, edges: np.ndarray) -> np.ndarray:
     v, x, y, xx, xy, yy = _derivatives(nu)
     curvature = (2 * x * y * xy - x**2 * yy - y**2 * xx) / (x**2 + y**2)
     out = []
@@ -82,7 +81,11 @@ def moments(nu: np.ndarray) -> np.ndarray:
 
 
 def joint_l1(
-    first: np.ndarray, second: np.ndarray, edges_i: Any, edges_j: Any, clamp: bool = True
+    first: np.ndarray,
+    second: np.ndarray,
+    edges_i: np.ndarray,
+    edges_j: np.ndarray,
+    clamp: bool = True,
 ) -> np.ndarray:
     i, j = bin_of(first, edges_i, clamp), bin_of(second, edges_j, clamp)
     out = np.zeros((len(edges_i) - 1, len(edges_j) - 1))
@@ -96,7 +99,7 @@ def multipoles(shape: tuple[int, ...], pixel_arcmin: float) -> np.ndarray:
     return np.hypot(ly[:, None], lx)
 
 
-def cl(first: np.ndarray, second: np.ndarray, pixel_arcmin: float, edges: Any) -> np.ndarray:
+def cl(first: np.ndarray, second: np.ndarray, pixel_arcmin: float, edges: np.ndarray) -> np.ndarray:
     a, b = (np.fft.fft2(np.asarray(image, float)) for image in (first, second))
     power = (a * b.conj()).real * np.radians(pixel_arcmin / 60) ** 2 / first.size
     ell = multipoles(first.shape, pixel_arcmin)
@@ -108,9 +111,8 @@ def cl(first: np.ndarray, second: np.ndarray, pixel_arcmin: float, edges: Any) -
 def normals(key: int, size: int) -> np.ndarray:
     """The first numbers of a noise stream, as ``core/cpu/noise.py`` lays them out."""
     low = np.uint64(2**32 - 1)
-    c0: Any
-    c2: Any
-    c0, c1, c2, c3 = np.outer([1, 0, 0, 0], np.arange(-(-size // 256) * 64)).astype(np.uint64)
+    c0: np.ndarray = np.arange(-(-size // 256) * 64, dtype=np.uint64)
+    c1 = c2 = c3 = np.zeros_like(c0)
     for i in range(10):
         k0, k1 = (key + i * 0x9E3779B9) % 2**32, ((key >> 32) + i * 0xBB67AE85) % 2**32
         first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57

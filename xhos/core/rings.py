@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from xhos.core.pixels import Array
+
 
 def nside_of(cells: int) -> int:
     return math.isqrt(cells // 12)
@@ -20,12 +22,12 @@ def reordering(nside: int, to_nested: bool) -> np.ndarray:
     return np.concatenate([convert(nside, part).astype(np.int32) for part in parts])
 
 
-def in_rings(planes: np.ndarray, nested: bool) -> np.ndarray:
+def in_rings(planes: Array, nested: bool) -> Array:
     """(…, cell) values in RING order."""
     return planes[..., reordering(nside_of(planes.shape[-1]), False)] if nested else planes
 
 
-def from_rings(planes: np.ndarray, nested: bool) -> np.ndarray:
+def from_rings(planes: Array, nested: bool) -> Array:
     """The inverse of ``in_rings``."""
     return planes[..., reordering(nside_of(planes.shape[-1]), True)] if nested else planes
 

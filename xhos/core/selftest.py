@@ -1,14 +1,15 @@
 """Each kernel against its reference, on whatever hardware is at hand."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from xhos import core
 from xhos.core import gaussians, reference
+from xhos.core.pixels import Array
 
 #: The largest error allowed, as a share of the largest value.
 TOLERANCE = 2e-5
@@ -16,7 +17,8 @@ TOLERANCE = 2e-5
 SHAPES = ((2, 3, 80, 80), (1, 2, 30, 1100))
 _EDGES = np.array([-2.0, -0.5, 0.3, 1.0, 3.0])
 
-Case = tuple[str, np.ndarray, dict[str, Any], Any]
+#: A kernel's name, its array, its other arguments, and what it must return.
+Case = tuple[str, np.ndarray, Mapping[str, object], ArrayLike]
 
 
 def _map_cases(maps: np.ndarray) -> Iterator[Case]:
@@ -27,10 +29,8 @@ def _map_cases(maps: np.ndarray) -> Iterator[Case]:
     yield "demean", maps, {}, exact - mean
     yield "mask", maps, {"observed": maps[0] > 0}, np.where(maps[0] > 0, exact, np.nan)
     yield "weigh", maps, {"gains": maps[0]}, exact * exact[0]
-    matrix, two = (
-        np.cos(np.indices((2, channels - 1, channels)).sum(axis=0)),
-        np.stack([maps, 2 * maps], 2),
-    )
+    matrix = np.cos(np.indices((2, channels - 1, channels)).sum(axis=0))
+    two = np.stack([maps, 2 * maps], axis=2)
     yield "mix", two, {"matrix": matrix}, np.einsum("bij,sjbyx->sibyx", matrix, two)
     blocks = exact.reshape(samples, channels, ny // 2, 2, nx // 2, 2)
     yield "rebin", maps, {"factor": 2}, blocks.mean(axis=(3, 5))
@@ -94,8 +94,8 @@ def _histogram_cases(maps: np.ndarray) -> Iterator[Case]:
     def pdf(plane: np.ndarray, edges: np.ndarray) -> np.ndarray:
         return counts(plane, edges) / np.isfinite(plane).sum() / np.diff(edges)
 
-    def each(function: Any, *arguments: Any) -> Any:
-        return [[[function(plane, *arguments)] for plane in sample] for sample in nu]
+    def each(function: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
+        return np.array([[[function(plane, *arguments)] for plane in sample] for sample in nu])
 
     for function in (reference.l1, reference.peaks, reference.minima, counts, pdf):
         yield function.__name__, bands, settings, each(function, _EDGES)
@@ -103,15 +103,11 @@ def _histogram_cases(maps: np.ndarray) -> Iterator[Case]:
     yield "minkowski", bands, unbinned | {"edges": edges}, each(reference.minkowski, _EDGES)
     yield "moments", bands, unbinned, each(reference.moments)
     pairs = [itertools.combinations(sample, 2) for sample in nu]
-    yield (
-        "joint_l1",
-        bands,
-        settings,
-        [[[reference.joint_l1(a, b, _EDGES, _EDGES)] for a, b in s] for s in pairs],
-    )
+    grids = [[[reference.joint_l1(a, b, _EDGES, _EDGES)] for a, b in sample] for sample in pairs]
+    yield "joint_l1", bands, settings, np.array(grids)
 
 
-def _sphere_cases(dtype: Any) -> Iterator[Case]:
+def _sphere_cases(dtype: type[np.floating]) -> Iterator[Case]:
     """NESTED maps at nside 8, against healpy."""
     import healpy
 
@@ -121,7 +117,7 @@ def _sphere_cases(dtype: Any) -> Iterator[Case]:
 
     keys = np.array([[1, 2]], np.uint64)
     noise = np.array([reference.normals(key, 768) for key in (1, 2)])
-    settings: dict[str, Any] = {"keys": keys, "sigma": np.ones(2), "depth": maps[0]} | nested
+    settings: dict[str, object] = {"keys": keys, "sigma": np.ones(2), "depth": maps[0]} | nested
     yield "shaped_noise", maps, settings, (ring + ring * noise)[None, :, None, nest]
 
     # healpy's axes point south and east, which negates both components.
@@ -161,20 +157,21 @@ def _sphere_cases(dtype: Any) -> Iterator[Case]:
 
 
 def errors(
-    send: Callable[[np.ndarray], Any], dtypes: Any = (np.float32, np.float64), shapes: Any = SHAPES
+    send: Callable[[np.ndarray], Array],
+    dtypes: Sequence[type[np.floating]] = (np.float32, np.float64),
+    shapes: Sequence[tuple[int, ...]] = SHAPES,
 ) -> dict[str, float]:
     """Each kernel's largest relative error. ``send`` puts an array on the device to test."""
     worst: dict[str, float] = {}
     for dtype, shape in itertools.product(dtypes, shapes):
         maps = np.random.default_rng(0).normal(0.5, 1, shape).astype(dtype)
         maps[0, 1, 3:6, 7] = np.nan
-        cases = *_map_cases(maps), *_histogram_cases(maps)
-        for name, array, settings, expected in (
-            *cases,
-            *(_sphere_cases(dtype) if shape == shapes[0] else ()),
-        ):
-            found = core.to_host(core.run(name, send(array), **settings))
-            error = np.nanmax(np.abs(found - expected)) / np.nanmax(np.abs(expected))
-            same_holes = np.array_equal(np.isnan(found), np.isnan(expected))
+        cases = [*_map_cases(maps), *_histogram_cases(maps)]
+        if shape == shapes[0]:
+            cases += _sphere_cases(dtype)
+        for name, array, settings, expected in cases:
+            result = core.to_host(core.run(name, send(array), **settings))
+            error = np.nanmax(np.abs(result - expected)) / np.nanmax(np.abs(expected))
+            same_holes = np.array_equal(np.isnan(result), np.isnan(expected))
             worst[name] = max(worst.get(name, 0.0), float(error) if same_holes else np.inf)
     return worst

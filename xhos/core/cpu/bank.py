@@ -1,5 +1,6 @@
 """A bank of Gaussian filters on flat maps, which are mirrored at their borders."""
 
+import itertools
 from functools import lru_cache
 
 import numpy as np
@@ -82,7 +83,7 @@ def _bank(
 def _schedule(sigmas: tuple[float, ...], dtype: np.dtype) -> tuple[np.ndarray, ...]:
     """Where each level's passes end, and every pass's gap and weights."""
     levels = gaussians.cascade(sigmas)
-    gaps, weights = zip(*(own for passes in levels for own in passes), strict=True)
+    gaps, weights = zip(*itertools.chain(*levels), strict=True)
     return np.cumsum([*map(len, levels)]), np.array(gaps), np.array(weights, dtype)
 
 

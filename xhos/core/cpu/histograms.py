@@ -4,7 +4,7 @@ Each takes (sample, channel, band, y, x) ``bands``, the positions ``use`` of the
 for those bands (channel, band, edge) ``edges`` in ν and a (channel, band) ``sigma``.
 """
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -77,9 +77,9 @@ def tally(values: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndar
 
 @kernel()
 def _peaks_plane(
-    plane: np.ndarray, interior: np.ndarray, nx: int, found: np.ndarray, is_peak: np.ndarray
+    plane: np.ndarray, interior: np.ndarray, nx: int, heights: np.ndarray, is_peak: np.ndarray
 ) -> int:
-    """Gather a raveled map's peaks in ``found``. Returns their number, or −1 for infinity."""
+    """Gather a raveled map's peaks in ``heights``. Returns their number, or −1 for infinity."""
     one, row, count, infinite = U(1), U(nx), U(0), False
     for i in range(U(plane.size)):
         infinite |= abs(plane[i]) == np.inf
@@ -94,7 +94,7 @@ def _peaks_plane(
             peak &= (v > plane[above + i]) & (v > plane[below + i])
             is_peak[i] = peak & (v > UNSEEN_BELOW)
         for i in range(size):  # without a branch, which would be mispredicted at every peak
-            found[count] = plane[here + i]
+            heights[count] = plane[here + i]
             count += U(is_peak[i])
     return -1 if infinite else int(np.int64(count))
 
@@ -109,28 +109,29 @@ def _peaks(
     edges: np.ndarray,
     out: np.ndarray,
 ) -> bool:
-    found, is_peak = np.empty(interior.size // 4 + 1, planes.dtype), np.empty(RUN, np.uint8)
+    heights, is_peak = np.empty(interior.size // 4 + 1, planes.dtype), np.empty(RUN, np.uint8)
     inside, nx = interior.reshape(interior.size), interior.shape[1]
     for n in range(len(planes)):
         for c in range(planes.shape[1]):
             for b in range(len(use)):
                 plane = planes[n, c, use[b]]
-                count = _peaks_plane(-plane if minima else plane, inside, nx, found, is_peak)
+                count = _peaks_plane(-plane if minima else plane, inside, nx, heights, is_peak)
                 if count < 0:
                     return False
-                values = -found[:count] if minima else found[:count]
+                values = -heights[:count] if minima else heights[:count]
                 tally(values, table[c, b], edges[c, b], out[n, c, b])
     return True
 
 
 def _extrema(
     bands: np.ndarray,
-    minima: bool,
     use: np.ndarray,
     edges: np.ndarray,
     sigma: np.ndarray,
     clamp: bool,
+    minima: bool,
 ) -> np.ndarray:
+    """Pixels above or below eight observed neighbours, per (sample, channel, band, bin)."""
     levels = lookup(edges * sigma[..., None])
     slots = np.zeros((len(bands), *sigma.shape, edges.shape[-1] + 2), np.int32)
     interior = np.zeros(bands.shape[-2:], bool)
@@ -139,14 +140,8 @@ def _extrema(
     return fold(slots, clamp)
 
 
-def peaks(bands: np.ndarray, **settings: Any) -> np.ndarray:
-    """Pixels above eight observed neighbours, counted per (sample, channel, band, bin)."""
-    return _extrema(bands, False, **settings)
-
-
-def minima(bands: np.ndarray, **settings: Any) -> np.ndarray:
-    """The same for pixels below them."""
-    return _extrema(bands, True, **settings)
+peaks = partial(_extrema, minima=False)
+minima = partial(_extrema, minima=True)
 
 
 @kernel()
@@ -170,6 +165,8 @@ def counts(
     return fold(slots, clamp)
 
 
-def pdf(bands: np.ndarray, **settings: Any) -> np.ndarray:
-    """The same, as a density."""
-    return shapes.density(counts(bands, **settings), settings["edges"]).astype(bands.dtype)
+def pdf(
+    bands: np.ndarray, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
+) -> np.ndarray:
+    """The probability density of the observed pixels, per (sample, channel, band, bin)."""
+    return shapes.density(counts(bands, use, edges, sigma, clamp), edges).astype(bands.dtype)

@@ -1,11 +1,13 @@
 """How the CPU kernels are compiled, and the low-level pieces they share."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from functools import partial
+from typing import Literal, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
@@ -13,24 +15,24 @@ from numba.extending import intrinsic
 U = np.uint64
 
 
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(inline: Literal["never", "always"] = "never") -> Callable[[Callable], Callable]:
     """Compile for one thread without the GIL; Dask spreads the work."""
     # Of fast math, only fused multiply-adds: NaN and infinity carry meaning here, and reordered
     # sums differ between a kernel that was just compiled and one from the cache.
-    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    jit = partial(numba.njit, inline=inline, nogil=True, error_model="numpy", fastmath={"contract"})
 
-    def compile_(function: Callable[..., Any]) -> Any:
+    def compile_(function: Callable) -> Callable:
         try:
-            return numba.njit(cache=True, **options)(function)
+            return jit(function, cache=True)
         except RuntimeError:  # no writable cache folder
-            return numba.njit(**options)(function)
+            return jit(function)
 
     return compile_
 
 
-def _bitcast(source: Any, target: Any) -> Any:
-    def define(_context: Any, _value: Any) -> Any:
-        def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def _bitcast(source: numba.types.Type, target: numba.types.Type) -> Callable:
+    def define(_typing: object, _value: object) -> tuple[Signature, Callable[..., ir.Value]]:
+        def build(context: BaseContext, builder: ir.IRBuilder, _: object, args: list) -> ir.Value:
             return builder.bitcast(args[0], context.get_value_type(target))
 
         return target(source), build

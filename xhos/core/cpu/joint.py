@@ -40,10 +40,10 @@ def _locate(
         e0, e1, e2, e3, e4 = limits[k], limits[k + 1], limits[k + 2], limits[k + 3], limits[k + 4]
         e5, e6, e7, e8 = limits[k + 5], limits[k + 6], limits[k + 7], limits[k + 8]
         for i in range(size):
-            v, found = values[i], bins[i]
+            v, position = values[i], bins[i]
             for step, edge in enumerate((e0, e1, e2, e3, e4, e5, e6, e7, e8)):
-                found = W(k - 1 + step) if v >= edge else found
-            bins[i] = found if (v >= low) & (v < high) else W(spare)
+                position = W(k - 1 + step) if v >= edge else position
+            bins[i] = position if (v >= low) & (v < high) else W(spare)
     return not infinite
 
 
@@ -122,7 +122,7 @@ def _limits(levels: np.ndarray, clamp: bool, dtype: np.dtype) -> np.ndarray:
 def joint_l1(
     bands: np.ndarray, use: np.ndarray, edges: np.ndarray, sigma: np.ndarray, clamp: bool
 ) -> np.ndarray:
-    """Σ ½(|ν_i| + |ν_j|) per (sample, pair i < j, band, bin, bin). Arguments as for ``l1``."""
+    """Σ ½(|ν_i| + |ν_j|) per (sample, pair i < j, band, bin, bin)."""
     samples, channels, count, ny, nx = bands.shape
     side, dtype = edges.shape[-1] - 1, bands.dtype
     out = np.empty((samples, channels * (channels - 1) // 2, len(use), side, side), dtype)

@@ -64,11 +64,6 @@ def mask(maps: np.ndarray, observed: np.ndarray) -> np.ndarray:
     return np.where(observed, maps, maps.dtype.type(np.nan))
 
 
-def weigh(bands: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Every sample times the same ``gains``."""
-    return np.multiply(bands, gains, out=aligned(bands.shape, bands.dtype))
-
-
 @kernel()
 def _mix(planes: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> bool:
     inputs, size = planes.shape[1], planes.shape[3]

@@ -6,7 +6,6 @@ numbers at ``i``, ``64 + i``, ``128 + i`` and ``192 + i`` of that block, so loop
 
 import numpy as np
 
-from xhos.core import rings
 from xhos.core.cpu.jit import U, bits_float, float_bits, kernel
 from xhos.core.cpu.memory import aligned
 
@@ -81,15 +80,6 @@ def add_noise(maps: np.ndarray, keys: np.ndarray, sigma: np.ndarray) -> np.ndarr
     out = aligned(planes.shape, planes.dtype)
     _add(planes, keys.flatten(), np.tile(sigma, len(maps)).astype(maps.dtype), out)
     return out.reshape(maps.shape)
-
-
-def shaped_noise(
-    maps: np.ndarray, keys: np.ndarray, sigma: np.ndarray, depth: np.ndarray, nested: bool
-) -> np.ndarray:
-    """The same noise times each pixel's ``depth``. NESTED maps get that of their RING copies."""
-    noise = rings.from_rings(add_noise(np.zeros_like(maps), keys, sigma), nested)
-    noise *= depth
-    return np.add(maps, noise, out=noise)
 
 
 def normals(keys: np.ndarray, size: int) -> np.ndarray:

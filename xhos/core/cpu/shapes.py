@@ -1,6 +1,7 @@
 """Minkowski functionals and moments of bands, from central differences.
 
-Arguments are as for ``l1``. A pixel counts if the 13 that its derivatives read are observed.
+``histograms`` describes the arguments. A pixel counts if the 13 that its derivatives read are
+observed.
 """
 
 import numpy as np

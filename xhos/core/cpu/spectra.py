@@ -51,8 +51,8 @@ def spectra(
     out = np.empty((len(maps), channels * (channels + 1) // 2, len(starts) - 1), maps.dtype)
     for sample, powers in zip(maps, out, strict=True):
         centred = demean(sample, fill=0.0)
-        modes = scipy.fft.rfft2(centred if window is None else centred * window).reshape(
-            channels, -1
-        )
+        if window is not None:
+            centred = centred * window
+        modes = scipy.fft.rfft2(centred).reshape(channels, -1)
         _band_powers(modes, sample.reshape(channels, -1), positions, weights, starts, powers)
     return unmixed(out, unmixing)

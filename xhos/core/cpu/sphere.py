@@ -73,14 +73,15 @@ def sphere_spectra(
             weights = None if window is None else window[c % len(window)]
             _centre(rings.in_rings(plane, nested), centred, keep_mean)
             transform = Transform(nside, lmax, None if weights is None else weights > 0)
-            centred *= 1 if weights is None else weights
+            if weights is not None:
+                centred *= weights
             alms.append(transform.analysis(centred, iterations))
         pairs = itertools.combinations_with_replacement(alms, 2)
         powers[:] = np.einsum("pbl,pl->pb", binning, [cross_power(a, b, lmax) for a, b in pairs])
     return out
 
 
-def band_limited(maps: np.ndarray, lmax: int, nested: bool) -> np.ndarray:
+def _band_limited(maps: np.ndarray, lmax: int, nested: bool) -> np.ndarray:
     """The maps without their multipoles above ``lmax``."""
     cells = maps.shape[-1]
     out, transform = np.empty_like(maps), Transform(rings.nside_of(cells), lmax)
@@ -113,7 +114,7 @@ def patches(
     maps: np.ndarray, cells: np.ndarray, lmax: int | None, nested: bool, least: float = 0.0
 ) -> np.ndarray:
     """(sample, patch, channel, y, x) values at (patch, y, x) ``cells``, in the maps' own order."""
-    maps = maps if lmax is None else band_limited(maps, lmax, nested)
+    maps = maps if lmax is None else _band_limited(maps, lmax, nested)
     out = aligned((len(maps), len(cells), maps.shape[1], cells[0].size), maps.dtype)
     holes = _gather(maps, cells.reshape(len(cells), -1), out)
     require_observed(np.array(1 - holes / cells[0].size), least)
@@ -130,7 +131,7 @@ def _extrema(
     edges: np.ndarray,
     out: np.ndarray,
 ) -> bool:
-    found, is_peak, infinite = np.empty(RUN, plane.dtype), np.empty(RUN, np.uint8), False
+    heights, is_peak, infinite = np.empty(RUN, plane.dtype), np.empty(RUN, np.uint8), False
     for run in range(len(offsets)):
         for start in range(starts[run], starts[run + 1], RUN):
             size, here, count = U(min(RUN, starts[run + 1] - start)), U(start), U(0)
@@ -142,9 +143,9 @@ def _extrema(
                 for i in range(size):  # no comparison with a masked (NaN) pixel holds
                     is_peak[i] &= sign * plane[here + i] > sign * plane[there + i]
             for i in range(size):
-                found[count] = plane[here + i]
+                heights[count] = plane[here + i]
                 count += U(is_peak[i])
-            tally(found[:count], table, edges, out)
+            tally(heights[:count], table, edges, out)
     return not infinite
 
 
@@ -160,7 +161,7 @@ def sphere_extrema(
     """Peaks or ``minima`` among all neighbours, counted per (sample, channel, band, bin)."""
     tables, levels = lookup(edges * sigma[..., None])
     runs = rings.neighbour_runs(rings.nside_of(bands.shape[-1]))
-    sign = bands.dtype.type(1 - 2 * minima)
+    sign = bands.dtype.type(-1 if minima else 1)
     slots = np.zeros((len(bands), *sigma.shape, edges.shape[-1] + 2), np.int32)
     for n, c, b in np.ndindex(slots.shape[:3]):
         plane = rings.in_rings(bands[n, c, use[b], 0], nested)

@@ -1,14 +1,13 @@
 """The first-generation starlet transform of flat maps."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from xhos.core.cpu.jit import U, kernel
 from xhos.core.cpu.linear import footprint_mean, subtract
 from xhos.core.cpu.memory import aligned
-from xhos.core.pixels import UNSEEN_BELOW, require_finite
+from xhos.core.pixels import UNSEEN_BELOW, Border, require_finite
 
 
 @kernel(inline="always")
@@ -101,11 +100,12 @@ def _starlet(
 
 
 @lru_cache(maxsize=32)
-def padded(size: int, margin: int, border: Any) -> np.ndarray:
+def padded(size: int, margin: int, border: Border) -> np.ndarray:
+    """The pixel behind each position of an axis that is padded by ``margin``."""
     return np.pad(np.arange(size, dtype=U), margin, border)
 
 
-def starlet(maps: np.ndarray, bands: int, border: Any) -> np.ndarray:
+def starlet(maps: np.ndarray, bands: int, border: Border) -> np.ndarray:
     """(…, y, x) maps as (…, band, y, x): ``bands`` details, then the coarse map with the mean.
 
     ``border`` is a mode of ``numpy.pad``. Each side must be longer than ``2**bands`` pixels.

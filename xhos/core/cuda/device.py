@@ -2,11 +2,17 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xhos.checks import InputError
+from xhos.core.pixels import GpuArray
+
+if TYPE_CHECKING:
+    from cupy import RawModule
 
 THREADS = 256
 #: Pixels per block; a multiple of the noise streams' 256.
@@ -17,7 +23,7 @@ SOURCES = ("linear", "noise", "starlet", "histograms", "spectra")
 
 
 @cache
-def library() -> Any:
+def library() -> ModuleType:
     """CuPy, once it is known to have a GPU."""
     try:
         import cupy
@@ -36,7 +42,7 @@ def library() -> Any:
     return cupy
 
 
-def program(source: str, dtype: Any) -> tuple[str, tuple[str, ...]]:
+def program(source: str, dtype: DTypeLike) -> tuple[str, tuple[str, ...]]:
     """One source's code, and the compiler options for maps of ``dtype``."""
     code = "".join(
         Path(__file__).with_name(f"{n}.cu").read_text("utf-8") for n in ("common", source)
@@ -46,7 +52,7 @@ def program(source: str, dtype: Any) -> tuple[str, tuple[str, ...]]:
 
 
 @cache
-def _module(cupy: Any, source: str, dtype: np.dtype) -> Any:
+def _module(cupy: ModuleType, source: str, dtype: np.dtype) -> "RawModule":
     code, options = program(source, dtype)
     return cupy.RawModule(code=code, options=options)
 
@@ -61,7 +67,7 @@ def tiles(items: int, size: int) -> int:
     return items * -(-size // TILE)
 
 
-def launch(name: str, blocks: int, maps: Any, *arguments: Any, shared: int = 0) -> None:
+def launch(name: str, blocks: int, maps: GpuArray, *arguments: object, shared: int = 0) -> None:
     """Run ``source.kernel`` on ``maps``. Python integers pass as int, and NumPy arrays are sent."""
     if not blocks:
         return
@@ -71,7 +77,7 @@ def launch(name: str, blocks: int, maps: Any, *arguments: Any, shared: int = 0) 
     if shared > DEFAULT_SHARED_BYTES:
         kernel.max_dynamic_shared_size_bytes = shared_bytes()
 
-    def passed(value: Any) -> Any:
+    def passed(value: object) -> object:
         if isinstance(value, np.ndarray):
             return cupy.asarray(np.ascontiguousarray(value))
         return np.int32(value) if isinstance(value, int) else value

@@ -3,37 +3,44 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from xhos.core import gaussians, rings
+from xhos.core import gaussians
 from xhos.core.cuda import device
 from xhos.core.cuda.device import THREADS, launch, tiles
-from xhos.core.pixels import UNSEEN_BELOW, require_finite, require_whole
+from xhos.core.pixels import UNSEEN_BELOW, Border, GpuArray, require_finite, require_observed
+from xhos.core.portable import Backend
 
 SUM_BYTES = 8 * THREADS
 _STRIP = 1024
 
 
 @contextmanager
-def finite() -> Iterator[Any]:
+def finite() -> Iterator[GpuArray]:
     """A flag for kernels to raise at an infinite pixel."""
     flag = device.library().zeros(1, np.int32)
     yield flag
     require_finite(not flag.get()[0])
 
 
-def _planes(maps: Any) -> tuple[int, int]:
+def _planes(maps: GpuArray) -> tuple[int, int]:
     size = maps.shape[-2] * maps.shape[-1]
     return maps.size // size, size
 
 
-def _like(maps: Any, shape: tuple[int, ...] | None = None) -> Any:
+def _like(maps: GpuArray, shape: tuple[int, ...] | None = None) -> GpuArray:
     return device.library().empty(maps.shape if shape is None else shape, maps.dtype)
 
 
-def demeaned(maps: Any, fill: float) -> tuple[Any, Any]:
+def _padded(maps: GpuArray, margin: int, border: Border) -> list[GpuArray]:
+    """For y and for x, the pixel behind each position of the axis when it is padded."""
+    axes = (np.pad(np.arange(n, dtype=np.int32), margin, border) for n in maps.shape[-2:])
+    return [device.library().asarray(axis) for axis in axes]
+
+
+def demeaned(maps: GpuArray, fill: float) -> tuple[GpuArray, GpuArray]:
     """The maps less their means, and each plane's sum and number of observed pixels."""
     count, size = _planes(maps)
     moments, out = device.library().zeros((count, 2), np.float64), _like(maps)
@@ -45,21 +52,17 @@ def demeaned(maps: Any, fill: float) -> tuple[Any, Any]:
     return out, moments
 
 
-def demean(maps: Any, fill: float = np.nan) -> Any:
+def demean(maps: GpuArray, fill: float = np.nan) -> GpuArray:
     return demeaned(maps, fill)[0]
 
 
-def mask(maps: Any, observed: np.ndarray) -> Any:
+def mask(maps: GpuArray, observed: np.ndarray) -> GpuArray:
     (count, size), out = _planes(maps), _like(maps)
     launch("linear.mask", tiles(count, size), maps, size, observed, len(observed), out)
     return out
 
 
-def weigh(bands: Any, gains: np.ndarray) -> Any:
-    return bands * device.library().asarray(gains.astype(bands.dtype))
-
-
-def mix(maps: Any, matrix: np.ndarray) -> Any:
+def mix(maps: GpuArray, matrix: np.ndarray) -> GpuArray:
     out = _like(maps, (len(maps), matrix.shape[1], *maps.shape[2:]))
     (count, size), weights = _planes(out), matrix.astype(maps.dtype)
     with finite() as flag:
@@ -67,7 +70,7 @@ def mix(maps: Any, matrix: np.ndarray) -> Any:
     return out
 
 
-def rebin(maps: Any, factor: int) -> Any:
+def rebin(maps: GpuArray, factor: int) -> GpuArray:
     *leading, ny, nx = maps.shape
     out = _like(maps, (*leading, ny // factor, nx // factor))
     count, size = _planes(out)
@@ -76,44 +79,18 @@ def rebin(maps: Any, factor: int) -> Any:
     return out
 
 
-def add_noise(maps: Any, keys: np.ndarray, sigma: np.ndarray) -> Any:
+def add_noise(maps: GpuArray, keys: np.ndarray, sigma: np.ndarray) -> GpuArray:
     (count, size), out = _planes(maps), _like(maps)
-    launch(
-        "noise.add_noise",
-        tiles(count, size),
-        maps,
-        size,
-        keys,
-        sigma.astype(maps.dtype),
-        len(sigma),
-        out,
-    )
+    sigma = sigma.astype(maps.dtype)
+    launch("noise.add_noise", tiles(count, size), maps, size, keys, sigma, len(sigma), out)
     return out
 
 
-def shaped_noise(
-    maps: Any, keys: np.ndarray, sigma: np.ndarray, depth: np.ndarray, nested: bool
-) -> Any:
-    cupy = device.library()
-    noise = rings.from_rings(add_noise(cupy.zeros(maps.shape, maps.dtype), keys, sigma), nested)
-    return maps + noise * cupy.asarray(depth.astype(maps.dtype))
-
-
-def fourier_mix(maps: Any, gains: np.ndarray) -> Any:
-    cupy, seen = device.library(), np.all(maps > UNSEEN_BELOW, axis=2, keepdims=True)
-    require_finite(not np.any(np.isinf(maps)))
-    require_whole(maps.shape[2] > 1 or bool(np.all(seen)))
-    modes = cupy.fft.rfft2(np.where(seen, maps, maps.dtype.type(0)))
-    modes = np.sum(modes[:, :, None] * cupy.asarray(gains.astype(maps.dtype)), axis=3)
-    return np.where(seen, cupy.fft.irfft2(modes, maps.shape[-2:]), maps.dtype.type(np.nan))
-
-
-def starlet(maps: Any, bands: int, border: Any) -> Any:
+def starlet(maps: GpuArray, bands: int, border: Border) -> GpuArray:
     *leading, ny, nx = maps.shape
     (count, size), margin = _planes(maps), 2**bands
     out = _like(maps, (*leading, bands + 1, ny, nx))
-    padded = (np.pad(np.arange(n, dtype=np.int32), margin, border) for n in (ny, nx))
-    grid = (*map(device.library().asarray, padded), margin, bands)
+    grid = (*_padded(maps, margin, border), margin, bands)
 
     shared = SUM_BYTES + 2 * size * maps.dtype.itemsize
     if shared <= device.shared_bytes():
@@ -131,12 +108,11 @@ def starlet(maps: Any, bands: int, border: Any) -> Any:
     return out
 
 
-def filter_bank(maps: Any, sigmas: tuple[float, ...]) -> Any:
+def filter_bank(maps: GpuArray, sigmas: tuple[float, ...]) -> GpuArray:
     *leading, ny, nx = maps.shape
     (count, size), levels = _planes(maps), gaussians.cascade(sigmas)
     margin, out = gaussians.margin(levels), _like(maps, (*leading, len(sigmas) + 1, ny, nx))
-    padded = (np.pad(np.arange(n, dtype=np.int32), margin, "symmetric") for n in (ny, nx))
-    axes = list(zip((ny, nx), (nx, 1), map(device.library().asarray, padded), strict=True))
+    axes = list(zip((ny, nx), (nx, 1), _padded(maps, margin, "symmetric"), strict=True))
     fine = centred = demeaned(maps, 0.0)[0]
     holes = np.where(maps > UNSEEN_BELOW, maps.dtype.type(0), maps.dtype.type(np.nan))
     for level, passes in enumerate(levels):
@@ -150,14 +126,31 @@ def filter_bank(maps: Any, sigmas: tuple[float, ...]) -> Any:
     return out
 
 
-def products(maps: Any, first: list[int], second: list[int]) -> Any:
-    centred = demean(maps)
-    return np.concatenate([maps, centred[:, first] * centred[:, second]], axis=1)
+def _via_host(kernel: str, maps: GpuArray, **settings: object) -> GpuArray:
+    """Run a CPU kernel, since spherical harmonic transforms have no other."""
+    from xhos.core import cpu
+
+    return device.library().asarray(getattr(cpu, kernel)(maps.get(), **settings))
 
 
-def convolutions(maps: Any, first: list[int], second: list[int], taper: np.ndarray) -> Any:
+sphere_bank = partial(_via_host, "sphere_bank")
+sphere_shear = partial(_via_host, "sphere_shear")
+sphere_convergence = partial(_via_host, "sphere_convergence")
+
+
+def patches(
+    maps: GpuArray, cells: np.ndarray, lmax: int | None, nested: bool, least: float = 0.0
+) -> GpuArray:
+    if lmax is not None:
+        return _via_host("patches", maps, cells=cells, lmax=lmax, nested=nested, least=least)
+    values = device.library().ascontiguousarray(maps[:, :, 0][..., cells].transpose(0, 2, 1, 3, 4))
+    unseen = (values <= UNSEEN_BELOW) & np.isfinite(values)
+    holes = np.count_nonzero(unseen | np.isnan(values), axis=(-2, -1)).get()
+    require_observed(1 - holes / cells[0].size, least)
+    return np.where(unseen, maps.dtype.type(np.nan), values)
+
+
+def backend() -> Backend:
+    """What the portable kernels take from this back end."""
     cupy = device.library()
-    modes = cupy.fft.rfft2(demeaned(maps, 0.0)[0] * cupy.asarray(taper.astype(maps.dtype)))
-    crossed = cupy.fft.irfft2(modes[:, first] * modes[:, second], taper.shape)
-    seen, blank = maps > UNSEEN_BELOW, maps.dtype.type(np.nan)
-    return np.concatenate([maps, np.where(seen[:, first] & seen[:, second], crossed, blank)], 1)
+    return Backend(cupy.asarray, cupy.empty, cupy.fft, demean, add_noise)
