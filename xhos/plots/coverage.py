@@ -30,8 +30,8 @@ def _offsets_and_widths(ax: Axes, calibration: xr.Dataset, colour: str) -> None:
     """A dot for each direction in each half of the mocks, and the errors that a pass rules out."""
     ax.plot(calibration["offset"].values, calibration["width"].values, ".", color=colour, ms=3)
     for offset in (-SERIOUS_OFFSET, SERIOUS_OFFSET):
-        ax.axvline(offset, color="0.5", linewidth=0.8, linestyle="--")
-    ax.axhline(SERIOUS_WIDTH, color="0.5", linewidth=0.8, linestyle="--")
+        style.mark(ax.axvline, offset, "0.5")
+    style.mark(ax.axhline, SERIOUS_WIDTH, "0.5")
     ax.plot(0, 1, "+", color="black")
     ax.yaxis.tick_right()
     ax.yaxis.set_label_position("right")

@@ -1,12 +1,13 @@
 """Pictures of maps and of their wavelet bands."""
 
 from functools import lru_cache
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.patches import Ellipse
 
 from xhos.checks import InputError
@@ -42,7 +43,8 @@ def first_planes(array: xr.DataArray, outer: tuple[str, ...]) -> np.ndarray:
     return values[..., _mollweide(grid)] if isinstance(grid, Healpix) else values
 
 
-def show(ax: Any, plane: np.ndarray, grid: Grid, limit: float) -> Any:
+def show(ax: Axes, plane: np.ndarray, grid: Grid, limit: float) -> AxesImage:
+    """Draw one of ``first_planes``, coloured from −``limit`` to ``limit``."""
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
     if isinstance(grid, Healpix):
         image = ax.imshow(
@@ -56,38 +58,68 @@ def show(ax: Any, plane: np.ndarray, grid: Grid, limit: float) -> Any:
 
 
 def colour_limit(values: np.ndarray) -> float:
+    """The size that all but the most extreme of ``values`` stay under."""
     finite = np.abs(values[np.isfinite(values)])
     return float(np.quantile(finite, 0.995) or 1) if finite.size else 1.0
 
 
 def _channel(array: xr.DataArray, name: str) -> str:
     frame = frames.frame(array)
-    return f"channel {style.plain(name)}" + (f" ({frame})" if frame != "standard" else "")
+    title = f"channel {style.plain(name)}"
+    return title if frame == "standard" else f"{title} ({frame})"
 
 
 def maps(array: xr.DataArray) -> Figure:
-    """The first sample's channels, on one colour scale."""
+    """Draw the first sample's channels, on one colour scale.
+
+    Masked pixels are grey, and a sphere is shown in Mollweide's projection.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each of the first 13 channels, and a colour bar.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> kappa = np.random.default_rng(0).normal(0, 0.02, (2, 16, 16))
+    >>> figure = xhos.flat_maps(kappa, pixel_arcmin=2.0).hos.plot.maps()
+    >>> [ax.get_title() for ax in figure.axes[:2]]
+    ['channel 1', 'channel 2']
+    """
     planes, grid = first_planes(array, ("channel",)), geometry(array)
     most, panel, unit = (2, (3.6, 1.9), "") if isinstance(grid, Healpix) else (5, (2.5, 2.4), "deg")
-    columns, amounts = min(len(planes), most), array.name in ("n_gal", "weight")
-    span = np.nanquantile(planes, [0.01, 0.99]) if amounts else None
-    label = {"shear": "γ", "rotated": "γ"}.get(str(array.name), array.name if amounts else "κ")
-    figure, axes = style.grid(-(-len(planes) // columns), columns, panel, sharey=True)
+    is_amount = array.name in ("n_gal", "weight")
+    label = "γ" if array.name in ("shear", "rotated") else "κ"
+    figure, axes = style.wrapped(len(planes), min(len(planes), most), panel, sharey=True)
     for ax, plane, name in zip(axes.flat, planes, labels.channels(array), strict=False):
         image = show(ax, plane, grid, colour_limit(planes))
-        if amounts:
-            image.set(cmap=mpl.colormaps["viridis"].with_extremes(bad="0.85"), clim=span)
+        if is_amount:
+            colours = mpl.colormaps["viridis"].with_extremes(bad="0.85")
+            image.set(cmap=colours, clim=np.nanquantile(planes, [0.01, 0.99]))
         ax.set_title(_channel(array, name), fontsize=10)
         ax.set_xlabel(unit, fontsize=9)
-    for ax in axes.flat[len(planes) :]:
-        ax.set_visible(False)
     axes[0, 0].set_ylabel(unit, fontsize=9)
-    figure.colorbar(image, ax=axes, label=label, shrink=0.85, pad=0.02)
+    figure.colorbar(image, ax=axes, label=array.name if is_amount else label, shrink=0.85, pad=0.02)
     return figure
 
 
 def bands(array: xr.DataArray) -> Figure:
-    """The first sample's bands: a row per channel, and a colour scale per band."""
+    """Draw the first sample's bands, with a colour scale for each.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A row for each channel, and a column for each band under its range in ℓ.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> kappa = np.random.default_rng(0).normal(0, 0.02, (16, 16))
+    >>> figure = xhos.flat_maps(kappa, pixel_arcmin=2.0).hos.starlet(1).hos.plot.bands()
+    >>> [ax.get_title().splitlines()[0] for ax in figure.axes[:2]]
+    ['band 1', 'coarse']
+    """
     if "coarse" not in array.coords:
         raise InputError("plot.bands draws wavelet bands. Call .hos.starlet() first.")
     planes, grid = first_planes(array, ("channel", "band")), geometry(array)
@@ -108,7 +140,7 @@ def bands(array: xr.DataArray) -> Figure:
             image, ax=axes[:, j], location="bottom", shrink=0.8, aspect=12, pad=0.01
         )
         bar.ax.tick_params(labelsize=7)
-        limit = float(f"{0.7 * image.norm.vmax:.1g}")
+        limit = float(f"{0.7 * image.get_clim()[1]:.1g}")
         bar.set_ticks([-limit, 0, limit], labels=[f"−{limit:g}", "0", f"{limit:g}"])
     for ax, name in zip(axes[:, 0], labels.channels(array), strict=False):
         ax.set_ylabel(_channel(array, name).replace(" (", "\n("), fontsize=8)

@@ -1,12 +1,13 @@
 """What the figures share: colours, labels, and picking one of many arrays."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Literal
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from xhos.diagnostics.export import SYMBOLS
 
@@ -19,13 +20,10 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def plain(text: Any) -> str:
+def plain(text: object) -> str:
     """Users' text, kept from being read as mathematics or hidden from a legend."""
-    return (
-        str(text)
-        .replace("$", r"\$")
-        .replace("_", "\N{ZERO WIDTH SPACE}_", str(text).startswith("_"))
-    )
+    escaped = str(text).replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{escaped}" if escaped.startswith("_") else escaped
 
 
 def symbol(parameter: str) -> str:
@@ -34,16 +32,47 @@ def symbol(parameter: str) -> str:
 
 
 def grid(
-    rows: int, columns: int, panel: tuple[float, float], **options: Any
+    rows: int,
+    columns: int,
+    panel: tuple[float, float],
+    sharex: Literal["col", False] = False,
+    sharey: bool = False,
 ) -> tuple[Figure, np.ndarray]:
     """A figure with a 2-D array of axes, each about ``panel`` inches in size."""
     size = (max(panel[0] * columns + 0.9, 4.2), panel[1] * rows + 0.6)
     figure, axes = plt.subplots(
-        rows, columns, figsize=size, squeeze=False, layout="constrained", **options
+        rows,
+        columns,
+        figsize=size,
+        squeeze=False,
+        layout="constrained",
+        sharex=sharex,
+        sharey=sharey,
     )
     for ax in axes.flat:
         ax.tick_params(which="both", labelsize=8)
     return figure, axes
+
+
+def wrapped(
+    count: int, columns: int, panel: tuple[float, float], sharey: bool = False
+) -> tuple[Figure, np.ndarray]:
+    """A grid of ``count`` panels in rows of ``columns``. The axes that are left over are hidden."""
+    figure, axes = grid(-(-count // columns), columns, panel, sharey=sharey)
+    for ax in axes.flat[count:]:
+        ax.set_visible(False)
+    return figure, axes
+
+
+def mark(draw: Callable[..., Line2D], at: float, grey: str = "0.3") -> Line2D:
+    """A dashed line at a limit or a true value. ``draw`` is an ``axhline`` or ``axvline``."""
+    return draw(at, color=grey, linewidth=0.8, linestyle="--")
+
+
+def channel_legend(figure: Figure) -> None:
+    """A legend beside the panels, for the channels' curves in the last of them."""
+    handles, names = figure.axes[-1].get_legend_handles_labels()
+    figure.legend(handles, names, title="channel", loc="outside right upper", frameon=False)
 
 
 def first(array: xr.DataArray, keep: Collection[str]) -> xr.DataArray:

@@ -1,12 +1,12 @@
 """What a systematic does to summaries and posteriors, and what cutting it costs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from xhos.checks import InputError
@@ -15,14 +15,24 @@ from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.maps import labels
 from xhos.maps.wavelets import bank_of
 from xhos.plots import style
-from xhos.plots.summaries import centres
-from xhos.summaries.vectors import NUMBERS, TEXTS
-
-_LINE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8, "linestyle": "--"}
+from xhos.plots.summaries import centres, feature_table
 
 
 def filters(bands: xr.DataArray) -> Figure:
-    """Each band's response in ℓ, over its peak."""
+    """Draw each band's squared response in ℓ, over its peak.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        One panel, with a curve for each band and a line at half the peak power.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> bands = xhos.flat_maps(np.zeros((32, 32)), pixel_arcmin=2.0).hos.starlet(2)
+    >>> [text.get_text() for text in bands.hos.plot.filters().legends[0].texts]
+    ['band 1', 'band 2', 'coarse']
+    """
     bank = bank_of(bands)
     (ell, power), ranges = bank.responses(), bank.ranges()
     count = len(ranges) - 1
@@ -31,16 +41,39 @@ def filters(bands: xr.DataArray) -> Figure:
     for j in labels.read(bands, "band", ["band"]) - 1:
         name = "coarse" if j == count else f"band {j + 1}"
         ax.plot(ell, power[j] / power[j].max(), color=style.colour(j), label=name)
-    ax.axhline(0.5, **_LINE)
+    style.mark(ax.axhline, 0.5)
     ax.set(xscale="log", xlim=(ranges[-1, 1] / 4, ell[-1]), xlabel="ℓ", ylabel="response²")
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
 def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
-    """The fractional change of each channel's mean summary, with a panel per band."""
+    """Draw the change, in per cent, from this summary of mocks to that of contaminated twins.
+
+    The summary is spectra, or a statistic of single channels in bins of ν. Bins whose mean is no
+    larger than their scatter are left out.
+
+    Parameters
+    ----------
+    contaminated : xarray.DataArray
+        The same summary of the same mocks, with the systematic.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each band, with each channel's mean change and its error.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> kappa = np.random.default_rng(0).normal(0, 0.02, (20, 1, 32, 32))
+    >>> clean = xhos.flat_maps(kappa, pixel_arcmin=2.0).hos.cl()
+    >>> figure = clean.hos.plot.response(1.1 * clean)
+    >>> round(float(figure.axes[0].lines[0].get_ydata()[-1]), 3)
+    10.0
+    """
     x, ours, theirs = twins(clean, contaminated)
-    features = pd.DataFrame({name: x[name].values for name in TEXTS | NUMBERS})
+    features = feature_table(x)
     mean, change = ours.mean(axis=0), theirs - ours
     # A bin that is mostly empty has no fraction worth showing.
     mean[np.abs(mean) <= ours.std(axis=0)] = np.nan
@@ -54,36 +87,32 @@ def response(clean: xr.DataArray, contaminated: xr.DataArray) -> Figure:
         raise InputError("plot.response draws spectra, or a statistic of one channel in bins of ν.")
     bands = list(features.groupby("band", dropna=False))
     figure, axes = style.grid(1, len(bands), (2.6 if len(bands) > 1 else 5, 2.2))
-    for ax, (band, own) in zip(axes[0], bands, strict=True):
-        axis, symbol, title = ("snr", "ν", f"band {band:g}") if band == band else ("ell", "ℓ", "")
-        for index, (name, part) in enumerate(own.groupby("channel_i", sort=False)):
+    for ax, (band, in_band) in zip(axes[0], bands, strict=True):
+        axis, symbol, title = ("ell", "ℓ", "") if np.isnan(band) else ("snr", "ν", f"band {band:g}")
+        for index, (name, part) in enumerate(in_band.groupby("channel_i", sort=False)):
             at, colour = centres(part[f"{axis}_low"], part[f"{axis}_high"]), style.colour(index)
             ax.errorbar(
                 at, part["change"], part["error"], color=colour, lw=1, label=style.plain(name)
             )
-        ax.axhline(0, **_LINE)
+        style.mark(ax.axhline, 0)
         ax.set(xlabel=symbol, title=title)
     axes[0, 0].set_ylabel("change, %")
-    figure.legend(
-        *ax.get_legend_handles_labels(), title="channel", loc="outside right upper", frameon=False
-    )
+    style.channel_legend(figure)
     return figure
 
 
-def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
+def searches(by_arm: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
     """The estimated shift along each search, with a panel for each arm and the cuts chosen."""
-    rows = -(-len(found) // 4)
-    figure, axes = style.grid(rows, -(-len(found) // rows), (3.0, 2.4), sharey=True)
-    for ax in axes.flat[len(found) :]:
-        ax.set_visible(False)
-    for ax, (arm, cases) in zip(axes.flat, found.items(), strict=False):
+    rows = -(-len(by_arm) // 4)
+    figure, axes = style.wrapped(len(by_arm), -(-len(by_arm) // rows), (3.0, 2.4), sharey=True)
+    for ax, (arm, cases) in zip(axes.flat, by_arm.items(), strict=False):
         for index, (name, cut) in enumerate(cases.items()):
             table, colour = cut.table, style.colour(index)
             at, label = ("lmax", "ℓmax") if "lmax" in table.dims else ("features", "features kept")
             ax.plot(table[at], table["shift"], ".-", color=colour, lw=1, label=style.plain(name))
             if cut.is_safe:
                 ax.plot(cut.chosen[at], cut.chosen["shift"], "o", color=colour, mfc="none", ms=9)
-        ax.axhline(table["allowed_shift"].item(), **_LINE)
+        style.mark(ax.axhline, table["allowed_shift"].item())
         ax.set(xlabel=label, title=style.plain(arm))
     figure.supylabel("estimated shift, posterior widths", fontsize=10)
     if any(cases):
@@ -91,63 +120,57 @@ def searches(found: Mapping[str, Mapping[str, SafeCut]]) -> Figure:
     return figure
 
 
-def frontier(found: Mapping[str, Any], parameters: int) -> Figure:
+def frontier(record: Mapping[str, Any], parameters: int) -> Figure:
     """Each arm's figure of merit against its shift, with the tension in σ along the top."""
     figure, axes = style.grid(1, 1, (8, 4.4))
-    strategies, best = found["strategies"], found["recommended"]
+    strategies, best = record["strategies"], record["recommended"]
     ax, arms = axes[0, 0], [*dict.fromkeys(strategy["arm"] for strategy in strategies)]
     for index, name in enumerate(arms):
-        own = sorted((s for s in strategies if s["arm"] == name), key=lambda s: s["features"])
-        x, y = np.transpose([(s["bias"]["shift"], s["fom"]) for s in own])
-        errors = np.transpose([(s["spread"] or 0, s["bias"]["shift_error"]) for s in own])
+        cuts = sorted((s for s in strategies if s["arm"] == name), key=lambda s: s["features"])
+        x, y = np.transpose([(s["bias"]["shift"], s["fom"]) for s in cuts])
+        errors = np.transpose([(s["spread"] or 0, s["bias"]["shift_error"]) for s in cuts])
         marker, colour = "os"[index // len(style.COLOURS) % 2], style.colour(index)
-        line = marker + ("-" if marker == "o" else ":")
+        line = "o-" if marker == "o" else "s:"
         look = {"color": colour, "ms": 5, "elinewidth": 0.6, "label": style.plain(name)}
-        if name == found["baseline_arm"]:  # which other strategies often come back to
+        if name == record["baseline_arm"]:  # which other strategies often come back to
             line, look = "*-", look | {"ms": 17, "zorder": 1}
         ax.errorbar(x, y, *errors, line, **look)
-        failed = [s["verdict"] not in ("pass", "biased") for s in own]
+        failed = [s["verdict"] not in ("pass", "biased") for s in cuts]
         ax.plot(x[failed], y[failed], marker, color=colour, mfc="white", ms=5, zorder=3)
     if best:
         ax.plot(best["bias"]["shift"], best["fom"], "o", color="0.1", mfc="none", ms=15)
 
-    def shift(tension: Any) -> Any:
-        return np.sqrt(2 * stats.chi2.isf(2 * stats.norm.sf(tension), parameters))
-
-    ax.axvline(found["allowed_shift"], **_LINE)
+    style.mark(ax.axvline, record["allowed_shift"])
     ax.set(
         xlabel="shift, posterior widths", ylabel="figure of merit", xlim=(0, None), ylim=(0, None)
     )
     top, marks = ax.secondary_xaxis("top"), np.array([0.01, 0.1, 0.3, 0.5, 1, 2, 3, 5])
-    top.set_xticks(shift(marks), [f"{mark:g}" for mark in marks], fontsize=8)
+    shifts = np.sqrt(2 * stats.chi2.isf(2 * stats.norm.sf(marks), parameters))
+    top.set_xticks(shifts, [f"{mark:g}" for mark in marks], fontsize=8)
     top.set_xlabel(f"tension in {parameters} parameters, σ")
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
 def against_area(
-    areas: Sequence[float], series: Mapping[str, Any], label: str, allowed: float | None = None
+    areas: Sequence[float],
+    series: Mapping[str, Iterable[ArrayLike]],
+    label: str,
+    allowed: float | None = None,
 ) -> Figure:
     """Each arm's (values, errors). With no ``allowed`` value to mark, the axes are logarithmic."""
     figure, axes = style.grid(1, 1, (6, 2.8))
     ax = axes[0, 0]
     for index, (name, (values, errors)) in enumerate(series.items()):
         line = "o-" if index < len(style.COLOURS) else "s:"
-        ax.errorbar(
-            areas,
-            values,
-            errors,
-            fmt=line,
-            color=style.colour(index),
-            ms=4,
-            label=style.plain(name),
-        )
+        colour = style.colour(index)
+        ax.errorbar(areas, values, errors, fmt=line, color=colour, ms=4, label=style.plain(name))
     if allowed is None:
         ax.set(xscale="log", yscale="log")
         ax.set_xticks(areas, [f"{area:,.0f}" for area in areas])
         ax.xaxis.set_minor_formatter("")
     else:
-        ax.axhline(allowed, **_LINE)
+        style.mark(ax.axhline, allowed)
     ax.set(xlabel="area, deg²", ylabel=label)
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     return figure

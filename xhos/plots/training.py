@@ -9,12 +9,27 @@ from xhos.plots import style
 
 
 def losses(history: xr.DataArray) -> Figure:
-    """A panel per phase of each member, with the checkpoint that was kept."""
+    """Draw the training and validation losses in ``posterior.history``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each phase of each member, with a dot at the step whose weights were kept.
+
+    Examples
+    --------
+    An array like ``posterior.history``, whose validation loss is least at step 100:
+
+    >>> import xarray as xr, xhos
+    >>> coords = {"curve": ["flow"], "set": ["training", "validation"], "step": [0, 100, 200]}
+    >>> history = xr.DataArray([[[3.0, 2.0, 1.0], [3.0, 2.2, 2.4]]], coords)
+    >>> history.hos.plot.losses().axes[0].lines[-1].get_xdata()
+    array([100])
+    """
     if "curve" not in history.dims:
         raise InputError("plot.losses draws posterior.history.")
     names = history["curve"].values[: style.MOST_PANELS]
-    columns = min(len(names), 4)
-    figure, axes = style.grid(-(-len(names) // columns), columns, (2.8, 2.0))
+    figure, axes = style.wrapped(len(names), min(len(names), 4), (2.8, 2.0))
     for ax, name in zip(axes.flat, names, strict=False):
         curves = history.sel(curve=name).dropna("step", how="any")
         for index, part in enumerate(curves["set"].values):
@@ -24,8 +39,6 @@ def losses(history: xr.DataArray) -> Figure:
         ax.plot(best["step"], best, "o", color="0.2", markersize=4, label="kept")
         ax.set(title=name, xlabel="step")
         ax.title.set_fontsize(10)
-    for ax in axes.flat[len(names) :]:
-        ax.set_visible(False)
     axes[0, 0].set_ylabel("loss")
     axes[0, 0].legend(frameon=False, fontsize=8)
     return figure
