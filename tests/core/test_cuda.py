@@ -54,8 +54,9 @@ def kernels_of(*modules):
 
 def test_the_self_test_covers_every_kernel():
     errors = selftest.errors(np.asarray)
-    kernels = set(cpu.__all__) - {"normals"} | kernels_of(*cpu.STATISTICS, summaries, portable)
-    assert set(errors) == kernels
+    imported = {name for name, item in vars(cpu).items() if inspect.isfunction(item)}
+    kernels = imported | kernels_of(*cpu.STATISTICS, summaries, portable)
+    assert set(errors) == kernels - {"normals", "aligned"}
     assert max(errors.values()) < selftest.TOLERANCE
 
 

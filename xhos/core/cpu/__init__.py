@@ -1,4 +1,8 @@
-"""The CPU back end. Every function takes C-contiguous float32 or float64 arrays."""
+"""The CPU back end. Every function takes C-contiguous float32 or float64 arrays.
+
+The kernels that give maps are imported here, and ``core.run`` finds them by their names.
+"""
+# ruff: noqa: F401
 
 import numpy as np
 import scipy.fft
@@ -16,18 +20,3 @@ from xhos.core.portable import Backend
 #: The modules that hold the statistics' kernels.
 STATISTICS = (histograms, joint, shapes, spectra, sphere)
 BACKEND = Backend(np.asarray, aligned, scipy.fft, demean, add_noise)
-
-__all__ = [
-    "add_noise",
-    "demean",
-    "filter_bank",
-    "mask",
-    "mix",
-    "normals",
-    "patches",
-    "rebin",
-    "sphere_bank",
-    "sphere_convergence",
-    "sphere_shear",
-    "starlet",
-]
