@@ -13,6 +13,7 @@ from astropy.table import Table
 
 import xhos
 from xhos.sources.galaxies import columns, fits_columns
+from xhos.sources.galaxies.table_formats import each_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::xhos.ExclusionWarning")
 
@@ -143,6 +144,38 @@ def test_fill_values_of_plain_hdf5(table, tmp_path):
         file["group/weight"].attrs["_FillValue"] = file["rows"].attrs["_FillValue"] = 99.9
     for name in ("group", "rows"):
         assert_same(read(tmp_path / "a.h5", table=name), table[30:])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "f4"])
+def test_columns_and_maps_decode_as_xarray_does(tmp_path, rng, dtype):
+    stored = rng.integers(-5, 40, (6, 8)).astype(dtype)
+    for _ in range(12):
+        precision = rng.choice([np.float32, np.float64])
+        options = {
+            "add_offset": precision(0.3),
+            "_FillValue": stored[0, 0],
+            "_Unsigned": "false" if dtype == "u1" else "true",
+        }
+        attrs = {name: value for name, value in options.items() if rng.random() < 0.6}
+        attrs["scale_factor"] = precision(1.1)
+        if dtype == "f4":
+            attrs.pop("_Unsigned", None)
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            file["map"], file["rows/a"], file["rows/b"] = stored, stored.ravel(), stored.ravel()
+            for name in ("map", "rows/a"):
+                file[name].attrs.update(attrs)
+        expected = xr.decode_cf(xr.Dataset({"a": (("y", "x"), stored, attrs)})).a.values
+        chunks = []
+        each_table(tmp_path / "a.h5", "rows", lambda table, to=chunks: to.extend(table.read(["a"])))
+        np.testing.assert_array_equal(chunks[0]["a"], expected.ravel())
+        np.testing.assert_allclose(xhos.open_mask(tmp_path / "a.h5"), expected, rtol=1e-6)
+
+
+def test_values_outside_a_columns_valid_range_are_missing(table, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(dict(table.items()))
+        file["weight"].attrs["valid_max"] = 1.5
+    assert_same(read(tmp_path / "a.h5"), table[table.weight <= 1.5])
 
 
 def test_tables_that_share_a_columns_name_stay_apart(table, tmp_path):

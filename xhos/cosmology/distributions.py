@@ -1,7 +1,6 @@
 """Source redshift distributions, as (channel, z) arrays that integrate to one."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -59,7 +58,7 @@ def distributions(
     return xr.DataArray(values, {"channel": np.array(labels, object), "z": grid}, name="nz")
 
 
-def checked_nz(nz: Any) -> xr.DataArray:
+def checked_nz(nz: object) -> xr.DataArray:
     """A user's (channel, z) DataArray, normalised."""
     if not isinstance(nz, xr.DataArray) or "z" not in nz.indexes or set(nz.dims) - {"channel", "z"}:
         raise InputError(

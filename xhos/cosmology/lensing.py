@@ -1,6 +1,6 @@
 """Lensing kernels, and the BNT matrix that nulls their low-redshift ends."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,9 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.distributions import checked_nz
 from xhos.cosmology.models import FIDUCIAL, model
+
+if TYPE_CHECKING:
+    from pyccl import Cosmology
 
 HUBBLE_DISTANCE = 2997.92458  # Mpc/h
 
@@ -25,33 +28,62 @@ def efficiency(shares: np.ndarray, sources: np.ndarray, lenses: np.ndarray) -> n
     return shares @ np.clip(1 - lenses / sources[:, None], 0, None)
 
 
-def strength(cosmology: Any, lens_z: np.ndarray) -> np.ndarray:
+def lens_factor(cosmology: "Cosmology", lens_z: np.ndarray) -> np.ndarray:
     """The factor of a lensing kernel that does not depend on the sources, per Mpc."""
     constant = 1.5 * cosmology["Omega_m"] * (cosmology["h"] / HUBBLE_DISTANCE) ** 2
     return constant * cosmology.comoving_radial_distance(1 / (1 + lens_z)) * (1 + lens_z)
 
 
-def kernels(cosmology: Any, z: np.ndarray, n: np.ndarray, lens_z: np.ndarray) -> np.ndarray:
+def kernels(cosmology: "Cosmology", z: np.ndarray, n: np.ndarray, lens_z: np.ndarray) -> np.ndarray:
     """The (channel, lens) weight q in κ = ∫ q·δ dχ, per Mpc."""
     z, shares = quadrature(z, n)
     sources, lenses = (cosmology.comoving_radial_distance(1 / (1 + at)) for at in (z, lens_z))
-    return strength(cosmology, lens_z) * efficiency(shares, sources, lenses)
+    return lens_factor(cosmology, lens_z) * efficiency(shares, sources, lenses)
 
 
 def bnt_matrix(nz: xr.DataArray, Om: float = FIDUCIAL["Om"], w0: float = -1.0) -> xr.DataArray:
-    """The BNT matrix (Bernardeau, Nishimichi & Taruya 2014) over (channel, input).
+    """The BNT matrix, which nulls the low-redshift end of each bin's lensing kernel.
 
-    ``nz`` is (channel, z), with bins in order of redshift; its normalisation does not matter.
+    With a_i = ∫n_i dz and b_i = ∫n_i/χ dz, its rows are (1), (−1, 1), and then a unit diagonal with
+    two entries before it such that Σ B·a = Σ B·b = 0 (Bernardeau, Nishimichi & Taruya 2014).
+
+    Parameters
+    ----------
+    nz : xarray.DataArray
+        The sources' n(z) over (channel, z), with bins in order of increasing redshift. Its
+        normalisation does not matter.
+    Om : float, default 0.26
+        The matter density of the flat cosmology that gives the comoving distances χ.
+    w0 : float, default -1
+        Its dark energy's equation of state.
+
+    Returns
+    -------
+    xarray.DataArray
+        B over (channel, input), so that a nulled channel is the sum over inputs of B·κ.
+
+    Examples
+    --------
+    Every row but the first sums to zero.
+
+    >>> import numpy as np, xarray as xr, xhos
+    >>> z = np.linspace(0, 2, 101)
+    >>> bins = np.exp(-50 * (z - [[0.4], [0.8], [1.2]]) ** 2)
+    >>> matrix = xhos.bnt_matrix(xr.DataArray(bins, {"z": z}, ("channel", "z")))
+    >>> matrix.values[1]
+    array([-1.,  1.,  0.])
+    >>> np.allclose(matrix.sum("input"), [1, 0, 0])
+    True
     """
     nz = checked_nz(nz)
     labels = nz["channel"].values
     z, shares = quadrature(nz["z"].values, nz.values)
     means = shares @ z
     if (np.diff(means) <= 1e-6).any():
-        found = (f"{label}: {mean:.3f}" for label, mean in zip(labels, means, strict=True))
+        listed = (f"{label}: {mean:.3f}" for label, mean in zip(labels, means, strict=True))
         raise InputError(
             "BNT needs distinct source bins in order of increasing redshift, but their mean "
-            f"redshifts are {checks.listing(found)}. Reorder the bins with .sel(channel=[...])."
+            f"redshifts are {checks.listing(listed)}. Reorder the bins with .sel(channel=[...])."
         )
     parameters = {"Om": checks.number("Om", Om, 0.05, 1), "w0": checks.number("w0", w0, -3, -0.1)}
     nearness = shares @ (1 / model(parameters).comoving_radial_distance(1 / (1 + z)))

@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from xhos.checks import InputError
+
+if TYPE_CHECKING:
+    import pyccl
 
 #: CosmoGrid's fiducial cosmology.
 FIDUCIAL = {"Om": 0.26, "s8": 0.84, "w0": -1.0, "H0": 67.36, "ns": 0.9649, "Ob": 0.0493}
@@ -21,7 +24,7 @@ _SPLINES = {
 _SETTINGS_LOCK = threading.Lock()
 
 
-def model(parameters: Mapping[str, float]) -> Any:
+def model(parameters: Mapping[str, float]) -> "pyccl.Cosmology":
     """A ``pyccl.Cosmology`` with Eisenstein–Hu and halofit, fiducial where not told otherwise."""
     import pyccl
 

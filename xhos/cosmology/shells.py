@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xhos.cosmology.lensing import efficiency, kernels, quadrature, strength
+from xhos.cosmology.lensing import efficiency, kernels, lens_factor, quadrature
 from xhos.cosmology.models import FIDUCIAL, model
 
 #: pyccl's models of the baryons' boost to P(k), and the power to which each is raised so that, like
@@ -48,10 +48,10 @@ class Shells:
         """(channel, shell), for sources that lie further than n(z) says by each bin's shift."""
         z, shares = quadrature(z, n)
         rows = []
-        for own, shift in zip(shares, shifts, strict=True):
+        for in_bin, shift in zip(shares, shifts, strict=True):
             sources = (self.sources + shift * self.stretch).clip(1e-3)
-            behind = efficiency(own, sources, self.lenses.ravel()).reshape(self.lenses.shape)
-            inside = np.diff(np.interp(self.edges - shift, z, np.cumsum(own) - own / 2))
+            behind = efficiency(in_bin, sources, self.lenses.ravel()).reshape(self.lenses.shape)
+            inside = np.diff(np.interp(self.edges - shift, z, np.cumsum(in_bin) - in_bin / 2))
             rows.append(np.sum(self.lensing * behind, axis=1) + alignment * self.aligned * inside)
         return np.array(rows)
 
@@ -82,8 +82,8 @@ def shells(
 
     def distances(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         a, hubble = 1 / (1 + at.ravel()), pyccl.physical_constants.CLIGHT_HMPC / cosmology["h"]
-        found = cosmology.comoving_radial_distance(a), hubble / cosmology.h_over_h0(a)
-        return found[0].reshape(at.shape), found[1].reshape(at.shape)
+        chi, dchi_dz = cosmology.comoving_radial_distance(a), hubble / cosmology.h_over_h0(a)
+        return chi.reshape(at.shape), dchi_dz.reshape(at.shape)
 
     half_widths = np.diff(edges)[:, None] / 2
     nodes = edges[:-1, None] + half_widths * (1 + _NODES)
@@ -106,7 +106,7 @@ def shells(
         power.astype(np.float32),
         log_boost.astype(np.float32) if baryons else None,
         chi,
-        strength(cosmology, nodes.ravel()).reshape(nodes.shape) * dchi,
+        lens_factor(cosmology, nodes.ravel()).reshape(nodes.shape) * dchi,
         *distances(z[z > 0]),
         -ALIGNMENT * cosmology["Omega_m"] / cosmology.growth_factor(a.mean(axis=1)),
     )

@@ -14,7 +14,8 @@ import numpy as np
 from xhos.checks import InputError
 from xhos.maps.geometry.healpix import is_size
 from xhos.sources.files import sparse_maps
-from xhos.sources.files.stored import Encoding, Keywords, Stored
+from xhos.sources.files.encoding import Encoding
+from xhos.sources.files.stored import FileArray, Keywords
 
 if TYPE_CHECKING:
     from astropy.io import fits
@@ -25,7 +26,7 @@ _INDEX_NAMES = ("PIXEL", "PIX", "IPIX", "HPIX", "HPX", "HEALPIX", "CELL")
 _PIXELS_PER_ROW = 1024
 
 
-def _image(hdu: "fits.ImageHDU", keywords: Keywords, sliceable: bool) -> Stored:
+def _image(hdu: "fits.ImageHDU", keywords: Keywords, sliceable: bool) -> FileArray:
     def read(index: tuple[slice, ...]) -> np.ndarray:
         numbers = (hdu.section if sliceable else hdu.data)[index]
         return Encoding.of(hdu.header).decode(numbers)
@@ -33,7 +34,7 @@ def _image(hdu: "fits.ImageHDU", keywords: Keywords, sliceable: bool) -> Stored:
     if sliceable:
         hdu.section[(-1,) * len(hdu.shape)]  # fails now, not mid-run, if the file is cut short
     dtype = np.dtype(np.float64 if abs(hdu.header["BITPIX"]) == 64 else np.float32)
-    return Stored(hdu.shape, dtype, read, lambda: keywords, sliceable)
+    return FileArray(hdu.shape, dtype, read, lambda: keywords, sliceable)
 
 
 def _says_healpix(keywords: Keywords) -> bool:
@@ -72,7 +73,7 @@ def _checked_cells(numbers: np.ndarray, cells: int, has_nside: bool) -> np.ndarr
     return numbers
 
 
-def _column(hdu: "fits.BinTableHDU", column: "fits.Column", keywords: Keywords) -> Stored:
+def _column(hdu: "fits.BinTableHDU", column: "fits.Column", keywords: Keywords) -> FileArray:
     """A column as a whole sky, or as several if each row holds a sky or a pixel of each."""
     rows, per_row = hdu.header["NAXIS2"], math.prod(column.dtype.shape)
     nside, index_name = keywords.get("NSIDE"), _index_column(hdu)
@@ -111,10 +112,10 @@ def _column(hdu: "fits.BinTableHDU", column: "fits.Column", keywords: Keywords) 
     dims: tuple[str | None, ...] = ("cell",) if len(shape) == 1 else ("cell", None)
     if len(shape) == 2 and index_name is None and per_row > rows:
         dims = (None, "cell")
-    return Stored(shape, dtype, read, lambda: keywords, dims=dims)
+    return FileArray(shape, dtype, read, lambda: keywords, dims=dims)
 
 
-def _columns(hdu: "fits.BinTableHDU", keywords: Keywords) -> dict[str, Stored]:
+def _columns(hdu: "fits.BinTableHDU", keywords: Keywords) -> dict[str, FileArray]:
     """The maps in a table. Without HEALPix's keywords, they are the columns of a sky's length."""
     if str(keywords.get("ORDERING", "")).strip().upper() == "NUNIQ":
         raise InputError("It is a multi-order map (MOC). Write it as a HEALPix map of one nside.")
@@ -129,12 +130,12 @@ def _columns(hdu: "fits.BinTableHDU", keywords: Keywords) -> dict[str, Stored]:
     return {name: array for name, array in maps.items() if is_size(max(array.shape))}
 
 
-def _maps(hdus: "fits.HDUList", sliceable: bool) -> dict[str, Stored]:
+def _maps(hdus: "fits.HDUList", sliceable: bool) -> dict[str, FileArray]:
     """Images by their extension's name or number. Columns have it in front if they need it."""
     primary, names = hdus[0], Counter(hdu.name for hdu in hdus)
-    images: dict[str, Stored] = {}
-    declared: list[tuple[str, Stored]] = []  # columns of tables with HEALPix's keywords
-    plain: list[tuple[str, Stored]] = []
+    images: dict[str, FileArray] = {}
+    declared: list[tuple[str, FileArray]] = []  # columns of tables with HEALPix's keywords
+    plain: list[tuple[str, FileArray]] = []
     for number, hdu in enumerate(hdus):
         extension = hdu.name if hdu.name and names[hdu.name] == 1 else str(number)
         keywords = hdu.header if primary.shape else ChainMap(hdu.header, primary.header)
@@ -152,7 +153,7 @@ def _maps(hdus: "fits.HDUList", sliceable: bool) -> dict[str, Stored]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[dict[str, Stored]]:
+def opened(path: Path) -> Iterator[dict[str, FileArray]]:
     """The maps of a FITS file, by name."""
     from astropy.io import fits
 

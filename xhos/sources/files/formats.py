@@ -17,13 +17,14 @@ from xhos.maps import labels
 from xhos.maps.geometry.healpix import is_size
 from xhos.maps.geometry.wrapping import usual_name
 from xhos.sources.files import fits_maps, sparse_maps
-from xhos.sources.files.paths import reading
-from xhos.sources.files.stored import Encoding, Keywords, Stored, as_keywords
+from xhos.sources.files.encoding import Encoding
+from xhos.sources.files.paths import about, reading
+from xhos.sources.files.stored import FileArray, Keywords, as_keywords
 
 if TYPE_CHECKING:
     import h5py
 
-Arrays = Iterator[dict[str, Stored]]
+Arrays = Iterator[dict[str, FileArray]]
 
 #: The entries of an npz file that describe its maps.
 _NPZ_KEYWORDS = ("pixel_arcmin", "angle_deg", "order", "ordering", "nest", "nested", "coordsys")
@@ -49,19 +50,20 @@ def _decoded(numbers: np.ndarray, attrs: Keywords, fill_value: float | None) -> 
 @contextmanager
 def _npy(path: Path) -> Arrays:
     array = np.load(path, mmap_mode="r")
-    yield {"array": Stored(array.shape, array.dtype, lambda index: np.array(array[index]))}
+    yield {"array": FileArray(array.shape, array.dtype, lambda index: np.array(array[index]))}
 
 
 @contextmanager
 def _npz(path: Path) -> Arrays:
-    def stored(name: str) -> Stored:
+    def stored(name: str) -> FileArray:
         with archive.zip.open(f"{name}.npy") as member:
-            old = np.lib.format.read_magic(member) == (1, 0)
-            header = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = header(member)
-        return Stored(shape, dtype, lambda index: archive[name][index], keywords, sliceable=False)
+            if np.lib.format.read_magic(member) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+        return FileArray(
+            shape, dtype, lambda index: archive[name][index], keywords, sliceable=False
+        )
 
     def keywords() -> Keywords:
         entries = {name: archive[name] for name in archive if name.lower() in _NPZ_KEYWORDS}
@@ -76,7 +78,7 @@ def _npz(path: Path) -> Arrays:
         yield arrays
 
 
-def _hdf5_dataset(node: "h5py.Dataset") -> Stored:
+def _hdf5_dataset(node: "h5py.Dataset") -> FileArray:
     def keywords() -> Keywords:
         holders = [node]
         while holders[-1].name != "/":
@@ -86,7 +88,7 @@ def _hdf5_dataset(node: "h5py.Dataset") -> Stored:
     def read(index: tuple[slice, ...]) -> np.ndarray:
         return _decoded(node[index], node.attrs, node.fillvalue)
 
-    stored = Stored(node.shape, node.dtype, read, keywords)
+    stored = FileArray(node.shape, node.dtype, read, keywords)
     if "DIMENSION_LIST" not in node.attrs and "DIMENSION_LABELS" not in node.attrs:
         return stored
 
@@ -115,7 +117,7 @@ def _hdf5(path: Path) -> Arrays:
             sparse_groups.append(f"{name}/")
             arrays.update(sparse_maps.in_hdf5(node))
 
-    arrays: dict[str, Stored] = {}
+    arrays: dict[str, FileArray] = {}
     sparse_groups: list[str] = []
     with h5py.File(path) as file:
         if "_NCProperties" in file.attrs:
@@ -126,7 +128,7 @@ def _hdf5(path: Path) -> Arrays:
             yield arrays
 
 
-def _labelled_array(array: xr.DataArray, file_attrs: dict[str, object]) -> Stored:
+def _labelled_array(array: xr.DataArray, file_attrs: dict[str, object]) -> FileArray:
     def read(index: tuple[slice, ...]) -> np.ndarray:
         # Xarray has applied the fill value and the scale, but leaves the valid range to its users.
         never_written = [] if "_FillValue" in array.encoding else [_NETCDF_FILL]
@@ -145,7 +147,7 @@ def _labelled_array(array: xr.DataArray, file_attrs: dict[str, object]) -> Store
     def coords() -> xr.Dataset:
         return array.coords.to_dataset().drop_encoding().compute()
 
-    return Stored(
+    return FileArray(
         array.shape, array.dtype, read, keywords, True, tuple(map(str, array.dims)), coords
     )
 
@@ -173,14 +175,14 @@ def _zarr(path: Path) -> Arrays:
         names = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
         return tuple(names) if isinstance(names, list | tuple) else None
 
-    def stored(array: zarr.Array) -> Stored:
+    def stored(array: zarr.Array) -> FileArray:
         def read(index: tuple[slice, ...]) -> np.ndarray:
             return _decoded(np.asarray(array[index]), array.attrs, array.fill_value)
 
         def keywords() -> Keywords:
             return as_keywords(array.attrs, node.attrs)
 
-        return Stored(array.shape, array.dtype, read, keywords, dims=dims(array))
+        return FileArray(array.shape, array.dtype, read, keywords, dims=dims(array))
 
     node = zarr.open(str(path), mode="r")
     if not isinstance(node, zarr.Group):
@@ -205,7 +207,7 @@ FORMATS = {
 }
 
 
-def _pick(arrays: dict[str, Stored], variable: str | None) -> str:
+def _pick(arrays: dict[str, FileArray], variable: str | None) -> str:
     """The name of the array that ``variable`` means, or of the only map."""
     real = {k: a for k, a in arrays.items() if a.shape and a.dtype.kind in "biuf"}
     # A short list is more likely some parameters than a HEALPix map.
@@ -235,7 +237,7 @@ def _pick(arrays: dict[str, Stored], variable: str | None) -> str:
     return names[0]
 
 
-def _axis(name: str, array: Stored) -> xr.Variable:
+def _axis(name: str, array: FileArray) -> xr.Variable:
     """A stored list of positions as a coordinate."""
     unit = array.keywords().get("UNITS")
     return xr.Variable(name, array.read((slice(None),)), {"units": unit} if unit else {})
@@ -246,13 +248,11 @@ def _holds_positions(axis: xr.Variable) -> bool:
     return axis.dtype.kind in "iuf" and len(np.unique(np.sign(np.diff(axis.values)))) == 1
 
 
-def _with_axes(name: str, arrays: dict[str, Stored]) -> Stored:
+def _with_axes(name: str, arrays: dict[str, FileArray]) -> FileArray:
     """The array ``name``, with the lists ``y`` and ``x`` beside it if it has no coordinates."""
+    siblings = {axis: posixpath.join(posixpath.dirname(name), axis) for axis in ("y", "x")}
     beside = {
-        axis: array
-        for axis in ("y", "x")
-        if (array := arrays.get(posixpath.join(posixpath.dirname(name), axis)))
-        and len(array.shape) == 1
+        a: arrays[n] for a, n in siblings.items() if n in arrays and len(arrays[n].shape) == 1
     }
     if arrays[name].coords or not beside:
         return arrays[name]
@@ -265,14 +265,10 @@ def _with_axes(name: str, arrays: dict[str, Stored]) -> Stored:
 
 
 @contextmanager
-def opened(path: Path, variable: str | None) -> Iterator[Stored]:
+def opened(path: Path, variable: str | None) -> Iterator[FileArray]:
     """The array called ``variable`` in a file, or its only map. Errors name the file."""
     opener = next((f for suffix, f in FORMATS.items() if path.name.lower().endswith(suffix)), None)
     if opener is None:
         raise InputError(f"{path} has no known suffix. Maps open from: {' '.join(FORMATS)}.")
-    with reading(path):
-        try:
-            with opener(path) as arrays:
-                yield _with_axes(_pick(arrays, variable), arrays)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+    with reading(path), about(path), opener(path) as arrays:
+        yield _with_axes(_pick(arrays, variable), arrays)

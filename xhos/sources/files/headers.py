@@ -18,8 +18,8 @@ from xhos.maps.geometry.healpix import Healpix, checked_order, is_size
 from xhos.maps.geometry.wrapping import name_axes, renamed, usual_name
 from xhos.sources.files import formats
 from xhos.sources.files.stored import (
+    FileArray,
     Keywords,
-    Stored,
     coordinate_system,
     lenstools_scale,
     ordering,
@@ -31,8 +31,8 @@ MAX_UNNAMED_BINS = 6
 
 
 @dataclass(frozen=True)
-class Part:
-    """One stored array. ``axis`` is the one that counts its samples, if it has several.
+class MapFile:
+    """One array in a file. ``axis`` is the one that counts its samples, if it has several.
 
     To make it lie like another, a sample's axes are put in the order ``arrangement``, and then
     those in ``flips`` are reversed. Both count from the last axis, as negative numbers.
@@ -56,10 +56,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Header:
-    """What a file says of its maps. ``sizes`` leaves out the axis that counts them."""
+    """What a file says of its maps. ``sizes`` leaves out ``sample_dim``, which counts them."""
 
-    part: Part
-    counted: str | None
+    file: MapFile
+    sample_dim: str | None
     count: int
     sizes: dict[str, int]
     dtype: np.dtype
@@ -72,7 +72,7 @@ class Header:
 
 
 def _is_sphere(
-    stored: Stored, keywords: Keywords, dims: Sequence[str] | None, order: str | None
+    stored: FileArray, keywords: Keywords, dims: Sequence[str] | None, order: str | None
 ) -> bool:
     shape, names = stored.shape, {usual_name(dim) for dim in dims or stored.dims or ()}
     if order is not None or len(shape) == 1 or "cell" in names:
@@ -96,7 +96,7 @@ def _channels_come_last(shape: Sequence[int], space: Sequence[str]) -> bool:
     return last < 5 <= min(first, second) or last <= 16 < first == second
 
 
-def _axes(stored: Stored, space: tuple[str, ...], is_mask: bool) -> tuple[str, ...]:
+def _axes(stored: FileArray, space: tuple[str, ...], is_mask: bool) -> tuple[str, ...]:
     """The axes by the file's own names, and otherwise in their usual order."""
     stated = stored.dims or (None,) * len(stored.shape)
     names = [usual_name(dim) for dim in stated]
@@ -160,8 +160,8 @@ def _plane(
 
 
 def describe(
-    stored: Stored,
-    part: Part,
+    stored: FileArray,
+    file: MapFile,
     dims: Sequence[str] | None,
     order: str | None,
     is_mask: bool = False,
@@ -196,12 +196,12 @@ def describe(
             coords = coords.drop_vars("coordsys", errors="ignore")
 
     leading = [dim for dim in axes if dim not in (*WITHIN, "component", "band")]
-    counted = "sample" if "sample" in leading else next(iter(leading), None)
-    part = replace(part, axis=None if counted is None else axes.index(counted))
-    count = 1 if counted is None else sizes.pop(counted)
+    sample_dim = "sample" if "sample" in leading else next(iter(leading), None)
+    file = replace(file, axis=None if sample_dim is None else axes.index(sample_dim))
+    count = 1 if sample_dim is None else sizes.pop(sample_dim)
     dtype = working_dtype(stored.dtype)
     return Header(
-        part, counted, count, sizes, dtype, pixel, stored.sliceable, coords, order, system, place
+        file, sample_dim, count, sizes, dtype, pixel, stored.sliceable, coords, order, system, place
     )
 
 
@@ -210,4 +210,4 @@ def read_header(
 ) -> Header:
     """Look at one file without reading its pixels."""
     with formats.opened(path, variable) as stored:
-        return describe(stored, Part(path, variable), dims, order)
+        return describe(stored, MapFile(path, variable), dims, order)

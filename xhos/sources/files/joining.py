@@ -23,7 +23,7 @@ Groups = Sequence[Sequence[Header]]
 
 
 def _name(header: Header) -> str:
-    path, variable = header.part.path, header.part.variable
+    path, variable = header.file.path, header.file.variable
     return str(path) if variable is None else f"{path} ({variable})"
 
 
@@ -56,7 +56,7 @@ def common_scale(headers: Sequence[Header], given: float | None) -> float:
     stated = [(h.pixel_arcmin, _name(h)) for h in headers if h.pixel_arcmin is not None]
     if given is not None:
         stated.insert(0, (checks.number("pixel_arcmin", given, 1e-6, 1e4), "pixel_arcmin"))
-    elif silent := [h.part.path for h in headers if h.pixel_arcmin is None]:
+    elif silent := [h.file.path for h in headers if h.pixel_arcmin is None]:
         raise InputError(
             f"{silent[0]} states no pixel scale. Pass pixel_arcmin=, a pixel's side, or for "
             "HEALPix maps order=."
@@ -129,13 +129,13 @@ def _laid(header: Header, overlay: Overlay, sizes: dict[str, int]) -> Header:
     if overlay.swapped:
         stored = [{"y": "x", "x": "y"}.get(dim, dim) for dim in stored]
     backwards = [dim for dim, taken in (("y", overlay.y), ("x", overlay.x)) if taken.step == -1]
-    part = replace(
-        header.part,
+    file = replace(
+        header.file,
         arrangement=tuple(stored.index(dim) - len(stored) for dim in wanted),
         flips=tuple(wanted.index(dim) - len(wanted) for dim in backwards),
     )
     coords = None if header.coords is None else overlay.apply(header.coords)
-    return replace(header, part=part, sizes=sizes, coords=coords)
+    return replace(header, file=file, sizes=sizes, coords=coords)
 
 
 def laid_alike(groups: Groups) -> tuple[Groups, Placement | None]:
@@ -168,9 +168,9 @@ def _concatenated(parts: Sequence[xr.Dataset], dim: str) -> xr.Dataset:
 
 def _on_samples(header: Header, dim: str | None) -> xr.Dataset | None:
     """The coordinates of one file, with ``dim`` as the name of the axis that counts its samples."""
-    if header.coords is None or not (header.counted and dim):
+    if header.coords is None or not (header.sample_dim and dim):
         return header.coords
-    return renamed(header.coords, {header.counted: dim})
+    return renamed(header.coords, {header.sample_dim: dim})
 
 
 def _shared_by_channels(parts: Sequence[xr.Dataset], first: Header) -> dict[Hashable, xr.Variable]:
@@ -198,7 +198,7 @@ def _require_separate_noise(parts: Sequence[xr.Dataset]) -> None:
 
 def channel_coords(group: Sequence[Header]) -> xr.Dataset | None:
     """The coordinates of one group, whose files are joined along ``channel``."""
-    stated = (_on_samples(header, group[0].counted) for header in group)
+    stated = (_on_samples(header, group[0].sample_dim) for header in group)
     parts = [part for part in stated if part is not None]
     if len(group) == 1 or not parts:
         return next(iter(parts), None)
@@ -230,15 +230,15 @@ def sample_coords(groups: Groups, names: Sequence[str]) -> xr.Dataset:
     """The files' own coordinates, with a sample label from each group's name."""
     heads = [group[0] for group in groups]
     samples = [
-        name if head.counted is None else f"{name}/{row}"
+        name if head.sample_dim is None else f"{name}/{row}"
         for name, head in zip(names, heads, strict=True)
         for row in range(head.count)
     ]
     parts = []
     for head, group in zip(heads, groups, strict=True):
         if (part := channel_coords(group)) is not None:
-            part = part.drop_vars(["sample", head.counted or "sample"], errors="ignore")
-            part = part.rename({head.counted: "sample"} if head.counted in part.dims else {})
+            part = part.drop_vars(["sample", head.sample_dim or "sample"], errors="ignore")
+            part = part.rename({head.sample_dim: "sample"} if head.sample_dim in part.dims else {})
             parts.append(part.assign_coords(sample=range(head.count)))
     coords = _concatenated(parts, "sample") if len(parts) == len(groups) else xr.Dataset()
     return coords.assign_coords(sample=labels.text(samples))

@@ -15,20 +15,22 @@ from xhos.maps.geometry.flat import Flat, flat_maps
 from xhos.maps.geometry.grids import WITHIN
 from xhos.maps.geometry.healpix import healpix_maps
 from xhos.sources.files import formats, joining, paths
-from xhos.sources.files.headers import Header, Part, describe, read_header
+from xhos.sources.files.headers import Header, MapFile, describe, read_header
 
-Piece = tuple[tuple[Part, ...], slice]
+#: Some rows of one array, or of one array per channel.
+Piece = tuple[tuple[MapFile, ...], slice]
 
 
 def _read(pieces: Sequence[Piece], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """One chunk. Each piece is some rows of one array, or of one array per channel."""
-    stacks = [np.stack([part.read(rows) for part in parts], axis=1) for parts, rows in pieces]
+    """One chunk."""
+    stacks = [np.stack([file.read(rows) for file in files], axis=1) for files, rows in pieces]
     return np.concatenate(stacks, dtype=dtype).reshape(-1, *shape)
 
 
 def _plan_chunks(
     groups: Sequence[Sequence[Header]], size: int
 ) -> tuple[list[list[Piece]], list[int]]:
+    """The pieces of each chunk of about ``size`` samples, and the chunks' lengths."""
     jobs: list[list[Piece]] = []
     lengths: list[int] = []
     for group in groups:
@@ -39,7 +41,7 @@ def _plan_chunks(
             if not jobs or lengths[-1] + stop - start > size:
                 jobs.append([])
                 lengths.append(0)
-            jobs[-1].append((tuple(header.part for header in group), slice(start, stop)))
+            jobs[-1].append((tuple(header.file for header in group), slice(start, stop)))
             lengths[-1] += stop - start
     return jobs, lengths
 
@@ -55,7 +57,7 @@ def assemble(
     headers = [header for group in groups for header in group]
     first, dtype = headers[0], np.result_type(*{header.dtype for header in headers})
     if first.order and pixel_arcmin is not None:
-        raise InputError(f"{first.part.path} is a HEALPix map. Leave out pixel_arcmin.")
+        raise InputError(f"{first.file.path} is a HEALPix map. Leave out pixel_arcmin.")
     pixel_arcmin = None if first.order else joining.common_scale(headers, pixel_arcmin)
     system = joining.common_system(headers)
     groups, place = joining.laid_alike(groups)
@@ -69,9 +71,9 @@ def assemble(
         maps = xr.DataArray(data, joining.sample_coords(groups, names).coords, ("sample", *sizes))
     else:
         stated = joining.channel_coords(groups[0])
-        dims = (first.counted, *sizes) if first.counted else tuple(sizes)
+        dims = (first.sample_dim, *sizes) if first.sample_dim else tuple(sizes)
         coords = None if stated is None else stated.coords
-        maps = xr.DataArray(data if first.counted else data[0], coords, dims)
+        maps = xr.DataArray(data if first.sample_dim else data[0], coords, dims)
     maps = maps.rename("kappa")
     if place:
         maps = maps.assign_coords(replace(place, pixel_arcmin=pixel_arcmin).coords())
@@ -90,6 +92,16 @@ def assemble(
     return maps if observed is None else masks.declare(maps, observed)
 
 
+def variable_names(variable: object) -> Sequence[str | None]:
+    """The arrays that the argument ``variable`` names. None stands for a file's only map."""
+    if variable is None:
+        return [None]
+    names = [str(name) for name in (variable if isinstance(variable, list | tuple) else [variable])]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"variable must be a name, or a list of distinct names, not {variable!r}.")
+    return names
+
+
 def open_maps(
     path: paths.Paths,
     pixel_arcmin: float | None = None,
@@ -100,27 +112,48 @@ def open_maps(
 ) -> xr.DataArray:
     """Open flat or HEALPix maps lazily from FITS, HealSparse, npy, npz, HDF5, NetCDF or Zarr.
 
-    ``path`` is a file, a glob or a list. ``pixel_arcmin``, a pixel's side, or the HEALPix ``order``
-    is needed unless the file states it.
+    Packed values are unpacked, and pixels that a file marks as missing become NaN.
 
-    ``variable`` names the array in a file that holds several, or is a list of names.
+    Parameters
+    ----------
+    path : str, path or list of them
+        A file, a glob or a list. A glob's files are taken in natural order, 2 before 10.
+    pixel_arcmin : float, optional
+        The side of a flat map's pixel, in arcmin. It is needed unless the file states it, and must
+        agree with a file that does.
+    order : {"ring", "nested"}, optional
+        The ordering of HEALPix maps. It too is needed unless the file states it.
+    variable : str or list of str, optional
+        The array to read from a file that holds several, or a list of them. In FITS it is a column,
+        an extension's name or number, or both, as in "BIN2/T".
+    dims : sequence of str, optional
+        The names of the stored axes, where the file has none. By default they are the last of
+        (sample, channel, y, x) or (sample, channel, cell). A third axis of over six needs a name.
+    along : {"sample", "channel"}, optional
+        What the files of a glob or a list are. By default they are samples, labelled by name,
+        and each file's variables are its channels. For a single file it says what the variables
+        are, by default channels.
 
-    ``dims`` names the stored axes where the file does not. It defaults to the last of
-    (sample, channel, y, x) or (sample, channel, cell), and is needed for a third axis of over six.
+    Returns
+    -------
+    xarray.DataArray
+        Lazy maps over (…, channel, y, x) or (…, channel, cell). Holes that the first and the last
+        map share become the ``mask`` of all.
 
-    ``along`` is "sample" or "channel". It says what the files of a glob or list are, by default
-    samples labelled by file name; each file's variables are then its channels. For a single file it
-    says what the variables are, by default channels.
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> for number in (1, 2):
+    ...     np.save(f"cosmo_{number}.npy", np.zeros((4, 16, 16)))
+    >>> maps = xhos.open_maps("cosmo_*.npy", pixel_arcmin=2.0)
+    >>> dict(maps.sizes)
+    {'sample': 2, 'channel': 4, 'y': 16, 'x': 16}
+    >>> maps.sample.values.tolist()
+    ['cosmo_1', 'cosmo_2']
     """
     checks.choice("along", along, (None, "sample", "channel"))
     files = paths.expand(path)
-    variables: list[str | None] = [None]
-    if variable is not None:
-        listed = variable if isinstance(variable, list | tuple) else [variable]
-        variables = [str(name) for name in listed]
-    if not variables or len(set(variables)) < len(variables):
-        raise InputError(f"variable must be a name, or a list of distinct names, not {variable!r}.")
-
+    variables = variable_names(variable)
     groups = [[read_header(file, name, dims, order) for name in variables] for file in files]
     if paths.is_single(path) and along == "sample" and len(variables) > 1:
         names = [str(name).strip("/") for name in variables]
@@ -133,16 +166,39 @@ def open_maps(
 def open_mask(
     path: PathLike, variable: str | None = None, order: str | None = None, as_stored: bool = False
 ) -> xr.DataArray | np.ndarray:
-    """Read a mask for ``.hos.mask``, from any format that ``open_maps`` reads.
+    """Read a mask for ``.hos.mask``, from any format that `open_maps` reads.
 
-    ``variable`` and ``order`` are as in ``open_maps``. The mask is a DataArray with what the file
-    says of its grid, or a plain array if the file says nothing. With ``as_stored``, a flat mask is
-    always a plain array, which is laid on the maps pixel by pixel wherever they lie.
+    Parameters
+    ----------
+    path : str or path
+        A file with one mask, or one for each channel. Observed pixels are one and the others zero,
+        and values between are weights.
+    variable : str, optional
+        The array to read from a file that holds several.
+    order : {"ring", "nested"}, optional
+        The ordering of a HEALPix mask. It is needed unless the file states it.
+    as_stored : bool, default False
+        Whether to leave out where a flat mask lies on the sky. It is then laid on the maps pixel by
+        pixel, wherever they lie.
+
+    Returns
+    -------
+    xarray.DataArray or numpy.ndarray
+        The mask over ([channel,] y, x) or ([channel,] cell), with what the file says of its grid.
+        It is a plain array with ``as_stored``, or if the file says nothing.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> np.save("mask.npy", np.tri(8))
+    >>> maps = xhos.flat_maps(np.ones((8, 8)), pixel_arcmin=2.0)
+    >>> int(maps.hos.mask(xhos.open_mask("mask.npy")).count())  # 8 · 9 / 2
+    36
     """
     checks.flag("as_stored", as_stored)
     file = paths.existing(path)
     with formats.opened(file, variable) as stored:
-        header = describe(stored, Part(file, variable), None, order, is_mask=True)
+        header = describe(stored, MapFile(file, variable), None, order, is_mask=True)
         if header.count > 1 or not header.sizes.keys() <= set(WITHIN):
             raise InputError(
                 "It holds the masks of several samples. Give one mask, or one for each channel "
@@ -160,9 +216,9 @@ def open_mask(
     if header.order:
         mask = healpix_maps(mask, header.order)
         mask = mask if has_labels else mask.drop_vars("channel", errors="ignore")
-        return (
-            mask.assign_coords(coordsys=labels.text(header.coordsys)) if header.coordsys else mask
-        )
+        if header.coordsys:
+            mask = mask.assign_coords(coordsys=labels.text(header.coordsys))
+        return mask
     mask = mask.transpose(..., *Flat.dims)
     if as_stored or not (header.place or header.pixel_arcmin or has_labels):
         return mask.values

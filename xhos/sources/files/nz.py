@@ -1,8 +1,8 @@
 """Reading redshift distributions from text, FITS and sacc files."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ from xhos.cosmology.distributions import distributions
 from xhos.cosmology.histograms import VALUES
 from xhos.maps.labels import natural
 from xhos.sources.files.nz_columns import Bins, at_points, bins_of, is_lens_sample, role
-from xhos.sources.files.paths import Paths, expand, reading
-from xhos.sources.files.tables import Table, is_number, read_table, simplified
+from xhos.sources.files.paths import Paths, about, expand, reading
+from xhos.sources.files.tables import TextTable, is_number, read_table, simplified
 
 if TYPE_CHECKING:
     import astropy.table
@@ -33,18 +33,7 @@ _SPEAKS_OF_EDGES = re.compile(
 )
 
 
-@contextmanager
-def _about(subject: object) -> Iterator[None]:
-    """Begin the message of any error with the file that it is about, unless it does."""
-    try:
-        yield
-    except InputError as error:
-        if str(error).startswith(str(subject)):
-            raise
-        raise InputError(f"{subject}: {error}") from None
-
-
-def _header(table: Table) -> list[str]:
+def _header(table: TextTable) -> list[str]:
     """The columns' names. The line that names an edge wins over titles of as many words.
 
     That line need not be separated as the rows are: "binstart,density" may stand above spaces.
@@ -64,7 +53,7 @@ def _header(table: Table) -> list[str]:
     return table.names or [f"n{i}" for i in range(width)]
 
 
-def _holds_labels(table: Table, column: int) -> bool:
+def _holds_labels(table: TextTable, column: int) -> bool:
     cells = table.cells(column)
     return any(cells) and not any(is_number(cell) or cell.lower() == "nan" for cell in cells)
 
@@ -171,9 +160,8 @@ def _chosen(samples: Samples, sample: str | None, path: Path) -> Samples:
         names = [name for name in names if "source" in name] or names
         return {name: samples[name] for name in names}
     wanted = str(sample).lower()
-    names = [n for n in samples if n.lower() == wanted] or [
-        n for n in samples if wanted in n.lower()
-    ]
+    exact = [name for name in samples if name.lower() == wanted]
+    names = exact or [name for name in samples if wanted in name.lower()]
     if len(names) != 1:
         raise InputError(
             f"{path} has no single sample {sample!r}. {checks.suggestion(sample, samples)}"
@@ -186,20 +174,33 @@ def read_nz(path: Paths, sample: str | None = None, values: str | None = None) -
 
     Parameters
     ----------
-    path
+    path : str, path or list of them
         A text file per bin (a glob or a list), one text or FITS table with a column per bin, a 2pt
         FITS file or a sacc file. A column named as an edge, such as ``z_low`` or ``binstart``,
         makes the table a histogram.
-    sample
+    sample : str, optional
         Names one of a file's samples. By default every source sample is returned, with labels such
         as "nz_source_des 1" if there are several, and lens samples are left out.
-    values
-        "counts" in each row's interval, or a "density" per unit redshift. It is needed only if
-        the intervals are uneven, and neither the columns' names nor their normalisation tell.
+    values : {"counts", "density"}, optional
+        Whether the table holds counts in each row's interval, or a density per unit redshift. It is
+        needed only if the intervals are uneven, and neither the columns' names nor their
+        normalisation tell.
 
     Returns
     -------
-    The density over (channel, z), which is linear between its redshifts.
+    xarray.DataArray
+        The density per unit redshift over (channel, z), which is linear between its redshifts.
+
+    Examples
+    --------
+    Each of these triangles has an area of 2 before it is normalised.
+
+    >>> import numpy as np, xhos
+    >>> rows = [[0.0, 0, 0], [0.5, 4, 0], [1.0, 0, 4], [1.5, 0, 0]]
+    >>> np.savetxt("nz.txt", rows, header="z bin1 bin2")
+    >>> xhos.read_nz("nz.txt").values
+    array([[0., 2., 0., 0.],
+           [0., 0., 2., 0.]])
     """
     checks.choice("values", values, [None, *VALUES])
     files = expand(path)
@@ -214,12 +215,17 @@ def read_nz(path: Paths, sample: str | None = None, values: str | None = None) -
     for file in files:
         samples = _chosen(_samples(file), sample, file)
         for name, read in samples.items():
-            with _about(file):
+            with about(file):
                 sample_bins = read(values)
             first, prefix = (1, f"{name} ") if len(samples) > 1 else (len(bins) + 1, "")
             names += [f"{prefix}{first + i}" for i in range(len(sample_bins))]
             bins += sample_bins
     if len(set(names)) < len(names):
         raise InputError(f"Each file of {path} holds several samples. Name one with sample=.")
-    with _about(path):
+    with about(path):
         return distributions(bins, names)
+
+
+def given_nz(nz: xr.DataArray | Paths) -> xr.DataArray:
+    """A source's argument ``nz``, read from its files if it names some."""
+    return read_nz(nz) if isinstance(nz, str | os.PathLike | Sequence) else nz

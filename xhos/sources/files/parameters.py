@@ -10,7 +10,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.files import PathLike
 from xhos.sources.files.reserved import free_name
-from xhos.sources.files.tables import Table, read_table, simplified
+from xhos.sources.files.tables import TextTable, read_table, simplified
 
 _SPELLINGS = {
     "Om": ("om", "om0", "omegam", "omegam0", "omegamatter", "ωm"),
@@ -107,16 +107,17 @@ def completed(
     return dict(columns) if constant is None else {**columns, "H0": constant}
 
 
-def _header(table: Table) -> list[str]:
+def _header(table: TextTable) -> list[str]:
     if table.names is None:
         raise InputError(f"{table.path} has no header. Add a line that names every column.")
     return table.names
 
 
-def column(table: Table, name: str) -> int:
+def column(table: TextTable, name: str) -> int:
     """The position of the column called ``name``, in any letter case."""
     for spell in (str, simplified):
-        if spell(name) in (spelt := [spell(given) for given in _header(table)]):
+        spelt = [spell(given) for given in _header(table)]
+        if spell(name) in spelt:
             return spelt.index(spell(name))
     raise InputError(
         f"{table.path} has no column {name!r}. {checks.suggestion(name, _header(table))}"
@@ -124,7 +125,7 @@ def column(table: Table, name: str) -> int:
 
 
 def numeric_columns(
-    table: Table, rows: list[int] | None = None, key: int | None = None
+    table: TextTable, rows: list[int] | None = None, key: int | None = None
 ) -> dict[str, np.ndarray]:
     """The named columns of numbers in the given rows, but for a ``key`` that is no parameter."""
     columns = {}
@@ -140,10 +141,31 @@ def numeric_columns(
 
 
 def read_parameters(path: PathLike) -> pd.DataFrame:
-    """Read a text table of cosmologies.
+    """Read a text table of cosmologies, with a row for each.
 
-    Spellings such as Omega_m and sigma8 become Om and s8, and a column h also gives H0 in km/s/Mpc.
-    A name that xhos uses for itself, such as mask, becomes table_mask.
+    Spellings such as Omega_m and sigma8 become Om, s8, w0, H0, ns and Ob, and a column h also gives
+    H0 in km/s/Mpc. A name that xhos uses for itself, such as mask, becomes table_mask. A lone S8 is
+    refused, since it may or may not mean σ8, and so is an omega_m that may mean Ω·h².
+
+    Parameters
+    ----------
+    path : str or path
+        A UTF-8 table of at most 64 MB, with a line that names its columns. Its cells may be
+        separated by commas, semicolons, tabs, bars or spaces.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Every named column, as numbers where it holds them and otherwise as text.
+
+    Examples
+    --------
+    >>> import xhos
+    >>> with open("table.csv", "w") as table:
+    ...     print("name, Omega_m, sigma8, h", file=table)
+    ...     print("low, 0.25, 0.85, 0.7", file=table)
+    >>> xhos.read_parameters("table.csv").iloc[0].to_dict()
+    {'name': 'low', 'Om': 0.25, 's8': 0.85, 'h': 0.7, 'H0': 70.0}
     """
     table = read_table(path)
     names = usual_names(_header(table), table.path)

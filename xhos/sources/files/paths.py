@@ -36,7 +36,7 @@ def _exists(path: Path) -> bool:
         raise InputError(f"Cannot look for {path}: {error.strerror}. Check the path.") from None
 
 
-def existing(path: PathLike) -> Path:
+def existing(path: object) -> Path:
     """``path``, which must exist."""
     path = _as_path(path)
     if _exists(path):
@@ -46,7 +46,7 @@ def existing(path: PathLike) -> Path:
     raise MissingFileError(f"{path} does not exist. {hint}")
 
 
-def is_single(paths: Paths) -> bool:
+def is_single(paths: object) -> bool:
     """Whether ``paths`` names one file outright, and is neither a glob nor a list."""
     if isinstance(paths, list | tuple):
         return False
@@ -54,20 +54,20 @@ def is_single(paths: Paths) -> bool:
     return not re.search(r"[*?[]", str(path)) or _exists(path)
 
 
-def expand(paths: Paths) -> list[Path]:
+def expand(paths: object) -> list[Path]:
     """The files named: a list's in its own order, a glob's in natural order."""
     if isinstance(paths, list | tuple):
-        found = [path for item in paths for path in expand(item)]
-        if len(set(found)) < len(found):
+        files = [path for item in paths for path in expand(item)]
+        if len(set(files)) < len(files):
             raise InputError("The list names a file twice. Name each once.")
     elif is_single(paths):
-        found = [existing(paths)]  # type: ignore[arg-type]
+        files = [existing(paths)]
     else:
         matches = glob.glob(str(_as_path(paths)), recursive=True)  # noqa: PTH207
-        found = [Path(match) for match in sorted(matches, key=natural)]
-    if not found:
+        files = [Path(match) for match in sorted(matches, key=natural)]
+    if not files:
         raise MissingFileError(f"No file matches {paths}. Check the folder and the pattern.")
-    return found
+    return files
 
 
 def short_names(files: Sequence[Path], pattern: Paths) -> list[str]:
@@ -96,6 +96,17 @@ def reading(path: Path) -> Iterator[None]:
             f"Cannot read {path}: it is truncated, corrupt or not what its suffix says "
             f"({type(error).__name__}: {error}). Copy or write it again."
         ) from error
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Begin the message of any error with the file that it is about, unless it does."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(subject)):
+            raise
+        raise InputError(f"{subject}: {error}") from None
 
 
 def read_text(path: Path, limit: int) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xhos.checks import InputError
-from xhos.sources.files.stored import Keywords, Stored, as_keywords
+from xhos.sources.files.stored import FileArray, Keywords, as_keywords
 
 if TYPE_CHECKING:
     import h5py
@@ -26,7 +26,7 @@ def _whole_skies(
     fields: dict[str, np.dtype],
     read_field: Callable[[str], np.ndarray],
     keywords: Keywords,
-) -> dict[str, Stored]:
+) -> dict[str, FileArray]:
     """A map for each field. ``keywords`` are named as in the FITS form of the format."""
     if keywords.get("WIDEMASK"):
         raise InputError(
@@ -52,12 +52,12 @@ def _whole_skies(
 
     stated = {"ORDERING": "NESTED", "COORDSYS": keywords.get("COORDSYS")}
     return {
-        name: Stored((cells,), dtype, partial(read, name), stated.copy, dims=("cell",))
+        name: FileArray((cells,), dtype, partial(read, name), stated.copy, dims=("cell",))
         for name, dtype in fields.items()
     }
 
 
-def in_fits(hdus: "fits.HDUList") -> dict[str, Stored]:
+def in_fits(hdus: "fits.HDUList") -> dict[str, FileArray]:
     """The maps of a HealSparse FITS file that was opened without scaling its images."""
     coverage, sparse = hdus["COV"], hdus["SPARSE"]
     header = sparse.header
@@ -76,7 +76,7 @@ def in_fits(hdus: "fits.HDUList") -> dict[str, Stored]:
     return _whole_skies(header["NSIDE"], lambda: coverage.data, fields, read_field, header)
 
 
-def in_hdf5(group: "h5py.Group") -> dict[str, Stored]:
+def in_hdf5(group: "h5py.Group") -> dict[str, FileArray]:
     """The maps of a HealSparse group, each under the path of the group that holds it."""
     attrs = as_keywords(group.attrs)
     holders = [group] if "sparse_map" in group else [group[name] for name in group]

@@ -1,30 +1,26 @@
 """An array in an open file, and the keywords that mean the same in every format."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from xhos import checks
-from xhos.checks import InputError
 from xhos.maps.geometry.healpix import ORDERS
 
 #: A FITS header, or the attributes of an array, with names in capitals.
 Keywords = Mapping[str, object]
-Reader = Callable[[tuple[slice, ...]], np.ndarray]
 
 _SYSTEMS = {
     **dict.fromkeys(("C", "Q", "CEL", "CELESTIAL", "EQUATORIAL", "ICRS", "FK5"), "equatorial"),
     **dict.fromkeys(("G", "GAL", "GALACTIC"), "galactic"),
     **dict.fromkeys(("E", "ECL", "ECLIPTIC"), "ecliptic"),
 }
-_MISSING = ("_FILLVALUE", "FILL_VALUE", "MISSING_VALUE", "BAD_DATA", "BLANK")
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileArray:
     """An array in an open file, and what the file says about it.
 
     ``read`` gives the physical values of some slices, with NaN where the file marks one as missing.
@@ -33,7 +29,7 @@ class Stored:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Reader
+    read: Callable[[tuple[slice, ...]], np.ndarray]
     keywords: Callable[[], Keywords] = dict
     sliceable: bool = True
     dims: tuple[str | None, ...] | None = None
@@ -84,53 +80,3 @@ def lenstools_scale(keywords: Keywords, shape: tuple[int, int]) -> float | None:
     if isinstance(side, int | float) and side > 0 and shape[0] == shape[1]:
         return 60 * side / shape[0]
     return None
-
-
-def _numbers(keywords: Keywords, *names: str) -> list[float]:
-    """All the numbers under any of ``names``."""
-    numbers = []
-    for name in (name for name in names if name in keywords):
-        try:
-            values = np.ravel(keywords[name])  # type: ignore[call-overload]
-            numbers += (values if values.dtype.kind in "iu" else values.astype(float)).tolist()
-        except (TypeError, ValueError):
-            raise InputError(f"Its {name} is {keywords[name]!r}, which is no number.") from None
-    return numbers
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How stored numbers stand for values. ``missing`` and ``valid`` are in stored numbers."""
-
-    missing: Sequence[float] = ()
-    scale: float = 1
-    offset: float = 0
-    valid: tuple[float, float] = (-math.inf, math.inf)
-
-    @classmethod
-    def of(cls, keywords: Keywords, missing: Sequence[float] = ()) -> "Encoding":
-        """What FITS and NetCDF's conventions read from ``keywords``, with further ``missing``."""
-        limits = _numbers(keywords, "VALID_RANGE") or [-math.inf, math.inf]
-        return cls(
-            tuple(v for v in (*_numbers(keywords, *_MISSING), *missing) if not math.isnan(v)),
-            next(iter(_numbers(keywords, "SCALE_FACTOR", "BSCALE")), 1),
-            next(iter(_numbers(keywords, "ADD_OFFSET", "BZERO")), 0),
-            (
-                max([limits[0], *_numbers(keywords, "VALID_MIN")]),
-                min([limits[-1], *_numbers(keywords, "VALID_MAX")]),
-            ),
-        )
-
-    def decode(self, numbers: np.ndarray) -> np.ndarray:
-        """The values that stored ``numbers`` stand for."""
-        numbers = values = np.asarray(numbers)
-        if (self.scale, self.offset) != (1, 0):
-            values = numbers.astype(float) * self.scale + self.offset
-        with np.errstate(over="ignore"):  # a marker may not fit the numbers' type
-            marks = [numbers == marker for marker in self.missing]
-            if self.valid != Encoding.valid:
-                marks += [numbers < self.valid[0], numbers > self.valid[1]]
-        for marked in marks:
-            if marked.any():
-                values = np.where(marked, np.float32(np.nan), values)
-        return values

@@ -40,7 +40,7 @@ def simplified(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of text cells, with each row's line number, and column names if the file has any.
 
     ``preamble`` holds every line above the rows: titles, comments and the header.
@@ -102,8 +102,8 @@ def _separator(lines: list[str]) -> str:
         return [sum(map(is_number, row)) / len(row) for row in rows if len(row) > 1]
 
     # Commas and spaces also turn up inside cells, so the others come first.
-    tabs = "\t" * (sum(shares("\t")) >= sum(shares(" ")))
-    for separator in ";|" + tabs:
+    has_tabs = sum(shares("\t")) >= sum(shares(" "))
+    for separator in ";|\t" if has_tabs else ";|":
         if 2 * sum(map(bool, shares(separator))) >= len(lines) > 0:
             return separator
     return max(", ", key=lambda separator: sum(shares(separator)))
@@ -139,7 +139,7 @@ def _records(text: str) -> list[tuple[int, str]]:
     return records
 
 
-def read_table(path: PathLike) -> Table:
+def read_table(path: PathLike) -> TextTable:
     """Read a delimited text table."""
     path = existing(path)
     numbered = _records(read_text(path, MAX_BYTES))
@@ -173,9 +173,9 @@ def read_table(path: PathLike) -> Table:
             )
     rows = [row + [""] * (width - len(row)) for _, row in data if row != names]
     used = [i for i in range(width) if (names and names[i]) or any(row[i] for row in rows)]
-    return Table(
+    return TextTable(
         path,
-        names and [names[i] for i in used],
+        [names[i] for i in used] if names else None,
         [[row[i] for i in used] for row in rows],
         [line for line, row in data if row != names],
         [line for n, line in numbered if n < data[0][0]],

@@ -3,11 +3,11 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -19,6 +19,8 @@ from xhos.maps.geometry.flat import MAX_SIDE, Flat, flat_maps
 from xhos.maps.geometry.grids import MAX_CHANNELS
 from xhos.maps.geometry.healpix import Healpix, healpix_maps
 from xhos.maps.noise.shape_noise import assign_noise
+from xhos.sources.files.paths import Paths
+from xhos.sources.galaxies.columns import NamedArrays
 from xhos.sources.galaxies.projections import Projection, Sphere, Tangent, angles, unit_vectors
 from xhos.sources.galaxies.rows import EXPECTED, Galaxies, Rows
 
@@ -29,16 +31,29 @@ MAX_RADIUS_DEG = 30
 
 
 class ExclusionWarning(UserWarning):
-    """Some rows of a catalogue are flawed, and were left out."""
+    """Some rows of a catalogue are flawed, and `read_catalogue` left them out.
+
+    A row is flawed if a value is missing or NaN, its shape is above 5, or its weight is negative.
+    The result's ``excluded`` counts them by reason.
+
+    Examples
+    --------
+    >>> import warnings, xhos
+    >>> rows = {"ra": [30, 31], "dec": [10, 10], "e1": [0.1, -999], "e2": [0.2, 0.2]}
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     survey = xhos.read_catalogue(rows, "east-north", nside=2)
+    >>> [str(w.message) for w in caught if w.category is xhos.ExclusionWarning]
+    ['Of 2 rows, these are left out: 1 with shape above 5.']
+    """
 
 
-def _fitted(rows: Rows, pixel: float, centre: Any, pixels: Any) -> Tangent:
+def _fitted_plane(rows: Rows, pixel: float, centre: object, pixels: object) -> Tangent:
     """The plane that the arguments give, with whatever they leave open fitted to the galaxies."""
     if isinstance(rows.catalogue, Iterator) and (centre is None or pixels is None):
         raise InputError("These tables can be read only once, so give centre and pixels.")
     if centre is None:
         sums: list[np.ndarray] = []
-        rows.each(lambda some: sums.append(unit_vectors(some.ra, some.dec).sum(axis=1)))
+        rows.each(lambda galaxies: sums.append(unit_vectors(galaxies.ra, galaxies.dec).sum(axis=1)))
         centre = np.degrees(angles(np.sum(sums, axis=0)))
     centre = checks.finite("centre", centre)
     if centre.shape != (2,) or abs(centre[1]) > 90:
@@ -54,22 +69,22 @@ def _fitted(rows: Rows, pixel: float, centre: Any, pixels: Any) -> Tangent:
                 "map. Give nside instead, or centre and pixels to keep a part."
             )
         pixels = (2 * (reach.astype(int) + 1)).tolist()
-    sides = pixels if isinstance(pixels, list | tuple) and len(pixels) == 2 else (pixels, pixels)
-    ny, nx = (checks.integer("pixels", side, 2, MAX_SIDE) for side in sides)
-    return Tangent(Flat(ny, nx, pixel), ra, dec)
+    return Tangent(Flat(*checks.sides("pixels", pixels, 2, MAX_SIDE), pixel), ra, dec)
 
 
-def _projection(rows: Rows, nside: Any, pixel_arcmin: Any, centre: Any, pixels: Any) -> Projection:
-    if nside is None and pixel_arcmin is not None:
-        return _fitted(rows, checks.number("pixel_arcmin", pixel_arcmin, 1e-3, 600), centre, pixels)
-    if nside is None or any(value is not None for value in (pixel_arcmin, centre, pixels)):
+def _projection(
+    rows: Rows, nside: object, pixel: object, centre: object, pixels: object
+) -> Projection:
+    if nside is None and pixel is not None:
+        return _fitted_plane(rows, checks.number("pixel_arcmin", pixel, 1e-3, 600), centre, pixels)
+    if nside is None or any(value is not None for value in (pixel, centre, pixels)):
         raise InputError(
             "Give nside for the sphere, or pixel_arcmin (and centre, pixels) for a plane."
         )
     return Sphere(Healpix.of(12 * checks.integer("nside", nside, 1) ** 2, "ring"))
 
 
-class _Sums:
+class _PixelSums:
     """Per bin and pixel: the count, Σw, Σw², Σw²|e|², and Σw·e as it is and when rotated."""
 
     def __init__(self, projection: Projection, sign: tuple[int, int], rotations: int, seed: int):
@@ -78,13 +93,13 @@ class _Sums:
         self.bins: dict[int, np.ndarray] = {}
         self.outside = 0
 
-    def _terms(self, some: Galaxies) -> Iterator[np.ndarray]:
-        shape = self.sign[0] * some.shape.real + 1j * self.sign[1] * some.shape.imag
-        weighted = some.weight * shape * self.projection.turn(some.ra, some.dec)
-        yield from (np.ones(len(shape)), some.weight, some.weight**2)
+    def _terms(self, galaxies: Galaxies) -> Iterator[np.ndarray]:
+        shape = self.sign[0] * galaxies.shape.real + 1j * self.sign[1] * galaxies.shape.imag
+        weighted = galaxies.weight * shape * self.projection.turn(galaxies.ra, galaxies.dec)
+        yield from (np.ones(len(shape)), galaxies.weight, galaxies.weight**2)
         yield from (weighted.real**2 + weighted.imag**2, weighted.real, weighted.imag)
         for rotation in range(self.rotations):
-            words = keys("rotation", self.seed, rotation, some.row) >> np.uint64(40)
+            words = keys("rotation", self.seed, rotation, galaxies.row) >> np.uint64(40)
             angle = words.astype(np.float32) * np.float32(2 * np.pi / 2**24)
             turned = weighted * (np.cos(angle) + 1j * np.sin(angle))
             yield from (turned.real, turned.imag)
@@ -100,13 +115,13 @@ class _Sums:
                         "rotations or bins."
                     )
                 self.bins[number] = np.zeros(self.shape)
-            own = (galaxies.bin == number) & (pixels >= 0)
-            places = pixels[own]
-            for sums, values in zip(self.bins[number], self._terms(galaxies[own]), strict=True):
+            in_bin = (galaxies.bin == number) & (pixels >= 0)
+            places, terms = pixels[in_bin], self._terms(galaxies[in_bin])
+            for sums, values in zip(self.bins[number], terms, strict=True):
                 np.add.at(sums, places, values)
 
 
-def _require_filled(sums: _Sums, edges: np.ndarray | None) -> list[int]:
+def _require_filled(sums: _PixelSums, edges: np.ndarray | None) -> list[int]:
     """The bins' numbers in order, none of them empty."""
     numbers = range(min(sums.bins), max(sums.bins) + 1) if edges is None else range(len(edges) - 1)
     for number in numbers:
@@ -119,7 +134,9 @@ def _require_filled(sums: _Sums, edges: np.ndarray | None) -> list[int]:
     return list(numbers)
 
 
-def _dataset(sums: _Sums, numbers: list[int], response: Any, coverage: float) -> xr.Dataset:
+def _dataset(
+    sums: _PixelSums, numbers: list[int], response: ArrayLike, coverage: float
+) -> xr.Dataset:
     grid, names = sums.projection.grid, labels.numbered(len(numbers))
     responses = labels.per_channel("response", response, list(names))
     size = len(numbers), sums.shape[1]
@@ -127,10 +144,10 @@ def _dataset(sums: _Sums, numbers: list[int], response: Any, coverage: float) ->
     weight, n_gal = np.zeros((2, *size), np.float32)
     sigma_e, galaxies = [], []
     for channel, number in enumerate(numbers):
-        own = sums.bins.pop(number)
-        filled = np.flatnonzero(own[3] > 0)
-        seen = filled[own[1, filled] >= coverage * np.median(own[1, filled])]
-        (count, w, w2, variance), shapes = own[:4, seen], own[4:, seen]
+        totals = sums.bins.pop(number)
+        filled = np.flatnonzero(totals[3] > 0)
+        seen = filled[totals[1, filled] >= coverage * np.median(totals[1, filled])]
+        (count, w, w2, variance), shapes = totals[:4, seen], totals[4:, seen]
         shears[:, :, channel, seen] = (shapes / w / responses[channel]).reshape(-1, 2, len(seen))
         # Rotated shapes have σ² = Σw²|e|²/2(Σw)², which defines n in σ_e²/(n·A).
         per_galaxy = variance.sum() / w2.sum()
@@ -148,43 +165,93 @@ def _dataset(sums: _Sums, numbers: list[int], response: Any, coverage: float) ->
     density = maps(n_gal)
     both = maps(shears, "rotation", "component").assign_coords(component=labels.text(COMPONENTS))
     both = assign_noise(both, sigma_e, density)
-    found = {
-        "shear": both.isel(rotation=0, drop=True),
-        "rotated": both.isel(rotation=slice(1, None)),
-    }
+    shear, rotated = both.isel(rotation=0, drop=True), both.isel(rotation=slice(1, None))
     counts = {"sigma_e": ("channel", sigma_e), "galaxies": ("channel", galaxies)}
     planes = {"weight": maps(weight).variable, "n_gal": density.variable}
-    return xr.Dataset(found | planes | counts)
+    return xr.Dataset({"shear": shear, "rotated": rotated} | planes | counts)
 
 
 def read_catalogue(
-    path: Any,
+    path: Paths | NamedArrays | Iterable[NamedArrays],
     convention: str | None = None,
     *,
     nside: int | None = None,
     pixel_arcmin: float | None = None,
-    centre: Any = None,
-    pixels: Any = None,
+    centre: ArrayLike | None = None,
+    pixels: int | Sequence[int] | None = None,
     columns: Mapping[str, str | None] | None = None,
-    z_edges: Any = None,
+    z_edges: ArrayLike | None = None,
     unit: str | None = None,
     table: str | int | None = None,
-    response: Any = 1.0,
+    response: ArrayLike = 1.0,
     coverage: float = 0.1,
     rotations: int = 1,
     seed: int = 0,
 ) -> xr.Dataset:
-    """Bin galaxies into HEALPix or flat maps, streaming the rows.
+    """Bin galaxies into HEALPix or flat maps of shear, weight and noise, streaming the rows.
 
-    ``path`` is FITS, LDAC, HDF5, Parquet or npy files, with some rows or one column in each, or
-    tables in memory. ``convention`` says where the shapes' x and y point, such as "east-north".
-    ``columns`` names those for ra, dec, e1, e2, and optionally weight and bin, or z to bin by
-    ``z_edges``. Shapes are divided by ``response``. A pixel with under ``coverage`` times the
-    median weight is masked.
+    A pixel's shear is Σw·e/Σw over its galaxies, divided by the response. Its noise variance per
+    component is Σw²|e|²/2(Σw)², which is that of shapes turned at random.
 
-    The result has the ``shear`` with its noise recorded, ``rotated`` for shapes turned at random,
-    ``weight``, the ``sigma_e`` and map of ``n_gal`` that give simulations the same noise, and the
-    counts of ``galaxies`` and of ``excluded`` rows.
+    Parameters
+    ----------
+    path : str, path, table, or list of them
+        FITS, LDAC, HDF5, NetCDF, Parquet or npy files, as one, a glob or a list, with some rows or
+        one column in each. Or tables in memory, of pandas, Astropy, xarray or NumPy, or dicts.
+    convention : {"east-north", "west-north", "south-east", "north-east"}
+        Where the x and y of the shapes point. It must be given, since no file tells.
+    nside : int, optional
+        The resolution of RING maps. Give either this or ``pixel_arcmin``.
+    pixel_arcmin : float, optional
+        The side of a pixel in arcmin, on a gnomonic plane with x to the east.
+    centre : (float, float), optional
+        The plane's (ra, dec) in degrees. By default it is the galaxies' mean direction.
+    pixels : int or (int, int), optional
+        The plane's side, or its (y, x) sides. By default it holds every galaxy.
+    columns : mapping, optional
+        The columns' names for ra, dec, e1, e2, weight, bin and z, in any letter case. Each defaults
+        to its own name. A weight or a bin may be absent, or None to do without.
+    z_edges : array_like, optional
+        Bins the galaxies by z, as [low, high). Otherwise the column bin holds whole numbers, which
+        are negative for a galaxy in no bin.
+    unit : {"deg", "rad"}, optional
+        Of ra and dec. By default it is the file's, or degrees unless all could be in radians.
+    table : str or int, optional
+        The FITS extension, or the HDF5 group or table, in a file that holds several.
+    response : float or array_like, default 1
+        Divides the shapes, for all bins or for each.
+    coverage : float, default 0.1
+        A pixel with under this share of its bin's median weight is masked.
+    rotations : int, default 1
+        How many maps of pure noise to make, by turning each shape at random.
+    seed : int, default 0
+        Sets those turns.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``shear`` over (component, channel, y, x) or (component, channel, cell), with its mask and
+        noise recorded, and ``rotated``, the same along ``rotation``. The maps ``weight`` and
+        ``n_gal`` (per arcmin²), and ``sigma_e`` per channel, which give simulations the same noise.
+        The counts of ``galaxies`` per channel and of ``excluded`` rows per reason, and a plane's
+        ``centre``.
+
+    Warns
+    -----
+    ExclusionWarning
+        If flawed rows were left out.
+
+    Examples
+    --------
+    Two galaxies in one pixel give their weighted mean, (1 · 0.1 + 3 · 0.5)/4.
+
+    >>> import xhos
+    >>> rows = {"ra": [30, 30], "dec": [10, 10], "e1": [0.1, 0.5], "e2": [0, 0], "weight": [1, 3]}
+    >>> survey = xhos.read_catalogue(rows, "east-north", nside=2)
+    >>> survey.shear.dims
+    ('component', 'channel', 'cell')
+    >>> round(float(survey.shear.sel(component="g1").max()), 6)
+    0.4
     """
     edges = None if z_edges is None else checks.increasing("z_edges", z_edges, MAX_CHANNELS).ravel()
     sign, rotations = signs(convention), checks.integer("rotations", rotations, 0, 1000)
@@ -192,7 +259,7 @@ def read_catalogue(
     checks.positive("response", response)
     rows = Rows(path, table, columns or {}, unit, edges)
     projection = _projection(rows, nside, pixel_arcmin, centre, pixels)
-    sums = _Sums(projection, sign, rotations, seed)
+    sums = _PixelSums(projection, sign, rotations, seed)
     rows.each(sums.add)
     survey = _dataset(sums, _require_filled(sums, edges), response, coverage)
 
@@ -200,9 +267,8 @@ def read_catalogue(
     excluded = rows.excluded + Counter(
         {"outside the map": sums.outside, "in a nearly empty pixel": sparse}
     )
-    if flaws := [
-        f"{n:,} with {reason}" for reason, n in excluded.items() if reason not in EXPECTED
-    ]:
+    flaws = [f"{n:,} with {reason}" for reason, n in excluded.items() if reason not in EXPECTED]
+    if flaws:
         message = f"Of {rows.count:,} rows, these are left out: {', '.join(flaws)}."
         warnings.warn(message, ExclusionWarning, stacklevel=2)
     survey["excluded"] = xr.DataArray(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from xhos.checks import InputError
 ROWS = 2**19
 
 Chunk = dict[str, np.ndarray]
+
+
+@runtime_checkable
+class NamedArrays(Protocol):
+    """A table of pandas, Astropy, xarray, NumPy or h5py, whose columns are of its own types."""
+
+    def __getitem__(self, name: str, /) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,8 @@ class Table:
         """The column of this name, in any letter case if that is not ambiguous."""
         if wanted in self.units:
             return wanted
-        same = [
-            name for name in self.units if str(name).strip().lower() == wanted.strip(" /").lower()
-        ]
+        plain = wanted.strip(" /").lower()
+        same = [name for name in self.units if str(name).strip().lower() == plain]
         if len(same) > 1:
             raise InputError(f"{self.name} has the columns {' and '.join(same)}. Name one exactly.")
         return next(iter(same), None)
@@ -46,7 +52,7 @@ class Table:
             yield chunk | {n: np.ma.array(chunk[n], mask=chunk[mask]) for n, mask in masks.items()}
 
 
-def sliced(name: str, columns: Any, names: list[str]) -> Iterator[Chunk]:
+def sliced(name: str, columns: NamedArrays, names: list[str]) -> Iterator[Chunk]:
     """The chunks of the columns ``names``, in anything that maps names to arrays."""
     if len({len(columns[column]) for column in names}) > 1:
         raise InputError(f"In {name}, {checks.listing(names)} differ in length. Name one table's.")
@@ -97,16 +103,18 @@ def side_by_side(name: str, tables: Mapping[str, Table]) -> Table:
     return Table(name, units, chunks)
 
 
-def in_memory(columns: Any) -> Table:
+def in_memory(columns: object) -> Table:
     """A pandas, Astropy or xarray table, a record array or a mapping."""
     names = getattr(getattr(columns, "dtype", None), "names", None)
-    if not (names or hasattr(columns, "keys")):
+    if names is None and hasattr(columns, "keys"):
+        names = columns.keys()
+    if names is None or not isinstance(columns, NamedArrays):
         raise InputError(
             "A catalogue in memory is pandas or Astropy tables, record arrays or dicts, "
             f"not a {type(columns).__module__}.{type(columns).__name__}. Convert it, or give files."
         )
     units = {}
-    for column in names or columns:
+    for column in names:
         in_attributes = getattr(columns[column], "attrs", {}).get("units", "")
         in_attributes = in_attributes if isinstance(in_attributes, str) else ""
         units[column] = str(getattr(columns[column], "unit", None) or in_attributes)

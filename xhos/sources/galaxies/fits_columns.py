@@ -1,6 +1,6 @@
 """The columns of FITS tables and one-dimensional images, streamed even if the file is gzipped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ import numpy as np
 
 from xhos.checks import InputError
 from xhos.sources.files import paths
+from xhos.sources.files.encoding import Encoding
 from xhos.sources.galaxies import columns
 from xhos.sources.galaxies.columns import Chunk, Table, chosen_table, side_by_side
 
@@ -22,28 +23,20 @@ _LDAC_NOTES = ("LDAC_IMHEAD", "FIELDS")
 _IMAGE_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 
 
-@dataclass(frozen=True)
-class _Encoding:
-    """How a column's stored numbers stand for its values."""
+Decoder = Callable[[np.ndarray], np.ndarray]
 
-    scale: float
-    zero: float
-    null: float | None
-    is_logical: bool = False
 
-    def decoded(self, stored: np.ndarray) -> np.ndarray:
-        if self.is_logical:
-            return np.ma.array(stored == ord("T"), mask=stored == 0)
-        if stored.dtype.kind not in "iuf":
-            return stored
-        is_scaled = (self.scale, self.zero) != (1, 0)
-        values = stored.astype(float) * self.scale + self.zero if is_scaled else stored
-        if self.null is None:
-            return values
-        missing = stored == self.null
-        if self.scale == 1 and self.zero == 2 ** (8 * stored.itemsize - 1):
-            missing |= values == self.null  # Astropy writes an unsigned column's null unshifted
-        return np.ma.array(values, mask=missing)
+def _logical(stored: np.ndarray) -> np.ndarray:
+    """FITS stores the letters T and F, and a zero byte for a missing value."""
+    return np.where(stored == 0, np.nan, stored == ord("T"))
+
+
+def _decoder(dtype: np.dtype, scale: float, zero: float, null: object) -> Decoder:
+    # The standard allows only integers a null, but writers give floats one too.
+    missing = [null] if isinstance(null, int | float) else []
+    if missing and scale == 1 and zero == 2 ** (8 * dtype.itemsize - 1):
+        missing.append(missing[0] - zero)  # Astropy writes an unsigned column's null unshifted
+    return Encoding(missing, scale, zero).decode
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class _Rows:
     offset: int
     count: int
     row: np.dtype
-    encodings: Mapping[str, _Encoding]
+    decoders: Mapping[str, Decoder]
 
     def chunks(self, names: list[str]) -> Iterator[Chunk]:
         from astropy.io import fits
@@ -72,38 +65,27 @@ class _Rows:
                     rows = np.frombuffer(file.read(length * self.row.itemsize), self.row, length)
                     for name in names:
                         stored[name][first : first + length] = rows[name]
-                yield {name: self.encodings[name].decoded(stored[name]) for name in names}
+                yield {name: self.decoders[name](stored[name]) for name in names}
 
 
 def _table(path: Path, hdu: "fits.BinTableHDU") -> Table:
     header, row = hdu.header, hdu.columns.dtype.newbyteorder(">")
     if row.itemsize != header["NAXIS1"]:
         raise InputError(f"In {path}, the columns do not fill a row. Write the table again.")
-    encodings = {
-        column.name: _Encoding(
-            header.get(f"TSCAL{number}", 1),
-            header.get(f"TZERO{number}", 0),
-            _null(header.get(f"TNULL{number}")),
-            column.format.format == "L",
-        )
-        for number, column in enumerate(hdu.columns, 1)
-    }
-    rows = _Rows(path, hdu.fileinfo()["datLoc"], header["NAXIS2"], row, encodings)
+    decoders: dict[str, Decoder] = {}
+    for number, column in enumerate(hdu.columns, 1):
+        scale, zero = header.get(f"TSCAL{number}", 1), header.get(f"TZERO{number}", 0)
+        decoder = _decoder(row[column.name], scale, zero, header.get(f"TNULL{number}"))
+        decoders[column.name] = _logical if column.format.format == "L" else decoder
+    rows = _Rows(path, hdu.fileinfo()["datLoc"], header["NAXIS2"], row, decoders)
     return Table(str(path), {column.name: column.unit or "" for column in hdu.columns}, rows.chunks)
-
-
-def _null(keyword: object) -> float | None:
-    """The standard allows only integers a null, but writers give floats one too."""
-    return keyword if isinstance(keyword, int | float) else None
 
 
 def _vector(path: Path, hdu: "fits.ImageHDU") -> Table:
     header = hdu.header
-    encoding = _Encoding(
-        header.get("BSCALE", 1), header.get("BZERO", 0), _null(header.get("BLANK"))
-    )
     row = np.dtype([("values", _IMAGE_TYPES[header["BITPIX"]])])
-    rows = _Rows(path, hdu.fileinfo()["datLoc"], header["NAXIS1"], row, {"values": encoding})
+    decoder = _decoder(row, header.get("BSCALE", 1), header.get("BZERO", 0), header.get("BLANK"))
+    rows = _Rows(path, hdu.fileinfo()["datLoc"], header["NAXIS1"], row, {"values": decoder})
     return Table(str(path), {"values": header.get("BUNIT", "")}, rows.chunks)
 
 

@@ -1,7 +1,6 @@
 """A mock catalogue: galaxies at random places, with a map's shear and shapes of their own."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,16 +21,18 @@ CENTRE = (150.0, 30.0)
 
 
 def _tables(
-    projection: Projection, shear: np.ndarray, counts: np.ndarray, sigma: np.ndarray, rng: Any
+    projection: Projection,
+    shear: np.ndarray,
+    counts: np.ndarray,
+    sigma: np.ndarray,
+    rng: np.random.Generator,
 ) -> Iterator[pd.DataFrame]:
     for channel, ends in enumerate(np.cumsum(counts, axis=1)):
         for start in range(0, ends[-1], ROWS):
             pixels = np.searchsorted(ends, np.arange(start, min(start + ROWS, ends[-1])), "right")
             ra, dec = projection.places(pixels, rng)
-            own = sigma[channel] * rng.standard_normal(2 * len(pixels), np.float32).view(
-                np.complex64
-            )
-            shapes = shear[channel, pixels] / projection.turn(ra, dec) + own
+            intrinsic = rng.standard_normal(2 * len(pixels), np.float32).view(np.complex64)
+            shapes = shear[channel, pixels] / projection.turn(ra, dec) + sigma[channel] * intrinsic
             columns = {"ra": np.degrees(ra), "dec": np.degrees(dec), "e1": shapes.real}
             columns |= {"e2": shapes.imag, "weight": 0.5 + rng.random(len(pixels), np.float32)}
             yield pd.DataFrame(columns | {"bin": np.int8(channel + 1)}, copy=False)
@@ -40,9 +41,40 @@ def _tables(
 def galaxies(
     shear: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike, seed: int, unevenness: float = 0.0
 ) -> Iterator[pd.DataFrame]:
-    """A mock catalogue of one noiseless shear, in tables for ``xhos.read_catalogue``.
+    """Draw a mock catalogue from one noiseless shear, in tables for `xhos.read_catalogue`.
 
-    Its convention is "east-north". The density waves by ± ``unevenness`` across the footprint.
+    Each observed pixel gets a Poisson number of galaxies at random places. A galaxy's shape is its
+    pixel's shear plus a Gaussian shape of its own, and its weight is uniform from 0.5 to 1.5. A
+    flat map is centred on (ra, dec) = (150°, 30°).
+
+    Parameters
+    ----------
+    sigma_e : float or array_like
+        The shapes' standard deviation per component, for all channels or for each.
+    n_gal : float or array_like
+        Galaxies per arcmin², for all channels or for each. The limit is 10¹⁰ galaxies in all.
+    seed : int
+        Sets the galaxies' places, shapes and weights.
+    unevenness : float, default 0
+        The share of itself, from 0 to 1, by which the density waves across the footprint.
+
+    Returns
+    -------
+    iterator of pandas.DataFrame
+        Tables of ``ra`` and ``dec`` in degrees, ``e1`` and ``e2`` in the convention "east-north",
+        ``weight``, and ``bin`` from 1. Each is made when it is asked for.
+
+    Examples
+    --------
+    Two bins of 400 arcmin² with 25 galaxies per arcmin² hold about 20,000.
+
+    >>> import numpy as np, pandas as pd, xhos
+    >>> shear = xhos.flat_maps(np.zeros((2, 10, 10)), pixel_arcmin=2.0).hos.shear()
+    >>> catalogue = pd.concat(shear.hos.galaxies(sigma_e=0.3, n_gal=25, seed=1))
+    >>> list(catalogue)
+    ['ra', 'dec', 'e1', 'e2', 'weight', 'bin']
+    >>> print(round(len(catalogue), -3), round(catalogue.e1.std(), 1))
+    20000 0.3
     """
     grid, names = plain_maps(shear, "galaxies"), labels.channels(shear)
     if set(shear.dims) - set(WITHIN) != {"component"} or "noise" in shear.coords:

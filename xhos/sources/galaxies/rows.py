@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps.geometry.grids import MAX_CHANNELS
 from xhos.maps.geometry.wcs import arcmin_per
-from xhos.sources.galaxies.catalogue_files import each_table
 from xhos.sources.galaxies.columns import Chunk, Table
+from xhos.sources.galaxies.table_formats import each_table
 
 ROLES = ("ra", "dec", "e1", "e2", "weight", "bin", "z")
 #: A larger shape is a placeholder, such as −999.
@@ -70,8 +69,8 @@ def _redshift_bins(z: np.ndarray, edges: np.ndarray, precision: type[np.floating
 class Rows:
     """Reads a catalogue, any number of times. ``excluded`` counts what the last pass left out."""
 
-    catalogue: Any
-    table: Any
+    catalogue: object
+    table: str | int | None
     columns: Mapping[str, str | None]
     unit: str | None
     z_edges: np.ndarray | None
@@ -88,10 +87,14 @@ class Rows:
         if self.columns.get("z" if self.z_edges is None else "bin"):
             raise InputError("Bin either by the column bin, or by the column z with z_edges.")
 
+    @property
+    def _roles(self) -> tuple[str, ...]:
+        return "ra", "dec", "e1", "e2", "weight", "bin" if self.z_edges is None else "z"
+
     def _names(self, table: Table) -> dict[str, str]:
         """Each role's column. A weight or a bin that is not named may be absent."""
         names = {}
-        for role in (role for role in ROLES if role != ("z" if self.z_edges is None else "bin")):
+        for role in self._roles:
             wanted = self.columns.get(role, role)
             optional = role in _LOOK_ALIKES and self.columns.get(role) is None
             if wanted and (name := table.find(wanted)):
@@ -102,7 +105,7 @@ class Rows:
                     f"{checks.suggestion(wanted, table.units)} "
                     f"Name the column for {role} in columns."
                 )
-        for role in ("weight", "bin") if self.z_edges is None else ("weight",):
+        for role in (role for role in self._roles if role in _LOOK_ALIKES):
             alike = [name for name in table.columns if _LOOK_ALIKES[role].fullmatch(str(name))]
             if alike and role not in names and role not in self.columns:
                 raise InputError(
@@ -115,14 +118,10 @@ class Rows:
         """The radians in a column's unit, and whether anyone has stated that unit."""
         stored, given = (arcmin_per(str(unit)) for unit in (table.units[name], self.unit))
         if table.units[name].strip() and (not stored or (given and stored != given)):
-            raise InputError(
-                f"{table.name} says that {name} is in {table.units[name]}"
-                + (
-                    f", but unit is {self.unit!r}. Leave unit out."
-                    if stored
-                    else ". Convert it to deg."
-                )
+            remedy = (
+                f", but unit is {self.unit!r}. Leave unit out" if stored else ". Convert it to deg"
             )
+            raise InputError(f"{table.name} says that {name} is in {table.units[name]}{remedy}.")
         return (stored or given or 60) * np.pi / 10800, bool(stored or given)
 
     def _numbers(self, table: Table, names: dict[str, str], chunk: Chunk) -> Chunk:
@@ -174,16 +173,17 @@ class Rows:
         numbers = np.arange(self.count - size, self.count)
         return Galaxies(values["ra"], values["dec"], shape, weight, bins, numbers)[usable]
 
-    def each(self, use: Callable[[Galaxies], Any]) -> None:
+    def each(self, use: Callable[[Galaxies], object]) -> None:
         """Call ``use`` on every chunk's usable rows."""
-
-        roles: dict[str, set[str]] = {}
+        first_roles: set[str] = set()
 
         def read(table: Table) -> None:
             names = self._names(table)
-            for role in names.keys() ^ roles.setdefault("first", set(names)):
+            if not first_roles:
+                first_roles.update(names)
+            if unshared := sorted(first_roles ^ names.keys()):
                 raise InputError(
-                    f"Only some of the tables have a column for {role}; see {table.name}. "
+                    f"Only some of the tables have a column for {unshared[0]}; see {table.name}. "
                     "Give it one name in all."
                 )
             for chunk in table.read([*dict.fromkeys(names.values())]):

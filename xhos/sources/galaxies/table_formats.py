@@ -2,48 +2,40 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.sources.files import paths
+from xhos.sources.files.encoding import Encoding
+from xhos.sources.files.stored import as_keywords
 from xhos.sources.galaxies import columns
-from xhos.sources.galaxies.columns import (
-    Chunk,
-    Table,
-    chosen_table,
-    in_memory,
-    side_by_side,
-    sliced,
-)
+from xhos.sources.galaxies.columns import Chunk, Table, chosen_table, in_memory, side_by_side
 from xhos.sources.galaxies.fits_columns import fits_tables
 
 if TYPE_CHECKING:
     import h5py
 
 _META = ".__table_column_meta__"
-#: The attributes by which NetCDF's conventions mark missing values and pack numbers.
-_ENCODING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
 #: The argument ``table``: a name, a FITS extension's number, or None for the only one.
 Choice = str | int | None
-Encoding = Mapping[str, np.ndarray]
 Datasets = dict[str, "h5py.Dataset"]
 
 
-def _astropy_units(lines: Any) -> dict[str, str]:
+def _astropy_units(lines: Sequence[bytes]) -> dict[str, str]:
     """Those in the description that Astropy saves beside a table."""
     from astropy.table.meta import get_header_from_yaml
 
-    described = (
-        get_header_from_yaml(line.decode() for line in lines)["datatype"] if len(lines) else []
-    )
+    if not len(lines):
+        return {}
+    described = get_header_from_yaml(line.decode() for line in lines)["datatype"]
     return {column["name"]: column.get("unit", "") for column in described}
 
 
@@ -57,16 +49,6 @@ def _fits(path: Path, table: Choice) -> Iterator[list[Table]]:
     yield fits_tables(path, table)
 
 
-def _decoded(values: np.ndarray, attributes: Encoding) -> np.ndarray:
-    """Stored numbers, unpacked and with NaN for those that are missing."""
-    if not attributes:
-        return values
-    # A mark such as −99.9 equals a float32 column's only in that column's precision.
-    marks = attributes.keys() & {"_FillValue", "missing_value"} if values.dtype.kind == "f" else []
-    attributes = {**attributes, **{name: attributes[name].astype(values.dtype) for name in marks}}
-    return xr.decode_cf(xr.Dataset({"column": ("row", values, attributes)}))["column"].values
-
-
 def _group_columns(group: "h5py.Group", arrays: Datasets) -> Datasets:
     """A group's datasets by name, and the other ``arrays`` of its file by their whole paths."""
     members = {name: item for name, item in group.items() if hasattr(item, "dtype")}
@@ -77,18 +59,21 @@ def _group_columns(group: "h5py.Group", arrays: Datasets) -> Datasets:
     return elsewhere | members
 
 
-def _fill_values(dataset: "h5py.Dataset") -> dict[str, Encoding]:
-    """For each field of a compound dataset, whose _FillValue is one number or a whole row."""
+def _field_encoding(dataset: "h5py.Dataset", field: str) -> Encoding:
+    """For a field of a compound dataset, whose _FillValue is one number or a whole row."""
     fill = np.ravel(dataset.attrs.get("_FillValue", []))
-    if not fill.size:
-        return {}
-    return {
-        n: {"_FillValue": (fill[n] if fill.dtype.names else fill)[0]} for n in dataset.dtype.names
-    }
+    return Encoding((fill[field] if fill.dtype.names else fill).tolist())
 
 
 def _encoding(dataset: "h5py.Dataset") -> Encoding:
-    return {key: np.squeeze(dataset.attrs[key])[()] for key in _ENCODING if key in dataset.attrs}
+    """For a column of its own. As in xarray, factors in float32 unpack it to float32."""
+    attrs = dataset.attrs
+    is_single = np.asarray(attrs.get("scale_factor")).dtype == np.float32
+    if "add_offset" in attrs:
+        is_int32 = dataset.dtype.kind in "iu" and dataset.dtype.itemsize == 4
+        is_single &= np.asarray(attrs["add_offset"]).dtype == np.float32 and not is_int32
+    encoding = Encoding.of(as_keywords(attrs))
+    return replace(encoding, precision=np.float32) if is_single else encoding
 
 
 @contextmanager
@@ -96,11 +81,11 @@ def _hdf5(path: Path, table: Choice) -> Iterator[list[Table]]:
     import h5py
 
     with h5py.File(path) as file:
-        arrays: Datasets = {}
-        file.visititems(
-            lambda n, item: arrays.update({n: item}) if hasattr(item, "dtype") else None
-        )
-        arrays = {n: a for n, a in arrays.items() if a.ndim == 1 and not n.endswith(_META)}
+        nodes: Datasets = {}
+        file.visititems(nodes.__setitem__)
+        arrays = {
+            n: a for n, a in nodes.items() if getattr(a, "ndim", 0) == 1 and not n.endswith(_META)
+        }
         tables = {n if a.dtype.names else n.rpartition("/")[0] or "/" for n, a in arrays.items()}
         linked = table is not None and str(table) in file
         node = file[str(table) if linked else chosen_table(path, table, sorted(tables))]
@@ -108,18 +93,20 @@ def _hdf5(path: Path, table: Choice) -> Iterator[list[Table]]:
             stored = _group_columns(node, arrays)
             stated = {n: c.attrs.get("unit", c.attrs.get("units", "")) for n, c in stored.items()}
             units = {name: np.array(unit).astype(str).item() for name, unit in stated.items()}
-            encodings = {name: _encoding(dataset) for name, dataset in stored.items()}
         elif node.dtype.names:
             stored = {name: node.fields(name) for name in node.dtype.names}
             units = dict.fromkeys(stored, "") | _astropy_units(file.get(node.name + _META, []))
-            encodings = _fill_values(node)
         else:
             raise InputError(f"In {path}, {table} is one column. Give its group as table.")
 
         def chunks(names: list[str]) -> Iterator[Chunk]:
             with paths.reading(path):
-                for chunk in sliced(str(path), stored, names):
-                    yield {name: _decoded(chunk[name], encodings.get(name, {})) for name in names}
+                is_group = isinstance(node, h5py.Group)
+                encodings = {
+                    n: _encoding(stored[n]) if is_group else _field_encoding(node, n) for n in names
+                }
+                for chunk in columns.sliced(str(path), stored, names):
+                    yield {name: encodings[name].decode(chunk[name]) for name in names}
 
         yield [Table(str(path), units, chunks)]
 
@@ -176,7 +163,7 @@ def _suffix(path: Path) -> str:
 def _opened(path: Path, table: Choice) -> Iterator[list[Table]]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name its files, as in {path}/**/*.parquet.")
-    suffix = checks.choice(f"The suffix of {path}", _suffix(path).lower(), list(_READERS))
+    suffix = checks.choice(f"The suffix of {path}", _suffix(path).lower(), _READERS)
     with paths.reading(path), _READERS[suffix](path, table) as tables:
         yield tables
 
@@ -214,21 +201,21 @@ def _each_folder(files: Sequence[Path], table: Choice, read: Callable[[Table], o
             read(joined)
 
 
-def _distinct_files(catalogue: paths.Paths) -> list[Path]:
+def _distinct_files(catalogue: object) -> list[Path]:
     """The files, of which none may be a link to another, or its gzipped copy."""
     files: dict[str, Path] = {}
     for path in paths.expand(catalogue):
-        if (first := files.setdefault(str(path.resolve()).removesuffix(".gz"), path)) is not path:
+        first = files.setdefault(str(path.resolve()).removesuffix(".gz"), path)
+        if first is not path:
             raise InputError(
                 f"{first} and {path} are one file, whose galaxies would count twice. Name only one."
             )
     return list(files.values())
 
 
-def each_table(catalogue: Any, table: Choice, read: Callable[[Table], object]) -> None:
+def each_table(catalogue: object, table: Choice, read: Callable[[Table], object]) -> None:
     """Call ``read`` on each table in memory, in a file, or in a folder with a file per column."""
-    single = not isinstance(catalogue, list | tuple | Iterator)
-    items = [catalogue] if single else catalogue
+    items = catalogue if isinstance(catalogue, list | tuple | Iterator) else [catalogue]
     if isinstance(items, Iterator) or not all(isinstance(i, str | os.PathLike) for i in items):
         _refuse_choice("A catalogue in memory", table)
         for item in items:

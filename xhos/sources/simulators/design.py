@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike
 from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.models import FIDUCIAL
+from xhos.files import PathLike
 from xhos.sources.files import parameters
 from xhos.sources.simulators.design_columns import simulated_columns
+
+Design: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame | PathLike
+Ranges = Mapping[str, ArrayLike]
 
 MAX_COSMOLOGIES = 999_999
 RANGES = {"Om": (0.15, 0.45), "s8": (0.5, 1.2), "w0": (-1.6, -0.5)}
@@ -27,8 +31,8 @@ LIMITS = {
 }
 
 
-def _within_limits(name: str, values: Any) -> np.ndarray:
-    low, high = LIMITS[checks.choice("A simulated parameter", name, list(LIMITS))]
+def _within_limits(name: str, values: object) -> np.ndarray:
+    low, high = LIMITS[checks.choice("A simulated parameter", name, LIMITS)]
     values = checks.finite(name, values)
     if values.min() < low or values.max() > high:
         raise InputError(
@@ -38,7 +42,7 @@ def _within_limits(name: str, values: Any) -> np.ndarray:
     return values
 
 
-def sobol_design(count: int, ranges: Any, seed: int) -> dict[str, np.ndarray]:
+def sobol_design(count: int, ranges: Ranges | None, seed: int) -> dict[str, np.ndarray]:
     """The first ``count`` points of a scrambled Sobol sequence, so a longer design extends it."""
     from scipy.stats import qmc
 
@@ -74,11 +78,11 @@ def _columns(design: Iterable[tuple[object, ArrayLike]]) -> dict[str, np.ndarray
     return parameters.completed(given, columns, "the design")
 
 
-def given_design(design: Any) -> dict[str, np.ndarray]:
+def given_design(design: Design) -> dict[str, np.ndarray]:
     """The cosmologies in a mapping, a DataFrame or a table's file; the rest is fiducial."""
     if isinstance(design, str | os.PathLike):
         design = parameters.read_parameters(design)
-    elif hasattr(design, "colnames"):  # an Astropy table
+    elif hasattr(design, "colnames") and hasattr(design, "to_pandas"):  # an Astropy table
         design = design.to_pandas()
     if not hasattr(design, "items"):
         raise InputError(f"design must map parameters to values, not {design!r}.")

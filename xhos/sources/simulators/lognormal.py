@@ -1,9 +1,8 @@
 """The embedded simulator: flat patches of lognormal matter shells, summed with lensing kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -15,7 +14,10 @@ from xhos.core.keys import keys
 from xhos.cosmology.shells import Shells
 from xhos.maps import alterations, blocks
 from xhos.maps.geometry.flat import Flat, flat_maps
-from xhos.sources.simulators.simulations import Cosmology, Matter, Simulations, dense, spread
+from xhos.sources.files.paths import Paths
+from xhos.sources.simulators.design import Design, Ranges
+from xhos.sources.simulators.matter import Cosmology, Matter, dense_matter, ejected_share
+from xhos.sources.simulators.runs import Runs, with_shared_parameters
 
 MAX_PIXELS = 2048
 #: Patches per periodic box. Cutting a box in four gives patches real edges and longer modes.
@@ -23,13 +25,19 @@ PER_BOX = 4
 
 
 @dataclass(frozen=True)
-class Simulator:
+class _Simulator:
     patch: Flat
     matter: Matter
 
     @property
     def box(self) -> Flat:
         return Flat(2 * self.patch.ny, 2 * self.patch.nx, self.patch.pixel_arcmin)
+
+    def _eject(self, contrast: np.ndarray, ell: np.ndarray, shares: np.ndarray) -> None:
+        """Take from each shell, in place, these (shell, ℓ) shares of its dense matter."""
+        for shell, lost in zip(contrast, shares, strict=True):
+            gains = np.interp(np.hypot(*self.box.wavenumbers()), ell, lost, left=0)
+            shell -= scipy.fft.irfft2(scipy.fft.rfft2(dense_matter(shell)) * gains, shell.shape)
 
     def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
         """``count`` patches of one cosmology, from the sample labelled ``first`` on."""
@@ -40,7 +48,8 @@ class Simulator:
         for label in range(first, first + count, PER_BOX):
             suppression, ejection = self.matter.baryons(label)
             if suppression != previous:
-                amplitudes, offsets = _gaussian_shells(self, cosmology, previous := suppression)
+                amplitudes, offsets = _gaussian_shells(self, cosmology, suppression)
+                previous = suppression
             streams = keys("lognormal", label, np.arange(len(amplitudes)))
             modes = cpu.normals(streams, 2 * amplitudes[0].size).view(np.complex64)
             modes = modes.reshape(amplitudes.shape)
@@ -48,19 +57,16 @@ class Simulator:
             density = scipy.fft.irfft2(modes, self.box.shape, overwrite_x=True)
             density -= offsets
             contrast = np.exp(density, out=density) - 1
-            for shell, lost in (
-                zip(contrast, spread(shells, ejection), strict=True) if ejection else ()
-            ):
-                gains = np.interp(np.hypot(*self.box.wavenumbers()), ell, lost, left=0)
-                shell -= scipy.fft.irfft2(scipy.fft.rfft2(dense(shell)) * gains, shell.shape)
+            if ejection:
+                self._eject(contrast, ell, ejected_share(shells, ejection))
             quarters = [contrast[:, y : y + ny, x : x + nx] for y in (0, ny) for x in (0, nx)]
-            for own, quarter in zip(weights[label - first :], quarters, strict=False):
-                patches.append((own @ quarter.reshape(len(quarter), -1)).reshape(-1, ny, nx))
+            for lensing, quarter in zip(weights[label - first :], quarters, strict=False):
+                patches.append((lensing @ quarter.reshape(len(quarter), -1)).reshape(-1, ny, nx))
         return np.stack(patches)
 
 
 @lru_cache(maxsize=4096)
-def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarray, Shells]:
+def _matter_shells(simulator: _Simulator, cosmology: Cosmology) -> tuple[np.ndarray, Shells]:
     box = simulator.box
     nyquist = np.pi / box.pixel_radians
     ell = np.geomspace(2 * nyquist / max(box.shape), np.sqrt(2) * nyquist, 48)
@@ -68,20 +74,18 @@ def _matter_shells(simulator: Simulator, cosmology: Cosmology) -> tuple[np.ndarr
 
 
 def _gaussian_shells(
-    simulator: Simulator, cosmology: Cosmology, baryons: float
+    simulator: _Simulator, cosmology: Cosmology, baryons: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The Fourier amplitudes and mean offsets of each shell's log density."""
     ell, shells = _matter_shells(simulator, cosmology)
     box = simulator.box
     ly, lx = box.wavenumbers()
-    window = np.sinc(ly * box.pixel_radians / (2 * np.pi)) * np.sinc(
-        lx * box.pixel_radians / (2 * np.pi)
-    )
+    wy, wx = (np.sinc(wavenumber * box.pixel_radians / (2 * np.pi)) for wavenumber in (ly, lx))
     log_ell = np.log(np.hypot(ly, lx).clip(ell[0]))
     power = np.exp(
         [np.interp(log_ell, np.log(ell), row) for row in np.log(shells.spectra(baryons))]
     )
-    power *= window**2 / box.pixel_radians**2
+    power *= (wy * wx) ** 2 / box.pixel_radians**2
     power[:, 0, 0] = 0
 
     # exp(g) − 1 has the correlation function ξ when the Gaussian field g has ln(1 + ξ).
@@ -94,6 +98,7 @@ def _gaussian_shells(
     return amplitudes.astype(np.float32), (variances / 2).astype(np.float32)
 
 
+@with_shared_parameters
 def lognormal_patches(
     cosmologies: int = 256,
     realisations: int = 40,
@@ -103,32 +108,52 @@ def lognormal_patches(
     baryons: bool = False,
     baryon_strength: float = 1.0,
     baryon_model: str = "schneider15",
-    nuisances: Mapping[str, Any] | None = None,
-    nz: Any = None,
-    pixels: Any = 80,
+    nuisances: Mapping[str, object] | None = None,
+    nz: xr.DataArray | Paths | None = None,
+    pixels: int | Sequence[int] = 80,
     pixel_arcmin: float = 7.5,
-    ranges: Mapping[str, Any] | None = None,
-    design: Any = None,
+    ranges: Ranges | None = None,
+    design: Design | None = None,
     shells: int = 12,
 ) -> xr.DataArray:
-    """Lazy, noiseless tomographic patches of a lognormal field.
+    """Simulate flat, noiseless, tomographic patches of convergence, lazily.
 
-    The cosmologies are a Sobol sequence over ``ranges``, the rows of ``design``, or the
-    ``fiducial`` alone. ``baryons`` gives the same fields with a suppressed power spectrum;
-    a ``baryon_strength`` of 1 matches CosmoGrid. ``nz`` is an array or what ``read_nz`` takes.
-    ``pixels`` is one side or (y, x). ``nuisances`` maps ``m``, ``dz``, ``A_IA`` and
-    ``baryon_strength`` to the distributions that each sample draws them from.
+    Independent lognormal matter shells with Limber spectra are summed with each bin's lensing
+    kernel. Distances and P(k) come from pyccl, and the maps include the square pixel's window. Each
+    periodic box is cut into four patches, which share its longest modes.
+
+    Parameters
+    ----------
+    {shared}
+    pixels : int or (int, int)
+        A patch's side, or its (y, x) sides, from 4 to 2,048.
+    pixel_arcmin : float
+        The side of a pixel, in arcmin.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy maps over (sample, channel, y, x), with their n(z). The parameters, the nuisances,
+        ``cosmology`` and ``patch``, the quarter of its box, are coordinates on ``sample``.
+
+    Examples
+    --------
+    >>> import intake
+    >>> maps = intake.cat.xhos.lognormal_patches(cosmologies=3, realisations=4, pixels=32).read()
+    >>> dict(maps.sizes)
+    {'sample': 12, 'channel': 4, 'y': 32, 'x': 32}
+    >>> intake.cat.xhos.lognormal_fiducial(realisations=2).read().s8.values
+    array([0.84, 0.84])
     """
-    runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
-    sides = pixels if isinstance(pixels, list | tuple) and len(pixels) == 2 else (pixels, pixels)
-    ny, nx = (checks.integer("pixels", side, 4, MAX_PIXELS) for side in sides)
+    runs = Runs.of(cosmologies, realisations, seed, fiducial, ranges, design)
+    ny, nx = checks.sides("pixels", pixels, 4, MAX_PIXELS)
     patch = Flat(ny, nx, checks.number("pixel_arcmin", pixel_arcmin, 0.1, 120))
     matter = Matter.of(nz, shells, baryons, baryon_strength, baryon_model, nuisances)
     shape = (len(matter.channels), ny, nx)
     # Each chunk pays for its cosmology's spectra, so these are larger than the default.
     jobs = runs.jobs(PER_BOX * -(-blocks.samples_per_chunk(shape) // 2))
     lengths = [job[2] for job in jobs]
-    data = blocks.generate("lognormal", Simulator(patch, matter), jobs, lengths, shape, np.float32)
+    data = blocks.generate("lognormal", _Simulator(patch, matter), jobs, lengths, shape, np.float32)
     quarters = np.tile(np.arange(runs.realisations) % PER_BOX, len(runs.names))
     maps = runs.labelled(flat_maps(data, patch.pixel_arcmin), matter)
     maps = matter.nuisances.applied(maps, baryon_strength=maps["sample"].values - quarters)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,10 @@ from xhos.core.keys import keys
 from xhos.cosmology.shells import Shells
 from xhos.maps import alterations, blocks
 from xhos.maps.geometry.healpix import Healpix, healpix_maps
-from xhos.sources.simulators.simulations import Cosmology, Matter, Simulations, dense, spread
+from xhos.sources.files.paths import Paths
+from xhos.sources.simulators.design import Design, Ranges
+from xhos.sources.simulators.matter import Cosmology, Matter, dense_matter, ejected_share
+from xhos.sources.simulators.runs import Runs, with_shared_parameters
 
 NSIDES = tuple(2**power for power in range(2, 11))
 
@@ -57,8 +59,8 @@ class _Simulator:
     def __call__(self, job: tuple[Cosmology, int, int]) -> np.ndarray:
         cosmology, label, _ = job
         settings = self.matter, self.nside, cosmology
-        (nodes, shells) = _matter_shells(*settings)
-        (suppression, ejection) = self.matter.baryons(label)
+        nodes, shells = _matter_shells(*settings)
+        suppression, ejection = self.matter.baryons(label)
         power, variances = _gaussian_shells(*settings, suppression)
         lmax = power.shape[1] - 1
         transform, ell = harmonics.Transform(self.nside, lmax), harmonics.multipoles(lmax)
@@ -71,15 +73,15 @@ class _Simulator:
         density -= (variances[:, None] / 2).astype(np.float32)
         np.exp(density, out=density)
         density -= 1
-        for contrast, lost in (
-            zip(density, spread(shells, ejection), strict=True) if ejection else ()
-        ):
-            gains = np.interp(np.arange(lmax + 1), nodes, lost, left=0)
-            alm = transform.analysis(dense(contrast))
-            contrast -= transform.synthesis(alm, np.empty_like(contrast), gains)
+        if ejection:
+            for contrast, lost in zip(density, ejected_share(shells, ejection), strict=True):
+                gains = np.interp(np.arange(lmax + 1), nodes, lost, left=0)
+                alm = transform.analysis(dense_matter(contrast))
+                contrast -= transform.synthesis(alm, np.empty_like(contrast), gains)
         return self.matter.weights(shells, label, 1) @ density
 
 
+@with_shared_parameters
 def lognormal_sphere(
     cosmologies: int = 256,
     realisations: int = 1,
@@ -89,16 +91,39 @@ def lognormal_sphere(
     baryons: bool = False,
     baryon_strength: float = 1.0,
     baryon_model: str = "schneider15",
-    nuisances: Mapping[str, Any] | None = None,
-    nz: Any = None,
+    nuisances: Mapping[str, object] | None = None,
+    nz: xr.DataArray | Paths | None = None,
     nside: int = 256,
-    ranges: Mapping[str, Any] | None = None,
-    design: Any = None,
+    ranges: Ranges | None = None,
+    design: Design | None = None,
     shells: int = 12,
 ) -> xr.DataArray:
-    """Lazy, noiseless tomographic RING maps. The arguments are as for ``lognormal_patches``."""
+    """Simulate noiseless, tomographic HEALPix maps of convergence, lazily.
+
+    Independent lognormal matter shells with Limber spectra are summed with each bin's lensing
+    kernel. The maps reach ℓ = 3·nside − 1, and include the pixel window.
+
+    Parameters
+    ----------
+    {shared}
+    nside : int
+        The maps' resolution, a power of two from 4 to 1,024.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy RING maps over (sample, channel, cell), with their n(z). The parameters, the nuisances
+        and ``cosmology`` are coordinates on ``sample``.
+
+    Examples
+    --------
+    >>> import intake
+    >>> maps = intake.cat.xhos.lognormal_sphere(design={"s8": [0.7, 0.9]}, nside=8).read()
+    >>> dict(maps.sizes)
+    {'sample': 2, 'channel': 4, 'cell': 768}
+    """
     grid = Healpix(checks.choice("nside", checks.integer("nside", nside), NSIDES), "ring")
-    runs = Simulations.of(cosmologies, realisations, seed, fiducial, ranges, design)
+    runs = Runs.of(cosmologies, realisations, seed, fiducial, ranges, design)
     matter = Matter.of(nz, shells, baryons, baryon_strength, baryon_model, nuisances)
     jobs, shape = runs.jobs(1), (len(matter.channels), grid.shape[1])
     simulator = _Simulator(matter, grid.nside)

@@ -4,7 +4,6 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,7 +59,7 @@ def _file_name(ending: str) -> str:
 
 
 def _held(folder: Path, endings: Sequence[str], cosmologies: str = "*") -> Iterator[Path]:
-    """The files in a subset's folder, in order, found as they are asked for."""
+    """The files in a subset's folder, in order, looked for as they are asked for."""
     for ending in endings:
         for cosmology in sorted(folder.glob(cosmologies)):
             yield from sorted(cosmology.glob(f"{_PERMUTATION}/{_file_name(ending)}"))
@@ -120,7 +119,7 @@ def map_file(folder: Path, subset: str, version: str, baryons: bool | None) -> s
     )
 
 
-def _wanted(name: str, value: Any, spell: str) -> list[str] | None:
+def _wanted(name: str, value: object, spell: str) -> list[str] | None:
     """Folders, given by name or by number."""
     if not isinstance(value, list | tuple | range | np.ndarray):
         return None
@@ -131,7 +130,7 @@ def _wanted(name: str, value: Any, spell: str) -> list[str] | None:
 
 
 def map_files(
-    folder: Path, file: str, table: pd.DataFrame, cosmologies: Any, permutations: Any
+    folder: Path, file: str, table: pd.DataFrame, cosmologies: object, permutations: object
 ) -> list[Path]:
     """The files to read. Anything listed outright must be there, and other gaps are reported."""
     on_disk = sorted(path.name for path in folder.glob("cosmo_*") if path.is_dir())
@@ -142,15 +141,13 @@ def map_files(
         )
     named = _wanted("cosmologies", cosmologies, "cosmo_{:06d}")
     listed = _wanted("permutations", permutations, "perm_{:04d}")
-    most = (
-        None if listed or permutations is None else checks.integer("permutations", permutations, 1)
-    )
-    held = {
-        name: sorted(path.parent.name for path in folder.glob(f"{name}/{_PERMUTATION}/{file}"))[
-            :most
-        ]
-        for name in named or table.index
-    }
+    most = None
+    if listed is None and permutations is not None:
+        most = checks.integer("permutations", permutations, 1)
+    held = {}  # each cosmology's permutations on disk
+    for name in named or table.index:
+        files = folder.glob(f"{name}/{_PERMUTATION}/{file}")
+        held[name] = sorted(path.parent.name for path in files)[:most]
     if named is None and cosmologies is not None:
         present = [name for name in held if held[name]]
         count = checks.integer("cosmologies", cosmologies, 1)
@@ -209,7 +206,7 @@ def unshifted_nz(
         return _nz_tables(files[0], samples)
     endings = VERSIONS[version][0]
     for name in ("fiducial", "benchmarks"):
-        for path in itertools.islice(_held(folder.parent / name, endings), 1):
+        if path := next(_held(folder.parent / name, endings), None):
             return _nz_tables(path, samples)
 
     ending = next(ending for ending in endings if files[0].name == _file_name(ending))

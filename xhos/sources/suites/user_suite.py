@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,9 +15,9 @@ from xhos.maps import labels
 from xhos.maps.redshifts import assign_nz
 from xhos.sources.files import parameters, paths
 from xhos.sources.files.headers import read_header
-from xhos.sources.files.mapfiles import assemble
-from xhos.sources.files.nz import read_nz
-from xhos.sources.files.tables import Table, read_table, simplified
+from xhos.sources.files.mapfiles import assemble, variable_names
+from xhos.sources.files.nz import given_nz
+from xhos.sources.files.tables import TextTable, read_table, simplified
 from xhos.sources.nuisances import Nuisances
 
 _FIELD = re.compile(r"\{([^{}/]+)\}")
@@ -36,9 +35,8 @@ def _matcher(template: str, key: str, field: str) -> re.Pattern[str]:
     groups = dict.fromkeys(_CHANNEL_FIELDS, "channel") | {simplified(key): "key"}
     wildcards = {"**/": "(?:.*/)?", "*": "[^/]*?", "?": "[^/]"}
     pattern = ""
-    for piece in re.split(
-        r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", Path(template).expanduser().as_posix()
-    ):
+    path = Path(template).expanduser().as_posix()
+    for piece in re.split(r"(\{[^{}/]+\}|\*\*/|[*?]|\[[^]]+\])", path):
         if _FIELD.fullmatch(piece) and (group := groups.get(simplified(piece))):
             pattern += f"(?P={group})" if f"<{group}>" in pattern else f"(?P<{group}>{field})"
         elif _FIELD.fullmatch(piece):
@@ -54,7 +52,7 @@ def _plain(key: str) -> str:
     return whole[1] if whole else key.lower().replace("\\", "/").removeprefix("./")
 
 
-def _rows_by_key(table: Table, column: int) -> dict[str, int]:
+def _rows_by_key(table: TextTable, column: int) -> dict[str, int]:
     rows: dict[str, int] = {}
     for row, key in enumerate(table.cells(column)):
         if key and rows.setdefault(_plain(key), row) != row:
@@ -70,7 +68,8 @@ def _best_match(
 ) -> re.Match[str] | None:
     """A key beside a wildcard can be read short or long. The table says which is meant."""
     matches = [match for matcher in matchers if (match := matcher.fullmatch(file.as_posix()))]
-    known = {k: m for m in matches if (k := _plain(m.groupdict().get("key", ""))) in rows}
+    by_key = {_plain(match.groupdict().get("key", "")): match for match in matches}
+    known = {key: match for key, match in by_key.items() if key in rows}
     if len(known) > 1:
         raise InputError(
             f"{file} fits the keys {checks.listing(known)}. Spell out more of the path."
@@ -79,7 +78,7 @@ def _best_match(
 
 
 def _row_of(
-    file: Path, fields: dict[str, str], rows: dict[str, int], table: Table, key: str
+    file: Path, fields: dict[str, str], rows: dict[str, int], table: TextTable, key: str
 ) -> int:
     if "key" in fields:
         candidates = [fields["key"]]
@@ -103,17 +102,57 @@ def suite(
     pixel_arcmin: float | None = None,
     variable: str | Sequence[str] | None = None,
     dims: Sequence[str] | None = None,
-    nz: Any = None,
+    nz: xr.DataArray | paths.Paths | None = None,
     order: str | None = None,
-    nuisances: Mapping[str, Any] | None = None,
+    nuisances: Mapping[str, object] | None = None,
 ) -> xr.DataArray:
-    """Your own simulations, as lazy maps with their parameters on ``sample``.
+    """Open your own simulations as lazy maps, each with its parameters from a table.
 
-    ``key`` names a column of ``table``. In the path ``maps``, ``{<key>}`` marks where its value
-    stands, as in ``sims/cosmo_{id}/kappa_*.fits``; without that mark the column must hold file
-    names. ``{channel}`` marks the bin's number when each bin has its own file. Every file needs a
-    row; rows without files are left out. ``nuisances`` may give the distribution of ``m``. The
-    rest is as in ``open_maps`` and ``read_nz``.
+    Files meet their rows through a key, never through their order. The keys 7, 007 and 7.0 are one,
+    and letter case does not count. Every file needs a row, and rows without files are left out.
+
+    Parameters
+    ----------
+    maps : str or path
+        A pattern for the files, as in ``sims/cosmo_{id}/kappa_*.fits``. The key's name in braces
+        marks where its value stands; without that mark its column must hold file names. ``*``
+        matches realisations, and ``{channel}`` marks the bin's number if each has its own file.
+    table : str or path
+        A text table of parameters, such as `xhos.read_parameters` reads.
+    key : str
+        The name of the column that identifies each row.
+    pixel_arcmin : float, optional
+        The side of a flat map's pixel, in arcmin. It is needed unless the files state it.
+    variable : str or list of str, optional
+        The array to read from files that hold several, or a list with one for each channel.
+    dims : sequence of str, optional
+        The names of the stored axes, where the files have none. By default they are the last of
+        (sample, channel, y, x) or (sample, channel, cell).
+    nz : xarray.DataArray, str, path or list, optional
+        The n(z) to attach, over (channel, z), or files for `xhos.read_nz`.
+    order : {"ring", "nested"}, optional
+        The ordering of HEALPix maps. It is needed unless the files state it.
+    nuisances : mapping, optional
+        Gives each nuisance a fixed number, or a distribution written as for `xhos.Prior`. Each
+        sample draws its own values, and carries them as coordinates. ``m`` (or one bin's ``m1``, …)
+        is applied. A name of your own is only drawn, for your own step to read. The entry
+        ``correlation`` ties the draws together.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy maps over (sample, [channel,] y, x) or (sample, [channel,] cell). The table's columns
+        of numbers are coordinates on ``sample``, and so is the key, as ``cosmology``.
+
+    Examples
+    --------
+    >>> import intake, numpy as np
+    >>> for number in (1, 2):
+    ...     np.save(f"cosmo_{number}.npy", np.zeros((16, 16)))
+    >>> np.savetxt("table.txt", [[2, 0.35], [1, 0.25]], "%g", header="id Omega_m")
+    >>> maps = intake.cat.xhos.suite("cosmo_{id}.npy", "table.txt", "id", pixel_arcmin=2.0).read()
+    >>> maps.Om.to_series().to_dict()
+    {'cosmo_1': 0.25, 'cosmo_2': 0.35}
     """
     if not isinstance(maps, str | os.PathLike) or not isinstance(key, str):
         raise InputError("maps must be one path pattern, and key the name of one column.")
@@ -137,9 +176,7 @@ def suite(
         samples.setdefault(sample, (row, {}))[1][fields.get("channel", "")] = file
 
     channels = sorted({name for _, files in samples.values() for name in files}, key=labels.natural)
-    variables: list[Any] = list(variable) if isinstance(variable, list | tuple) else [variable]
-    if not variables:
-        raise InputError("variable must name one array or more. Leave it out if a file has one.")
+    variables = variable_names(variable)
     groups = []
     for sample, (_, files) in samples.items():
         if missing := [name for name in channels if name not in files]:
@@ -155,6 +192,4 @@ def suite(
     counts = [group[0].count for group in groups]
     array = array.assign_coords({n: ("sample", np.repeat(c, counts)) for n, c in coords.items()})
     array = Nuisances.of(nuisances, labels.channels(array), ["m"]).applied(array)
-    if nz is None:
-        return array
-    return assign_nz(array, nz if isinstance(nz, xr.DataArray) else read_nz(nz))
+    return array if nz is None else assign_nz(array, given_nz(nz))

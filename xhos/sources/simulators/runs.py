@@ -1,0 +1,123 @@
+"""What the flat and the spherical simulator share: their runs, labels and arguments."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.cosmology.distributions import distributions
+from xhos.cosmology.models import FIDUCIAL
+from xhos.maps import labels
+from xhos.maps.redshifts import assign_nz
+from xhos.sources.simulators.design import RANGES, Design, Ranges, given_design, sobol_design
+from xhos.sources.simulators.matter import Cosmology, Matter
+
+Simulator = TypeVar("Simulator", bound=Callable[..., xr.DataArray])
+
+MAX_MAPS = 10**7
+#: A sample's label is its cosmology's label times this, plus its realisation.
+STRIDE = 10**6
+
+_SHARED_PARAMETERS = """\
+cosmologies : int
+    How many points of a Sobol sequence over ``ranges`` to run, unless ``design`` or
+    ``fiducial`` says which. Raising it keeps the earlier maps.
+realisations : int
+    How many maps to make of each cosmology. Raising it keeps the earlier maps too.
+seed : int
+    Sets the design, the fields and the samples' labels. It is below 10⁶.
+fiducial : bool
+    Whether to run only Om 0.26, s8 0.84, w0 −1, H0 67.36, ns 0.9649 and Ob 0.0493.
+baryons : bool
+    Whether to give the same fields with baryons' suppression of the power spectrum.
+baryon_strength : float
+    From 0 to 20. A strength of 1 lowers the deepest default bin's noisy C_ℓ by 1.5% at
+    ℓ = 1000, as CosmoGrid's baryons do.
+baryon_model : {"schneider15", "ejection"}
+    Schneider & Teyssier's suppression of each shell's spectrum, or the spreading out of its
+    matter above two standard deviations, with the spectrum of van Daalen et al. (2019).
+nuisances : mapping, optional
+    Gives each nuisance a fixed number, or a distribution written as for `xhos.Prior`. Each
+    sample draws its own values, and carries them as coordinates. The simulator applies ``m``
+    and ``dz`` (or one bin's ``m1``, ``dz1``, …), ``A_IA`` and ``baryon_strength``. A name of
+    your own is only drawn, for your own step to read. The entry ``correlation`` ties the draws
+    together.
+nz : xarray.DataArray, str, path or list, optional
+    The sources' n(z) over (channel, z), or files for `xhos.read_nz`. By default there are four
+    Stage III bins.
+ranges : mapping, optional
+    For any of Om, s8, w0, H0 (km/s/Mpc), ns and Ob: (low, high) to vary it, or a number to fix
+    it. Om runs from 0.15 to 0.45, s8 from 0.5 to 1.2 and w0 from −1.6 to −0.5 unless they are
+    given, and the others are fiducial.
+design : mapping, table, str or path, optional
+    Your own cosmologies, with a column for each parameter. Those left out are fiducial, and a
+    column of numbers that the simulator cannot use is refused.
+shells : int
+    The number of matter shells, up to 64."""
+
+
+def with_shared_parameters(simulator: Simulator) -> Simulator:
+    """Describe the arguments that both simulators take, where a docstring has ``{shared}``."""
+    simulator.__doc__ = (inspect.getdoc(simulator) or "").replace("{shared}", _SHARED_PARAMETERS)
+    return simulator
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The cosmologies to run, their labels, and how often each runs."""
+
+    table: dict[str, np.ndarray]
+    names: np.ndarray
+    realisations: int
+
+    @classmethod
+    def of(
+        cls,
+        cosmologies: int,
+        realisations: int,
+        seed: int,
+        fiducial: bool,
+        ranges: Ranges | None,
+        design: Design | None,
+    ) -> "Runs":
+        seed = checks.integer("seed", seed, 0, STRIDE - 1)
+        realisations = checks.integer("realisations", realisations, 1, STRIDE)
+        ways = [checks.flag("fiducial", fiducial), design is not None, ranges is not None]
+        if ways.count(True) > 1:
+            raise InputError("Choose the cosmologies in one way: fiducial, design or ranges.")
+        if fiducial:
+            table = given_design({name: FIDUCIAL[name] for name in RANGES})
+        elif design is None:
+            table = sobol_design(cosmologies, ranges, seed)
+        else:
+            table = given_design(design)
+        count = len(table["Om"])
+        if count * realisations > MAX_MAPS:
+            raise InputError(f"That is {count * realisations:,} maps; the limit is {MAX_MAPS:,}.")
+        first = seed * STRIDE + (0 if fiducial else 1)  # so the fiducial's fields are its own
+        return cls(table, first + np.arange(count), realisations)
+
+    def jobs(self, step: int) -> list[tuple[Cosmology, int, int]]:
+        """For each chunk of up to ``step`` maps: its cosmology, its first label and its length."""
+        rows = zip(*(values.tolist() for values in self.table.values()), strict=True)
+        cosmologies = [tuple(zip(self.table, row, strict=True)) for row in rows]
+        return [
+            (cosmology, name * STRIDE + start, min(step, self.realisations - start))
+            for name, cosmology in zip(self.names.tolist(), cosmologies, strict=True)
+            for start in range(0, self.realisations, step)
+        ]
+
+    def labelled(self, maps: xr.DataArray, matter: Matter) -> xr.DataArray:
+        """``maps`` with their samples' labels and parameters, their channels and their n(z)."""
+        samples = (self.names[:, None] * STRIDE + np.arange(self.realisations)).ravel()
+        coords: dict[str, object] = {"sample": samples, "channel": labels.text(matter.channels)}
+        for name, values in (self.table | {"cosmology": self.names}).items():
+            coords[name] = ("sample", values.repeat(self.realisations))
+        z, n = matter.unpacked()
+        nz = distributions([(z, row) for row in n], matter.channels)
+        return assign_nz(maps.assign_coords(coords), nz)
