@@ -12,42 +12,42 @@ aliases:
   suite: suite
 entries:
   lognormal_patches:
-    reader: xhos.sources.intake_readers:LognormalPatches
+    reader: xhos.sources:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Simulated tomographic patches over a Sobol design in Om, s8 and w0.
   lognormal_fiducial:
-    reader: xhos.sources.intake_readers:LognormalPatches
+    reader: xhos.sources:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {fiducial: true, realisations: 200}
     metadata:
       description: Simulated patches at the fiducial cosmology.
   lognormal_fiducial_baryons:
-    reader: xhos.sources.intake_readers:LognormalPatches
+    reader: xhos.sources:LognormalPatches
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {fiducial: true, realisations: 200, baryons: true}
     metadata:
       description: The same fiducial fields, with baryons.
   lognormal_sphere:
-    reader: xhos.sources.intake_readers:LognormalSphere
+    reader: xhos.sources:LognormalSphere
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Simulated tomographic HEALPix maps, over a design or at the fiducial.
   cosmogrid:
-    reader: xhos.sources.intake_readers:CosmoGrid
+    reader: xhos.sources:CosmoGrid
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
     metadata:
       description: Your download of CosmoGrid, V1 or v1.1, whole or in part.
   suite:
-    reader: xhos.sources.intake_readers:Suite
+    reader: xhos.sources:Suite
     output_instance: xarray:DataArray
     user_parameters: {}
     kwargs: {}
