@@ -45,8 +45,8 @@ nuisances : mapping, optional
     Gives each nuisance a fixed number, or a distribution written as for `xhos.Prior`. Each
     sample draws its own values, and carries them as coordinates. The simulator applies ``m``
     and ``dz`` (or one bin's ``m1``, ``dz1``, …), ``A_IA`` and ``baryon_strength``. A name of
-    your own is only drawn, for your own step to read. The entry ``correlation`` ties the draws
-    together.
+    your own is only drawn, for your own step to read. The entry ``correlation`` correlates the
+    draws by pairs, as in ``{"A": {"B": 0.5}}``.
 nz : xarray.DataArray, str, path or list, optional
     The sources' n(z) over (channel, z), or files for `xhos.read_nz`. By default there are four
     Stage III bins.

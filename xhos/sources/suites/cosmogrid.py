@@ -145,7 +145,7 @@ def cosmogrid(
         Gives each nuisance a fixed number, or a distribution written as for `xhos.Prior`. Each
         sample draws its own values, and carries them as coordinates. ``m`` (or one bin's ``m1``, …)
         and ``A_IA`` are applied. A name of your own is only drawn, for your own step to read. The
-        entry ``correlation`` ties the draws together.
+        entry ``correlation`` correlates the draws by pairs, as in ``{"A": {"B": 0.5}}``.
 
     Returns
     -------

@@ -136,7 +136,7 @@ def suite(
         Gives each nuisance a fixed number, or a distribution written as for `xhos.Prior`. Each
         sample draws its own values, and carries them as coordinates. ``m`` (or one bin's ``m1``, …)
         is applied. A name of your own is only drawn, for your own step to read. The entry
-        ``correlation`` ties the draws together.
+        ``correlation`` correlates the draws by pairs, as in ``{"A": {"B": 0.5}}``.
 
     Returns
     -------
