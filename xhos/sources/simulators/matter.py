@@ -1,0 +1,99 @@
+"""The matter that the flat and the spherical simulator lens: its shells, sources and baryons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.cosmology.distributions import checked_nz, stage_iii_nz
+from xhos.cosmology.shells import BARYON_MODELS, Shells, shell_edges, shells
+from xhos.maps import labels
+from xhos.sources.files.nz import given_nz
+from xhos.sources.files.paths import Paths
+from xhos.sources.nuisances import KINDS, Nuisances
+
+#: Parameters' names and values, in a form that can key a cache.
+Cosmology = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True)
+class Matter:
+    """Everything but the cosmology. The n(z) is packed as bytes, so that this can key a cache."""
+
+    channels: tuple[str, ...]
+    packed_z: bytes
+    packed_n: bytes
+    edges: tuple[float, ...]
+    baryon_model: str | None
+    baryon_strength: float
+    nuisances: Nuisances
+
+    @classmethod
+    def of(
+        cls,
+        nz: xr.DataArray | Paths | None,
+        count: int,
+        baryons: bool,
+        strength: float,
+        model: str,
+        given: Mapping[str, object] | None,
+    ) -> "Matter":
+        """From a simulator's arguments: ``count`` shells, and the nuisances that were ``given``."""
+        strength = checks.number("baryon_strength", strength, 0, 20)
+        checks.choice("baryon_model", model, BARYON_MODELS)
+        nz = stage_iii_nz() if nz is None else checked_nz(given_nz(nz))
+        nuisances = Nuisances.of(given, labels.channels(nz), list(KINDS))
+        drawn = "baryon_strength" in nuisances
+        if checks.flag("baryons", baryons) and drawn:
+            raise InputError("Give baryons=True or a nuisance baryon_strength, not both.")
+        if not baryons and (strength != 1 or (model != "schneider15" and not drawn)):
+            raise InputError(
+                "baryon_strength and baryon_model have no effect without baryons=True. Set it."
+            )
+        z, n = nz["z"].values, nz.values
+        edges = shell_edges(z, n, checks.integer("shells", count, 1, 64))
+        used_model = model if baryons or drawn else None
+        packed = z.tobytes(), n.tobytes()
+        return cls(nuisances.channels, *packed, tuple(edges), used_model, strength, nuisances)
+
+    def unpacked(self) -> tuple[np.ndarray, np.ndarray]:
+        z = np.frombuffer(self.packed_z)
+        return z, np.frombuffer(self.packed_n).reshape(-1, len(z))
+
+    def shells(self, cosmology: Cosmology, ell: np.ndarray) -> Shells:
+        z, edges = self.unpacked()[0], np.array(self.edges)
+        return shells(dict(cosmology), z, edges, ell, self.baryon_model)
+
+    def baryons(self, label: int) -> tuple[float, float]:
+        """Their strength in the sample with this label: on its spectra, and as ejected matter."""
+        strength = self.baryon_strength
+        if "baryon_strength" in self.nuisances:
+            strength = self.nuisances.values("baryon_strength", np.array(label)).item()
+        return (0.0, strength) if self.baryon_model == "ejection" else (strength, 0.0)
+
+    def weights(self, shells: Shells, first: int, count: int) -> np.ndarray:
+        """The (sample, channel, shell) weights of the samples from the label ``first`` on."""
+        samples, nuisances = first + np.arange(count), self.nuisances
+        drawn = np.column_stack(
+            [nuisances.per_bin("dz", samples), nuisances.values("A_IA", samples)]
+        )
+        distinct, rows = np.unique(drawn, axis=0, return_inverse=True)
+        weights = [shells.weights(*self.unpacked(), row[:-1], row[-1]) for row in distinct]
+        return np.array(weights, np.float32)[rows.ravel()]
+
+
+def dense_matter(contrast: np.ndarray) -> np.ndarray:
+    """A shell's matter above two standard deviations, scaled to follow its contrast one to one.
+
+    Ejection spreads this out, so it lowers the spectrum as its model says, but only around peaks.
+    """
+    excess = (contrast - 2 * contrast.std()).clip(0)
+    return excess * (np.mean(contrast**2) / (np.mean(contrast * excess) or 1))
+
+
+def ejected_share(shells: Shells, strength: float) -> np.ndarray:
+    """The (shell, ℓ) share of each mode of the dense matter that ejection takes away."""
+    return 1 - np.sqrt(shells.spectra(strength) / shells.spectra())
