@@ -21,14 +21,13 @@ import xhos.inference.likelihood.likelihood
 import xhos.inference.neural.compression
 import xhos.inference.neural.fitting
 import xhos.maps.cross
-import xhos.maps.directions
 import xhos.maps.frames
 import xhos.maps.masks
 import xhos.maps.noise.local_noise
 import xhos.maps.noise.shape_noise
-import xhos.maps.patches
 import xhos.maps.record
 import xhos.maps.redshifts
+import xhos.maps.resampling
 import xhos.maps.shear
 import xhos.maps.variables
 import xhos.maps.wavelets
@@ -66,7 +65,7 @@ class Steps(Generic[T]):
     cross_maps = _Step(xhos.maps.cross.cross_maps)
     cut = _Step(xhos.summaries.cuts.cut)
     demean = _Step(xhos.maps.masks.demean)
-    directions = _Step(xhos.maps.directions.directions)
+    directions = _Step(xhos.maps.frames.directions)
     filter_bank = _Step(xhos.maps.wavelets.filter_bank)
     gaussian = _Step(xhos.summaries.histograms.gaussian)
     joint_l1 = _Step(xhos.summaries.histograms.joint_l1)
@@ -77,10 +76,10 @@ class Steps(Generic[T]):
     minima = _Step(xhos.summaries.histograms.minima)
     minkowski = _Step(xhos.summaries.shapes.minkowski)
     moments = _Step(xhos.summaries.shapes.moments)
-    patches = _Step(xhos.maps.patches.patches)
+    patches = _Step(xhos.maps.resampling.patches)
     pdf = _Step(xhos.summaries.histograms.pdf)
     peaks = _Step(xhos.summaries.histograms.peaks)
-    rebin = _Step(xhos.maps.frames.rebin)
+    rebin = _Step(xhos.maps.resampling.rebin)
     scale = _Step(xhos.maps.frames.scale)
     shear = _Step(xhos.maps.shear.shear)
     starlet = _Step(xhos.maps.wavelets.starlet)

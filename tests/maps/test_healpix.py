@@ -9,7 +9,6 @@ from compare import assert_close
 
 import xhos
 from xhos.core import reference, rings
-from xhos.maps.filters import Starlet
 from xhos.maps.geometry.healpix import Healpix
 
 EDGES = np.linspace(-3, 3, 7)
@@ -31,11 +30,11 @@ def test_the_authors_bands_l1_and_peaks(wrap_sphere, data, nside):
 
 
 def test_the_published_noise_gains_and_ranges():
-    grid = Healpix(512, "ring")
+    starlet = Healpix(512, "ring").filters.starlet(4)
     gains = [0.97545, 0.089819, 0.044954, 0.022522, 0.016666]
-    np.testing.assert_allclose(Starlet(grid, 4).gains(), gains, rtol=5e-5)
+    np.testing.assert_allclose(starlet.gains(), gains, rtol=5e-5)
     ranges = [[364, 1536], [142, 336], [71, 168], [36, 84], [0, 24]]
-    np.testing.assert_array_equal(Starlet(grid, 4).ranges(), ranges)
+    np.testing.assert_array_equal(starlet.ranges(), ranges)
 
 
 def test_sigma_is_that_of_noise_maps():

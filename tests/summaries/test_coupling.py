@@ -10,7 +10,7 @@ from compare import assert_close
 
 import xhos
 from xhos.core import reference
-from xhos.summaries import coupling
+from xhos.summaries import sphere_spectra
 
 
 def test_namasters_band_powers_and_windows(wrap_sphere, data, tmp_path):
@@ -55,9 +55,9 @@ def test_gaussian_maps_are_unbiased_under_the_des_mask(data, rng, apodise):
     spectrum, edges = 1 / (np.arange(192) + 10.0), np.arange(20, 141, 20)
     maps = xhos.healpix_maps(spheres.gaussian(spectrum, 64, 200, rng), "ring", ("sample", "cell"))
     masked = maps.hos.mask(xhos.open_mask(data / "masks/DESY3_Mask.fits"), apodise_deg=apodise)
-    before = coupling.on_sphere.cache_info().misses
+    before = sphere_spectra.decoupling.cache_info().misses
     found = xr.concat([masked[:100].hos.cl(edges), masked[100:].hos.cl(edges)], "sample")[:, 0]
-    assert coupling.on_sphere.cache_info().misses == before + 1
+    assert sphere_spectra.decoupling.cache_info().misses == before + 1
     ratio = found / spectrum[20:140].reshape(-1, 20).mean(axis=1)
     assert (abs(ratio.mean("sample") - 1) < 3.5 * ratio.std("sample") / 200**0.5 + 0.005).all()
 

@@ -1,1 +1,1 @@
-"""Steps from maps to maps: geometry, noise, masks, frames and wavelets."""
+"""Steps from maps to maps: noise, masks, shear, frames, resampling and wavelets."""

@@ -7,14 +7,20 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from xhos import core
 from xhos.core.pixels import working_dtype
 from xhos.maps import labels
+
+if TYPE_CHECKING:
+    import dask.array
+
+Job = TypeVar("Job")
 
 #: Bytes of maps per chunk. Their bands, five times as large, then still fit in the CPU's cache.
 CHUNK_BYTES = 2 * 2**20
@@ -26,7 +32,18 @@ _REARRANGEMENTS = {
     *("getitem", "transpose", "reshape", "broadcast_to", "rechunk-merge", "concatenate", "stack")
 }
 
-#: The name of a core kernel, or a function that returns a NumPy array.
+
+class KernelCall:
+    """A core kernel with its settings. Call it on a block, or give it to :func:`apply`."""
+
+    def __init__(self, name: str, **settings: object) -> None:
+        self.name, self.settings = name, settings
+
+    def __call__(self, block: np.ndarray, *arguments: object, **settings: object) -> np.ndarray:
+        return core.run(self.name, block, *arguments, **self.settings, **settings)
+
+
+#: A core kernel, by its name or as a ``KernelCall``, or a function that returns a NumPy array.
 Kernel = str | Callable[..., np.ndarray]
 
 
@@ -43,13 +60,15 @@ def only_rearranges(array: xr.DataArray, origin: str | None, joins: bool = True)
     from dask.utils import key_split
 
     allowed = _REARRANGEMENTS if joins else _REARRANGEMENTS - {"concatenate"}
-    dependencies, waiting, seen = array.data.dask.dependencies, {array.data.name}, {origin}
-    while waiting := waiting - seen:
+    dependencies = array.data.dask.dependencies
+    seen = {origin}
+    waiting = {array.data.name} - seen
+    while waiting:
         layer = waiting.pop()
         if key_split(layer) not in allowed or not dependencies.get(layer):
             return False
         seen.add(layer)
-        waiting |= dependencies[layer]
+        waiting |= dependencies[layer] - seen
     return True
 
 
@@ -120,7 +139,7 @@ def split_large(maps: xr.DataArray, whole: Iterable[str]) -> xr.DataArray:
     return maps
 
 
-def _token(*parts: Any) -> str:
+def _token(*parts: object) -> str:
     """Names a layer by its inputs, so that chains which start alike share their tasks."""
     import cloudpickle
 
@@ -129,12 +148,12 @@ def _token(*parts: Any) -> str:
 
 def generate(
     name: str,
-    make: Callable[[Any], np.ndarray],
-    jobs: Sequence[Any],
+    make: Callable[[Job], np.ndarray],
+    jobs: Sequence[Job],
     lengths: Sequence[int],
     sample_shape: tuple[int, ...],
-    dtype: Any,
-) -> Any:
+    dtype: DTypeLike,
+) -> "dask.array.Array":
     """A lazy array whose i-th chunk is ``make(jobs[i])``, holding ``lengths[i]`` samples."""
     import dask.array
 
@@ -146,55 +165,59 @@ def generate(
 
 
 def _run(
-    block: Any,
+    block: np.ndarray | list,
     keys: np.ndarray | None = None,
     *,
-    kernel: Kernel,
+    kernel: Callable[..., np.ndarray],
     leading: int,
     shapes: tuple[tuple[int, ...], tuple[int, ...]],
     footprint: np.ndarray | None,
-    settings: Mapping[str, Any],
-) -> Any:
+    settings: Mapping[str, object],
+) -> np.ndarray:
+    """``kernel`` on one block. ``shapes`` are those of a sample as it reads and writes one."""
     while isinstance(block, list):  # Dask nests the one block of each axis that is read whole
         (block,) = block
     batch = block.shape[:leading]
     count = math.prod(batch)
     extra = () if keys is None else (keys.reshape(count, keys.shape[-1]),)
-    block = block.reshape(count, *shapes[0])
+    samples = block.reshape(count, *shapes[0])
     if footprint is not None:
-        block = core.run("mask", block, footprint)
-    result = (kernel if callable(kernel) else partial(core.run, kernel))(block, *extra, **settings)
-    return result.reshape((*batch, *shapes[1]))
+        samples = core.run("mask", samples, footprint)
+    return kernel(samples, *extra, **settings).reshape((*batch, *shapes[1]))
 
 
 def _lazily(
-    run: Callable[..., Any],
-    kernel: Kernel,
-    data: Any,
+    run: Callable[..., np.ndarray],
+    kernel: Callable[..., np.ndarray],
+    data: "dask.array.Array",
     leading: int,
     keys: np.ndarray | None,
     shape: tuple[int, ...],
     dtype: np.dtype,
-) -> Any:
+) -> "dask.array.Array":
+    """``run`` as one task for each chunk of the ``leading`` axes, which gets that chunk's keys."""
     import dask.array
     from dask.layers import ArraySliceDep, ArrayValuesDep
 
     if any(count > 1 for count in data.numblocks[leading:]):
         data = data.rechunk(dict.fromkeys(range(leading, data.ndim), -1))
-    name = "function" if callable(kernel) else kernel
-    like = np.empty(0) if callable(kernel) or kernel in core.SUMMARIES else data._meta
+    name, like = "function", np.empty(0)
+    if isinstance(kernel, KernelCall):
+        name = kernel.name
+        if name not in core.SUMMARIES:  # the result stays on its input's device
+            like = data._meta
     inputs = tuple(range(data.ndim))
     new_axes = {data.ndim + i: size for i, size in enumerate(shape)}
-    arguments: list[Any] = [data, inputs]
-    if keys is not None:
+    arguments: list[object] = [data, inputs]
+    if keys is not None and not leading:
+        arguments += [keys, None]
+    elif keys is not None:
         chunks = data.chunks[:leading]
         slices = ArraySliceDep(chunks)
         per_block = np.empty(slices.numblocks, object)  # Dask would print a dict to hash it
         for index in np.ndindex(per_block.shape):
             per_block[index] = keys[slices[index]]
-        arguments += (
-            [ArrayValuesDep(chunks, per_block), inputs[:leading]] if leading else [keys, None]
-        )
+        arguments += [ArrayValuesDep(chunks, per_block), inputs[:leading]]
     return dask.array.blockwise(
         run,
         (*inputs[:leading], *new_axes),
@@ -221,9 +244,9 @@ def apply(
     writes: Mapping[str, int | None] | None = None,
     *,
     keys: np.ndarray | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     drop: Sequence[str] = (),
-    **settings: Any,
+    **settings: object,
 ) -> xr.DataArray:
     """Run a kernel that turns (sample, *reads) blocks into (sample, *writes) blocks.
 
@@ -242,9 +265,12 @@ def apply(
     }
     shapes = tuple(array.sizes.get(dim, 1) for dim in reads), tuple(sizes.values())
     # xarray's own methods, such as sum and fillna, turn NaN into numbers but keep the mask.
-    plain = not {"band", "component"} & set(reads) and kernel != "mask"
-    observed = mask_of(array, reads) if plain else None
-    observed = None if observed is None else observed.astype(bool, copy=False)
+    observed = None
+    if kernel != "mask" and "band" not in reads and "component" not in reads:
+        weights = mask_of(array, reads)
+        observed = None if weights is None else weights.astype(bool, copy=False)
+    if isinstance(kernel, str):
+        kernel = KernelCall(kernel)
     run = partial(
         _run,
         kernel=kernel,

@@ -1,9 +1,8 @@
 """Cross maps: one more channel for each pair of bins, made from the patch alone."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,7 +12,7 @@ from xhos.checks import InputError
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.geometry.grids import only_flat, plain_maps, planes
 from xhos.maps.noise import depth
-from xhos.maps.noise.shape_noise import Noise, recorded_noise
+from xhos.maps.noise.noise_record import Noise, recorded_noise
 from xhos.steps import step
 
 #: Each kind, and how its channels' labels start.
@@ -25,21 +24,25 @@ def _label(kind: str, first: str, second: str) -> str:
     return f"{KINDS[kind]}({first},{second})"
 
 
-def _with_cross_noise(noise: Noise, i: Any, j: Any, gains: np.ndarray, kind: str) -> Noise:
+def _with_cross_noise(
+    noise: Noise, first: Sequence[int], second: Sequence[int], gains: np.ndarray, kind: str
+) -> Noise:
     """The product of two sums of unit sources is a sum of their products, which are uncorrelated.
 
     So each pair of sources is one more source, and the covariance of cross maps stays exact.
     """
-    linear = np.flatnonzero(noise.factor[[*i, *j]].any(axis=0))
+    linear = np.flatnonzero(noise.factor[[*first, *second]].any(axis=0))
     a, b = (linear[side] for side in np.triu_indices(len(linear)))
-    left, right = noise.factor[i], noise.factor[j]
+    left, right = noise.factor[first, :], noise.factor[second, :]
     rows = (left[:, a] * right[:, b] + left[:, b] * right[:, a]) / np.where(a == b, 2**0.5, 1)
     old = np.pad(noise.factor, [(0, 0), (0, len(a))])
     new = np.pad(rows * gains[:, None], [(0, 0), (len(noise.sources), 0)])
     names = [_label(kind, noise.sources[k], noise.sources[m]) for k, m in zip(a, b, strict=True)]
-    colours = [how and replace(how, kind=kind) for how in (noise.colours[k] for k in i)]
-    sources = [*noise.sources, *names]
-    return Noise(np.vstack([old, new]), sources, noise.pixel_arcmin, [*noise.colours, *colours])
+    filters = list(noise.filters)
+    for channel in first:
+        before = noise.filters[channel]
+        filters.append(None if before is None else replace(before, cross_map=kind))
+    return Noise(np.vstack([old, new]), [*noise.sources, *names], noise.pixel_arcmin, filters)
 
 
 def crossed_ratios(
@@ -57,46 +60,68 @@ def crossed_ratios(
     return crossed
 
 
-def _convolution_gains(taper: np.ndarray, observed: Any, i: Any, j: Any) -> np.ndarray:
+def _convolution_gains(
+    taper: np.ndarray, observed: np.ndarray | None, first: list[int], second: list[int]
+) -> np.ndarray:
     """The r.m.s. over its observed pixels of each convolution of unit white noise."""
     if observed is None:
-        return np.sum(taper**2) / np.sqrt(taper.size)
+        return np.full(len(first), np.sum(taper**2) / np.sqrt(taper.size))
     modes = np.fft.rfft2(observed * taper**2)
-    variances = np.fft.irfft2(modes[i] * modes[j], taper.shape)
-    return np.sqrt(np.mean(variances, axis=(1, 2), where=observed[i] & observed[j]))
+    variances = np.fft.irfft2(modes[first] * modes[second], taper.shape)
+    return np.sqrt(np.mean(variances, axis=(1, 2), where=observed[first] & observed[second]))
 
 
 @step(takes="maps", gives="maps")
 def cross_maps(maps: xr.DataArray, kind: str = "product") -> xr.DataArray:
-    """Append a channel for each pair of bins: their "product" or "convolution", with its σ.
+    """Append a channel for each pair of redshift bins, with its σ.
 
-    They are labelled as in "prod(1,2)" and "conv(1,2)". Add noise, mask and null first.
+    Add noise, mask and null first. A cross map starts from its two channels less their means, and
+    is masked wherever either is. Its σ is that of pure noise: for a noise covariance C, a product
+    has the variance C_ii·C_jj + C_ij².
+
+    Parameters
+    ----------
+    kind : {"product", "convolution"}, default "product"
+        The product in each pixel, or the circular convolution after a raised-cosine taper over 10%
+        of the side at each edge. Convolutions are for flat maps.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps, followed along ``channel`` by cross maps labelled as "prod(1,2)" or "conv(1,2)".
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((3, 8, 8)), pixel_arcmin=1)
+    >>> maps.hos.cross_maps().channel.values.tolist()
+    ['1', '2', '3', 'prod(1,2)', 'prod(1,3)', 'prod(2,3)']
     """
     grid = plain_maps(maps, "cross_maps")
     kind, names = checks.choice("kind", kind, list(KINDS)), labels.channels(maps)
     derived = record.derived_channels(record.steps(maps))
-    originals = [n for n, name in enumerate(names) if name not in derived]
+    originals = [position for position, name in enumerate(names) if name not in derived]
     if len(originals) < 2:
         raise InputError("cross_maps needs two or more redshift bins along channel.")
-    i, j = map(list, zip(*itertools.combinations(originals, 2), strict=True))
-    made = {
-        _label(kind, names[a], names[b]): [names[a], names[b]] for a, b in zip(i, j, strict=True)
-    }
+    pairs = list(itertools.combinations(originals, 2))
+    first, second = [i for i, _ in pairs], [j for _, j in pairs]
+    made = {_label(kind, names[i], names[j]): [names[i], names[j]] for i, j in pairs}
     if made.keys() & set(names):
         raise InputError(f"These maps already have their {kind} channels. Add each kind once.")
 
-    settings: dict[str, Any] = {"first": i, "second": j}
-    gains = np.ones(len(i))
-    if kind == "convolution":
-        settings["taper"] = window = only_flat(grid, "A convolution").taper()
-        observed = masks.footprint(maps)
-        gains = gains * _convolution_gains(window, observed, i, j)
+    if kind == "product":
+        kernel = blocks.KernelCall("products", first=first, second=second)
+        gains = np.ones(len(pairs))
+    else:
+        taper = only_flat(grid, "A convolution").taper()
+        kernel = blocks.KernelCall("convolutions", first=first, second=second, taper=taper)
+        gains = _convolution_gains(taper, masks.footprint(maps), first, second)
     sizes = dict.fromkeys(planes(maps)) | {"channel": len(names) + len(made)}
-    out = blocks.apply(f"{kind}s", maps, planes(maps), sizes, **settings)
+    out = blocks.apply(kernel, maps, planes(maps), sizes)
     out = labels.assign(out, {"channel": labels.text([*names, *made])})
     if (noise := recorded_noise(maps)) is not None:
-        out = _with_cross_noise(noise, i, j, gains, kind).attach(out)
+        out = _with_cross_noise(noise, first, second, gains, kind).attach(out)
         ratios = depth.ratios(maps)
         out = depth.attach(out, ratios | crossed_ratios(ratios, depth.rms(maps), kind))
-    out = masks.combine(out, maps, [*zip(range(len(names))), *zip(i, j, strict=True)])
+    out = masks.combine(out, maps, [*([position] for position in range(len(names))), *pairs])
     return record.noted(out, "cross_maps", kind=kind, channels=made, **masks.described_input(maps))

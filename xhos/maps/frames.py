@@ -1,9 +1,11 @@
-"""Linear changes of channel frame and resolution, which carry the noise record with them."""
+"""Linear mixtures of the channels, which carry the noise record with them.
 
-import json
+The coordinate ``frame`` says how the channels are mixed, and ``dropped`` which planes of bands a
+cut has emptied.
+"""
+
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,16 +15,23 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
 from xhos.maps import blocks, labels, masks, record, redshifts
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.grids import geometry, only_flat, plain_maps, planes
-from xhos.maps.noise import depth
-from xhos.maps.noise.shape_noise import Noise, over_footprint, recorded_noise, required_noise
+from xhos.maps.geometry.grids import MAX_CHANNELS, geometry, pixel_axes, plain_maps
+from xhos.maps.noise import depth, noise_record
+from xhos.maps.noise.noise_record import Noise, recorded_noise, required_noise
 from xhos.steps import step
+
+#: A direction is dropped from a band if a cut leaves less than this of its length.
+_LEAST_LENGTH = 0.1
 
 
 def frame(array: xr.DataArray) -> str:
     """How the channels are mixed: "standard", "bnt" or "whitened"."""
     return labels.read(array, "frame").item() if "frame" in array.coords else "standard"
+
+
+def _in_frame(array: xr.DataArray, name: str) -> xr.DataArray:
+    """``array`` labelled as mixed, which leaves its channels without an n(z) of their own."""
+    return array.drop_vars("nz", errors="ignore").assign_coords(frame=labels.text(name))
 
 
 def dropped(array: xr.DataArray) -> np.ndarray:
@@ -32,12 +41,24 @@ def dropped(array: xr.DataArray) -> np.ndarray:
     return np.zeros((array.sizes.get("channel", 1), array.sizes.get("band", 1)), bool)
 
 
-def mix_planes(array: xr.DataArray, matrices: np.ndarray, names: Any = None) -> xr.DataArray:
+def with_dropped(bands: xr.DataArray, gone: np.ndarray) -> xr.DataArray:
+    """``bands`` with these (channel, band) planes marked as ``dropped``, if there are any."""
+    if not gone.any():
+        return bands
+    return labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], gone)})
+
+
+def mix_planes(
+    array: xr.DataArray, matrices: np.ndarray, names: Sequence[str] | None = None
+) -> xr.DataArray:
     """Each band's (row, channel) matrix times the channels. ``names`` makes the rows new ones."""
-    reads = ["channel", *["band"] * ("coarse" in array.coords), *planes(array)[1:]]
-    writes = dict.fromkeys(reads) | ({} if names is None else {"channel": len(names)})
-    mixed = blocks.apply("mix", array, reads, writes, matrix=matrices)
-    mixed = mixed if names is None else labels.assign(mixed, {"channel": labels.text(names)})
+    reads = ("channel", *pixel_axes(array))
+    if names is None:
+        mixed = blocks.apply("mix", array, reads, matrix=matrices)
+    else:
+        writes = dict.fromkeys(reads) | {"channel": len(names)}
+        mixed = blocks.apply("mix", array, reads, writes, matrix=matrices)
+        mixed = labels.assign(mixed, {"channel": labels.text(names)})
     terms = [
         np.flatnonzero(row) if row.any() else range(len(row))
         for row in np.abs(matrices).sum(axis=0)
@@ -45,56 +66,52 @@ def mix_planes(array: xr.DataArray, matrices: np.ndarray, names: Any = None) -> 
     return masks.combine(mixed, array, terms)
 
 
-def band_gains(bands: xr.DataArray, noise: Noise) -> np.ndarray:
-    """Each (channel, band)'s σ over that of the channel's pixels."""
-    return labels.read(bands, "sigma", ["channel", "band"]) / noise.sigma[:, None]
-
-
-def with_noise(mixed: xr.DataArray, before: xr.DataArray, noise: Noise) -> xr.DataArray:
+def _with_noise(mixed: xr.DataArray, before: xr.DataArray, noise: Noise) -> xr.DataArray:
     """``mixed`` with ``noise`` as its record, and any bands' σ in step with it."""
     if "sigma" in before.coords:
-        own = required_noise(before, "Mixing")
-        gains = dict(zip(own.colours, band_gains(before, own), strict=True))
-        sigma = noise.sigma[:, None] * [gains[colour] for colour in noise.colours]
-        mixed = labels.assign(mixed, {"sigma": labels.along(mixed, ["channel", "band"], sigma)})
+        unmixed = required_noise(before, "Mixing")
+        gains = noise_record.band_sigma(before) / unmixed.sigma[:, None]
+        gains_of = dict(zip(unmixed.filters, gains, strict=True))
+        sigma = noise.sigma[:, None] * [gains_of[noise_filter] for noise_filter in noise.filters]
+        mixed = noise_record.with_band_sigma(mixed, sigma)
     return noise.attach(mixed)
 
 
-def band_factors(bands: xr.DataArray) -> tuple[Sequence[str], np.ndarray]:
-    """The sources, and each band's factor over them. Whitening after a cut sets bands apart."""
-    if "band_factor" not in bands.coords:
-        noise = required_noise(bands, "ν")
-        return noise.sources, np.repeat(noise.factor[None], bands.sizes.get("band", 1), axis=0)
-    texts = labels.read(bands, "band_factor", ["band", "channel"])
-    rows = [json.loads(text) for text in texts.flat]
-    return [*rows[0]], np.reshape([[*row.values()] for row in rows], (*texts.shape, -1))
-
-
-def whitened(
-    array: xr.DataArray, matrices: np.ndarray, white: Noise, names: Any = None
-) -> xr.DataArray:
-    """``mix_planes`` into the whitened frame, where uncut bands have the noise ``white``."""
-    mixed = in_frame(with_noise(mix_planes(array, matrices, names), array, white), "whitened")
-    if not dropped(array).any():
-        return mixed
-    sources, factors = band_factors(array)
-    rows = (matrices @ factors).reshape(-1, len(sources)).tolist()
-    texts = labels.text([json.dumps(dict(zip(sources, row, strict=True))) for row in rows])
-    return labels.assign(mixed, {"band_factor": labels.along(mixed, ["band", "channel"], texts)})
-
-
 def _mix(array: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
+    """``matrix`` times the channels of every band, and times any noise record."""
     mixed = mix_planes(array, np.repeat(matrix[None], array.sizes.get("band", 1), axis=0))
     noise = recorded_noise(array)
-    return mixed if noise is None else with_noise(mixed, array, noise.mixed(matrix))
+    return mixed if noise is None else _with_noise(mixed, array, noise.mixed(matrix))
 
 
-def in_frame(array: xr.DataArray, name: str) -> xr.DataArray:
-    """``array`` labelled as mixed, which leaves its channels without an n(z) of their own."""
-    return array.drop_vars("nz", errors="ignore").assign_coords(frame=labels.text(name))
+@step(takes="maps", gives="maps")
+def scale(maps: xr.DataArray, factor: ArrayLike) -> xr.DataArray:
+    """Multiply the maps and their recorded noise. Plain arithmetic would drop that record.
+
+    Parameters
+    ----------
+    factor : float or array_like
+        A number above zero, or one per channel.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps over the same dimensions.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.ones((4, 4)), pixel_arcmin=1).hos.assign_noise(0.5, n_gal=1)
+    >>> doubled = maps.hos.scale(2)
+    >>> doubled.mean().item(), doubled.hos.noise_covariance().item()
+    (2.0, 1.0)
+    """
+    plain_maps(maps, "scale")
+    factors = labels.per_channel("factor", factor, labels.channels(maps))
+    return record.noted(_mix(maps, np.diag(factors)), "scale", factor=factors)
 
 
-def _checked_matrix(matrix: Any, names: list[str]) -> np.ndarray:
+def _checked_matrix(matrix: ArrayLike, names: list[str]) -> np.ndarray:
     size = len(names)
     values = checks.finite("matrix", matrix)
     if values.shape != (size, size):
@@ -107,13 +124,34 @@ def _checked_matrix(matrix: Any, names: list[str]) -> np.ndarray:
     return values
 
 
-@step(takes="maps", gives="maps")
+@step(takes=("maps", "bands"))
 def bnt(
     maps: xr.DataArray, nz: xr.DataArray | None = None, matrix: ArrayLike | None = None
 ) -> xr.DataArray:
-    """Null each channel's low-redshift lensing, with the maps' own n(z), ``nz`` or ``matrix``.
+    """Null each channel's lensing by matter at low redshift, with the BNT transform.
 
-    Labels are kept, and ``frame`` becomes "bnt". Add noise first.
+    The channels become B·κ, and their noise covariance B·N·Bᵀ, so add noise first. With
+    a_i = ∫n_i dz and b_i = ∫n_i/χ dz, B has the rows (1), (−1, 1), and then a unit diagonal with
+    two entries before it such that Σ B·a = Σ B·b = 0.
+
+    Parameters
+    ----------
+    nz : xarray.DataArray, optional
+        The n(z) over (channel, z) from which B follows. By default it is the maps' own.
+    matrix : array_like, optional
+        An invertible B over (channel, input) instead, such as one from ``xhos.bnt_matrix``.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps or bands with the same dimensions and labels, and with ``frame`` set to "bnt".
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.ones((2, 4, 4)), pixel_arcmin=1)
+    >>> maps.hos.bnt(matrix=[[1, 0], [-1, 1]]).mean(["y", "x"]).values
+    array([1., 0.])
     """
     geometry(maps)
     if "dropped" in maps.coords:
@@ -129,7 +167,12 @@ def bnt(
     if matrix is None:
         matrix = bnt_matrix(redshifts.nz(maps if nz is None else redshifts.assign_nz(maps, nz)))
     values = _checked_matrix(matrix, labels.channels(maps))
-    return record.noted(in_frame(_mix(maps, values), "bnt"), "bnt", matrix=values.round(9))
+    return record.noted(_in_frame(_mix(maps, values), "bnt"), "bnt", matrix=values.round(9))
+
+
+def _without_rounding_errors(matrix: np.ndarray) -> np.ndarray:
+    """``matrix`` with exact zeros, since any other entry spreads its channel's mask."""
+    return np.where(np.abs(matrix) < 1e-12 * np.abs(matrix).max(), 0, matrix)
 
 
 def _inverse_root(covariance: np.ndarray) -> np.ndarray:
@@ -139,9 +182,7 @@ def _inverse_root(covariance: np.ndarray) -> np.ndarray:
             "The channels' noise covariance is singular. Drop any repeated channel, and call "
             "neither whiten nor directions after directions."
         )
-    matrix = axes / np.sqrt(variances) @ axes.T
-    matrix[np.abs(matrix) < 1e-12 * np.abs(matrix).max()] = 0
-    return matrix
+    return _without_rounding_errors(axes / np.sqrt(variances) @ axes.T)
 
 
 def whitening(noise: Noise, gone: np.ndarray) -> np.ndarray:
@@ -153,57 +194,120 @@ def whitening(noise: Noise, gone: np.ndarray) -> np.ndarray:
     return matrices
 
 
+def _over_footprint(maps: xr.DataArray) -> tuple[xr.DataArray, record.Step]:
+    """``maps`` with the r.m.s. σ of their present footprint on record, for a step that whitens.
+
+    A mask or a crop may have left a deeper part than the record was made for. Each pixel's own σ
+    stays as it is. The second result is what that step should note if the levels have moved.
+    """
+    ratios, seen = depth.ratios(maps), masks.declared(maps)
+    if not ratios or "band_factor" in maps.coords:
+        return maps, {}
+    noise = required_noise(maps, "Whitening")
+    finest = {source: ratio[0] if ratio.ndim > 2 else ratio for source, ratio in ratios.items()}
+    anywhere = None if seen is None else np.max(seen, axis=0, keepdims=True)
+    (levels,) = depth.levels(finest, noise.sources, anywhere)
+    if np.abs(levels - 1).max() <= 5 * depth.EVEN:
+        return maps, {}
+    by_source = dict(zip(noise.sources, levels.astype(np.float32), strict=True))
+    moved = replace(noise, factor=noise.factor * levels)
+    maps = depth.attach(maps, {name: r / by_source.get(name, 1) for name, r in ratios.items()})
+    if "sigma" in maps.coords:
+        sigma = noise_record.band_sigma(maps) * (moved.sigma / noise.sigma)[:, None]
+        maps = noise_record.with_band_sigma(maps, sigma)
+    return moved.attach(maps), {"levels": "of the footprint"}
+
+
+def _whitened(
+    array: xr.DataArray, matrices: np.ndarray, white: Noise, names: Sequence[str] | None = None
+) -> xr.DataArray:
+    """``mix_planes`` into the whitened frame, where uncut bands have the noise ``white``."""
+    mixed = _in_frame(_with_noise(mix_planes(array, matrices, names), array, white), "whitened")
+    if not dropped(array).any():
+        return mixed
+    sources, factors = noise_record.band_factors(array)
+    return noise_record.with_band_factors(mixed, sources, matrices @ factors)
+
+
 @step(takes=("maps", "bands"))
 def whiten(maps: xr.DataArray) -> xr.DataArray:
-    """Mix the channels by C^(−1/2), so that their noise is independent with unit variance.
+    """Mix the channels so that their noise is independent, with unit variance.
 
+    They are multiplied by the symmetric C^(−1/2) of their noise covariance C, which undoes nulling.
     Bands that were cut are each whitened among the channels that they keep.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps or bands with the same dimensions and labels, and with ``frame`` set to "whitened".
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2, 4, 4)), pixel_arcmin=1).hos.assign_noise(0.3, [5, 10])
+    >>> white = maps.hos.bnt(matrix=[[1, 0], [-1, 1]]).hos.whiten()
+    >>> np.allclose(white.hos.noise_covariance(), np.eye(2))
+    True
     """
     geometry(maps)
-    maps, noted = over_footprint(maps)
+    maps, noted = _over_footprint(maps)
     noise = required_noise(maps, "whiten")
     white = noise.mixed(_inverse_root(noise.covariance))
-    return record.noted(whitened(maps, whitening(noise, dropped(maps)), white), "whiten", **noted)
+    return record.noted(_whitened(maps, whitening(noise, dropped(maps)), white), "whiten", **noted)
 
 
-@step(takes="maps", gives="maps")
-def scale(maps: xr.DataArray, factor: ArrayLike) -> xr.DataArray:
-    """Multiply the maps and their recorded noise by a number, or by one per channel."""
-    plain_maps(maps, "scale")
-    factors = labels.per_channel("factor", factor, labels.channels(maps))
-    return record.noted(_mix(maps, np.diag(factors)), "scale", factor=factors)
+def _direction_set(sources: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The directions' names, and their (direction, source) unit vectors.
+
+    They are each bin alone, and each with all behind it, as a lens in front of it would appear.
+    """
+    bins = sorted(sources, key=labels.natural)
+    names = [*bins, *(f"sum({nearest}..{bins[-1]})" for nearest in bins[:-1])]
+    rows = np.vstack([np.eye(len(bins)), np.triu(np.ones((len(bins) - 1, len(bins))))])
+    rows = rows[:, [bins.index(source) for source in sources]]
+    return names, rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-@step(takes="maps", gives="maps")
-def rebin(maps: xr.DataArray, factor: int) -> xr.DataArray:
-    """Average blocks of ``factor`` × ``factor`` pixels, and update the recorded noise."""
-    grid = only_flat(plain_maps(maps, "rebin"), "rebin")
-    factor = checks.integer("factor", factor, 1, min(grid.shape) // 2)
-    if grid.ny % factor or grid.nx % factor:
-        raise InputError(
-            f"{factor} does not divide the maps' {grid.ny} × {grid.nx} pixels. "
-            "Trim them first with .isel(y=slice(...), x=slice(...))."
-        )
-    ny, nx = grid.ny // factor, grid.nx // factor
-    sizes = {"channel": None, "y": ny, "x": nx}
-    rebinned = blocks.apply("rebin", maps, planes(maps), sizes, factor=factor)
-    for dim in Flat.dims:
-        centres = maps[dim].values.reshape(-1, factor).mean(axis=1)
-        rebinned.coords[dim] = (dim, centres, maps[dim].attrs)
-    if (noise := recorded_noise(maps)) is not None:
-        if any(noise.colours):
-            raise InputError(
-                "The noise of patches and of smoothed maps is not white. Cut the patches with "
-                "fewer pixels, or rebin before smoothing."
-            )
-        averaged = replace(
-            noise, factor=noise.factor / factor, pixel_arcmin=noise.pixel_arcmin * factor
-        )
-        ratios = {
-            source: np.sqrt(np.mean(own.reshape(ny, factor, nx, factor) ** 2, axis=(1, 3)))
-            for source, own in depth.ratios(maps).items()
-        }
-        rebinned = depth.attach(averaged.attach(rebinned), ratios)
-    if (observed := masks.weights(maps)) is not None:
-        rebinned = masks.declare(rebinned, observed.reshape(-1, ny, factor, nx, factor).min((2, 4)))
-    return record.noted(rebinned, "rebin", factor=factor)
+@step(takes=("maps", "bands"))
+def directions(array: xr.DataArray) -> xr.DataArray:
+    """Project the noise-whitened bins on fixed directions, which become the channels.
+
+    The directions are each source bin over its own noise, and the sum of each with all behind it.
+    They belong to the source bins, so the result is the same before and after ``bnt``, and its
+    ``l1`` reads all bins at once. In a cut band a direction is projected onto what is left, and
+    dropped if under 10% of its length remains or it repeats another.
+
+    Returns
+    -------
+    xarray.DataArray
+        Maps or bands with 2n − 1 channels for n bins, each with unit noise.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((3, 4, 4)), pixel_arcmin=1).hos.assign_noise(0.3, 10)
+    >>> maps.hos.directions().channel.values.tolist()
+    ['1', '2', '3', 'sum(1..3)', 'sum(2..3)']
+    """
+    geometry(array)
+    array, noted = _over_footprint(array)
+    noise, gone = required_noise(array, "directions"), dropped(array)
+    if record.has_cross_maps(array) or len(gone) < 2:
+        raise InputError("directions reads two or more redshift bins, and no cross maps.")
+    if len(noise.sources) > MAX_CHANNELS // 2:
+        raise InputError(f"directions reads up to {MAX_CHANNELS // 2} bins. Merge or select some.")
+    if gone.any() and frame(array) == "whitened":
+        raise InputError("directions whitens cut bands itself. Leave out whiten.")
+    names, rows = _direction_set(noise.sources)
+
+    # W·L has orthonormal rows, which span what a band still sees of the source bins.
+    white = whitening(noise, gone)
+    within = rows @ (white @ noise.factor).swapaxes(1, 2)
+    lengths = np.linalg.norm(within, axis=2, keepdims=True)
+    within = np.where(lengths > _LEAST_LENGTH, within / lengths.clip(_LEAST_LENGTH), 0)
+    repeats = np.tril(np.abs(within @ within.swapaxes(1, 2)) > 1 - 1e-9, -1).any(axis=2)
+    matrices = _without_rounding_errors((within * ~repeats[..., None]) @ white)
+
+    projected = replace(noise, factor=rows, filters=[noise.filters[0]] * len(rows))
+    mixed = with_dropped(_whitened(array, matrices, projected, names), ~np.any(matrices, axis=2).T)
+    return record.noted(mixed, "directions", **noted)

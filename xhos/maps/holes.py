@@ -31,8 +31,8 @@ def _have_holes(block: np.ndarray, observed: np.ndarray | None, allowed: int) ->
     return missing.sum(axis=(2, 3)) > allowed
 
 
-def _test(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
-    """The test to make on each block of ``maps``, or None if their record needs none.
+def _test_of_lazy(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The test to make on each block of lazy ``maps``, or None if their record needs none.
 
     Patches each have their own holes, which the record of the sphere's mask stands for.
     """
@@ -45,11 +45,11 @@ def _test(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
 
 
 def _have_own_holes(block: np.ndarray, allowed: int) -> np.ndarray:
-    """The same, of pixels that other maps of the block have."""
+    """Whether each plane lacks too many of the pixels that other maps of the block have."""
     return _have_holes(block, np.max(core.to_host(block[:, :, 0] > UNSEEN_BELOW), axis=0), allowed)
 
 
-def _test_of_each(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
+def _test_in_memory(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | None:
     """The test for maps in memory, or None if their record has found no holes beyond their mask."""
     footprint, observed = record.last(record.steps(maps), "footprint"), masks.declared(maps)
     declared = 0 if observed is None else np.count_nonzero(~observed.all(axis=0))
@@ -60,7 +60,8 @@ def _test_of_each(maps: xr.DataArray) -> Callable[[np.ndarray], np.ndarray] | No
 
 def unrecorded(maps: xr.DataArray, by_channel: bool = False) -> xr.Variable:
     """The coordinate ``holes`` for a summary of maps or bands, whose footprint has been noted."""
-    if (test := _test(maps) or _test_of_each(maps)) is None:
+    test = _test_of_lazy(maps) or _test_in_memory(maps)
+    if test is None:
         rows = [dim for dim in maps.dims if dim not in band_planes(maps)]
         if by_channel and "channel" in maps.dims:
             rows.append("channel")
@@ -118,7 +119,7 @@ def values_of(x: xr.DataArray) -> np.ndarray:
 
 def refused(maps: xr.DataArray) -> xr.DataArray:
     """``maps``, which raise when they are computed if they turn out to have undeclared holes."""
-    test = _test(maps)
+    test = _test_of_lazy(maps)
     if test is None:
         return maps
     return blocks.apply(partial(_passed, test=test), maps, band_planes(maps)).transpose(*maps.dims)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
 from xhos import checks
@@ -20,14 +21,15 @@ AXIS = "xhos_axis"
 SHARED = "xhos_shared"
 
 
-def text(values: Any) -> np.ndarray:
+def text(values: object) -> np.ndarray:
     """Strings as an object array, which NetCDF and Zarr both store."""
     return np.array(values, dtype=object)
 
 
 def natural(text: object) -> list[tuple[int, str]]:
     """A sort key under which bin2 comes before bin10."""
-    return [(int(p), "") if p.isdecimal() else (-1, p) for p in re.split(r"(\d+)", str(text))]
+    parts = re.split(r"(\d+)", str(text))
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in parts]
 
 
 def numbered(count: int) -> np.ndarray:
@@ -35,8 +37,17 @@ def numbered(count: int) -> np.ndarray:
     return text([str(i + 1) for i in range(count)])
 
 
+def _as_variable(name: str, value: object) -> xr.Variable:
+    if isinstance(value, xr.Variable):
+        return value
+    dims, values = value if isinstance(value, tuple) else (None, value)
+    if dims is None:
+        dims = [name] if np.ndim(values) else []
+    return xr.Variable(dims, values, fastpath=isinstance(values, np.ndarray))
+
+
 def rebuilt(
-    variable: xr.Variable, like: xr.DataArray, kept: Iterable[Hashable], added: Mapping[str, Any]
+    variable: xr.Variable, like: xr.DataArray, kept: Iterable[Hashable], added: Mapping[str, object]
 ) -> xr.DataArray:
     """``variable`` with the ``kept`` coordinates of ``like``, and the ``added`` ones.
 
@@ -47,17 +58,15 @@ def rebuilt(
     coords = {name: source[name] for name in kept}
     indexes = {name: source_indexes[name] for name in coords if name in source_indexes}
     for name, value in added.items():
-        if not isinstance(value, xr.Variable):
-            dims, values = value if isinstance(value, tuple) else ([name] * np.ndim(value), value)
-            value = xr.Variable(dims, values, fastpath=isinstance(values, np.ndarray))
-        if value.dims == (name,):
-            indexes[name] = index = PandasIndex.from_variables({name: value}, options={})
-            value = index.create_variables({name: value})[name]
-        coords[name] = value
+        coord = _as_variable(name, value)
+        if coord.dims == (name,):
+            indexes[name] = index = PandasIndex.from_variables({name: coord}, options={})
+            coord = index.create_variables({name: coord})[name]
+        coords[name] = coord
     return xr.DataArray(variable, coords, name=like.name, indexes=indexes, fastpath=True)
 
 
-def assign(array: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
+def assign(array: xr.DataArray, coords: Mapping[str, object]) -> xr.DataArray:
     """``array`` with more coordinates, which are known to fit it."""
     return rebuilt(array.variable, array, array.coords.variables, coords)
 
@@ -101,7 +110,7 @@ def read(array: xr.DataArray, name: str, dims: Sequence[str] = ()) -> np.ndarray
     return first.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
 
 
-def align(name: str, value: xr.DataArray, dim: str, labels: Sequence[Any]) -> xr.DataArray:
+def align(name: str, value: xr.DataArray, dim: str, labels: Iterable[object]) -> xr.DataArray:
     """``value`` with ``dim`` in the order of ``labels``: by label, or else by position."""
     wanted = [str(label) for label in labels]
     if dim in value.dims and dim in value.coords:
@@ -116,7 +125,7 @@ def align(name: str, value: xr.DataArray, dim: str, labels: Sequence[Any]) -> xr
     return value
 
 
-def per_channel(name: str, value: Any, labels: Sequence[str]) -> np.ndarray:
+def per_channel(name: str, value: object, labels: Sequence[str]) -> np.ndarray:
     """A positive number, or one for each channel, as one for each channel."""
     if isinstance(value, xr.DataArray):
         value = align(name, value, "channel", labels).values
@@ -129,11 +138,11 @@ def per_channel(name: str, value: Any, labels: Sequence[str]) -> np.ndarray:
     return np.broadcast_to(values, len(labels))
 
 
-def sample_keys(array: xr.DataArray, leading: Sequence[Hashable], *salt: Any) -> np.ndarray:
+def sample_keys(array: xr.DataArray, leading: Sequence[Hashable], *salt: int | str) -> np.ndarray:
     """A random key for each position on ``leading``, made from its labels and ``salt``."""
     coords = array.coords.variables
     selected = [n for n, c in coords.items() if not c.ndim and (n == "sample" or AXIS in c.attrs)]
-    parts: list[Any] = []
+    parts: list[ArrayLike] = []
     for name in sorted([*leading, *selected], key=str):
         axis = coords[name] if name in coords else array[name].variable
         if axis.ndim and not axis.to_index().is_unique:

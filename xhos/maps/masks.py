@@ -4,7 +4,7 @@ That coordinate is boolean, or holds the weights of an apodised mask. Only ``cl`
 """
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import xarray as xr
@@ -15,9 +15,9 @@ from xhos.checks import InputError
 from xhos.core import to_host
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import blocks, labels, record
-from xhos.maps.geometry import tapers, windows
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.grids import Grid, geometry, plain_maps, planes
+from xhos.maps.geometry import windows
+from xhos.maps.geometry.grids import geometry, only_sphere, plain_maps, planes
+from xhos.maps.geometry.protocol import Geometry
 from xhos.maps.noise import noise_keys
 from xhos.steps import step
 
@@ -36,18 +36,25 @@ def declared(maps: xr.DataArray) -> np.ndarray | None:
     return np.broadcast_to(values.astype(bool, copy=False), shape)
 
 
+def _are_alike(masks: np.ndarray) -> bool:
+    return all(np.array_equal(plane, masks[0]) for plane in masks[1:])
+
+
 def declare(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     """``maps`` with ``values``, over ``planes``, as their ``mask`` coordinate."""
-    shared = all(np.array_equal(plane, values[0]) for plane in values[1:])
-    mask = labels.along(maps, planes(maps)[shared:], values[0] if shared else values)
-    return labels.assign(maps, {"mask": mask})
+    axes = planes(maps)
+    if _are_alike(values):
+        return labels.assign(maps, {"mask": labels.along(maps, axes[1:], values[0])})
+    return labels.assign(maps, {"mask": labels.along(maps, axes, values)})
 
 
-def combine(result: xr.DataArray, maps: xr.DataArray, terms: Any) -> xr.DataArray:
+def combine(
+    result: xr.DataArray, maps: xr.DataArray, terms: Iterable[Iterable[int]]
+) -> xr.DataArray:
     """``result`` masked wherever one of each channel's ``terms``, positions in ``maps``, is."""
     values = weights(maps)
     if values is not None and len(values) > 1:
-        values = np.array([values[list(own)].min(axis=0) for own in terms])
+        values = np.array([values[list(channels)].min(axis=0) for channels in terms])
     return result if values is None else declare(result, values)
 
 
@@ -59,34 +66,61 @@ def mask(
     apodise_deg: float | None = None,
     periodic: bool = False,
 ) -> xr.DataArray:
-    """Set pixels to NaN where ``mask``, one map or one per channel, is zero.
+    """Set unobserved pixels to NaN, and record the footprint.
 
-    On the sphere it may have any nside, and ``area_deg2`` keeps a cap around the north pole.
-    Weights below one, or a taper over ``apodise_deg`` from the edge, are used by ``cl`` alone.
-    A flat map's border is an edge too, unless the map is ``periodic``.
+    Any earlier mask stays in force. Weights below one, and so a taper, are used by ``cl`` alone;
+    for every other step a pixel with any weight is observed.
+
+    Parameters
+    ----------
+    mask : array_like, optional
+        One map, or one per channel: 1 where observed, 0 elsewhere, and weights between. A labelled
+        flat mask is laid on the maps by its coordinates. A HEALPix mask may have any nside, and a
+        finer one observes a cell if it observes over half of it.
+    area_deg2 : float, optional
+        On the sphere, keep a cap of this area around the north pole, in deg².
+    apodise_deg : float, optional
+        Multiply the weights by a raised cosine that rises over this distance from the nearest
+        masked pixel, in degrees up to 30.
+    periodic : bool, default False
+        Whether a flat map's opposite borders meet. If not, ``apodise_deg`` tapers them too.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps over the same dimensions, with the weights in the coordinate ``mask``.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.ones((2, 3)), pixel_arcmin=1)
+    >>> maps.hos.mask([[1, 1, 0], [0, 1, 1]]).values
+    array([[ 1.,  1., nan],
+           [nan,  1.,  1.]])
     """
     grid = plain_maps(maps, "mask")
-    if checks.flag("periodic", periodic) and not (apodise_deg and isinstance(grid, Flat)):
+    if checks.flag("periodic", periodic) and not (apodise_deg and grid.has_border):
         raise InputError("periodic is for apodise_deg on flat maps. Leave it out.")
-    parts = [] if mask is None else [windows.given(mask, maps, grid)]
-    parts += [] if area_deg2 is None else [windows.cap(area_deg2, grid)]
-    if not parts and apodise_deg is None:
+    if mask is None and area_deg2 is None and apodise_deg is None:
         raise InputError("mask needs a mask, or area_deg2 for a cap on the sphere.")
-    values = parts.pop() if parts else np.ones((1, *grid.shape), bool)
-    for other in (*parts, weights(settled(maps) if apodise_deg else maps)):
-        values = values if other is None else np.minimum(values, other)
+
+    values = np.ones((1, *grid.shape), bool) if mask is None else windows.given(mask, maps, grid)
+    remedy = "It must be 1 (True) where the sky is observed"
+    if area_deg2 is not None:
+        sphere = only_sphere(grid, "area_deg2 cuts a cap from HEALPix maps. Give flat maps a mask.")
+        values = np.minimum(values, sphere.masks.cap(area_deg2))
+        remedy += ", and reach the cap around the north pole. An area of 41253 keeps all of it"
+    values = _within_mask(values, settled(maps) if apodise_deg else maps)
     if not values.any(axis=(1, 2)).all():
-        raise InputError(
-            "The mask leaves no pixel. It must be 1 (True) where the sky is observed"
-            + (
-                "."
-                if area_deg2 is None
-                else ", and reach the cap around the north pole. An area of 41253 keeps all of it."
-            )
-        )
+        raise InputError(f"The mask leaves no pixel. {remedy}.")
     if apodise_deg:
-        values = tapers.apodised(values, grid, apodise_deg, periodic)
+        values = windows.apodised(values, grid, apodise_deg, periodic)
     return _masked(maps, values)
+
+
+def _within_mask(values: np.ndarray, maps: xr.DataArray) -> np.ndarray:
+    earlier = weights(maps)
+    return values if earlier is None else np.minimum(values, earlier)
 
 
 def _masked(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
@@ -96,7 +130,7 @@ def _masked(maps: xr.DataArray, values: np.ndarray) -> xr.DataArray:
 
 def restricted(maps: xr.DataArray, observed: np.ndarray) -> xr.DataArray:
     """``maps`` masked outside ``observed`` too, which is over ``planes``."""
-    values = observed if (own := weights(maps)) is None else np.minimum(observed, own)
+    values = _within_mask(observed, maps)
     if not values.any(axis=(1, 2)).all():
         raise InputError("A channel has no galaxies within its mask. Check n_gal and the mask.")
     return _masked(maps, values)
@@ -104,17 +138,44 @@ def restricted(maps: xr.DataArray, observed: np.ndarray) -> xr.DataArray:
 
 @step(takes="maps", gives="maps")
 def demean(maps: xr.DataArray) -> xr.DataArray:
-    """Subtract from each map its mean over the observed pixels."""
+    """Subtract from each map its mean over the observed pixels.
+
+    On a shear, this takes out a constant additive bias in each component.
+
+    Returns
+    -------
+    xarray.DataArray
+        The maps over the same dimensions.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> xhos.flat_maps([[1, 2], [6, np.nan]], pixel_arcmin=1).hos.demean().values
+    array([[-2., -1.],
+           [ 3., nan]])
+    """
     plain_maps(maps, "demean")
-    # Later steps subtract a convergence's mean themselves, but not a shear's.
-    step = "demean_shear" if "component" in maps.dims else "demean"
-    noted = described_input(maps) if step == "demean_shear" else {}
-    return record.noted(blocks.apply("demean", maps, planes(maps)), step, **noted)
+    centred = blocks.apply("demean", maps, planes(maps))
+    if "component" in maps.dims:  # later steps subtract a convergence's mean, but not a shear's
+        return record.noted(centred, "demean_shear", **described_input(maps))
+    return record.noted(centred, "demean")
 
 
 def stray_pixels(grid_size: int) -> int:
     """The holes allowed beyond a mask: a tenth of the scatter in a count of all pixels."""
     return max(1, math.isqrt(grid_size) // 10)
+
+
+def _seen(maps: xr.DataArray) -> np.ndarray | None:
+    """Which (map, *planes) pixels of maps or bands in memory hold a value; None if all do."""
+    axes = planes(maps)
+    variable = maps.variable
+    if "band" in maps.dims:  # all bands have the holes of their map
+        variable = variable.isel(band=0)
+    if variable.data.min() > UNSEEN_BELOW:
+        return None
+    values = variable.transpose(..., *axes, missing_dims="ignore").data
+    return to_host(values > UNSEEN_BELOW).reshape(-1, *(maps.sizes.get(dim, 1) for dim in axes))
 
 
 def footprint(maps: xr.DataArray) -> np.ndarray | None:
@@ -123,21 +184,15 @@ def footprint(maps: xr.DataArray) -> np.ndarray | None:
     A few stray holes do not count. Lazy maps are not read: theirs is the ``mask`` coordinate, and
     ``holes`` checks it later. Patches have their own holes, which the sphere's mask stands for.
     """
-    observed, axes = declared(maps), planes(maps)
-    cut_out = record.last(record.steps(maps), "patches") is not None
-    if not (blocks.is_lazy(maps) or cut_out) and maps.size:
-        order = [*(d for d in maps.dims if d not in axes), *(d for d in axes if d in maps.dims)]
-        values = maps.data.transpose(maps.get_axis_num(order))
-        if "band" in order:  # all bands have the holes of their map
-            values = values[(slice(None),) * order.index("band") + (0,)]
-        if not values.min() > UNSEEN_BELOW:
-            shape = [maps.sizes.get(dim, 1) for dim in axes]
-            seen = (values > UNSEEN_BELOW).reshape(-1, *shape)
-            observed = np.ones(shape, bool) if observed is None else observed
-            missing = to_host(seen) < observed
-            for row in np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1)):
-                if missing[row].sum(axis=(1, 2)).max() > stray_pixels(shape[1] * shape[2]):
-                    observed = observed & ~missing[row]
+    observed = declared(maps)
+    are_patches = record.last(record.steps(maps), "patches") is not None
+    seen = None if blocks.is_lazy(maps) or are_patches or not maps.size else _seen(maps)
+    if seen is not None:
+        observed = np.ones(seen.shape[1:], bool) if observed is None else observed
+        missing, allowed = seen < observed, stray_pixels(math.prod(seen.shape[2:]))
+        for row in np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1)):
+            if missing[row].sum(axis=(1, 2)).max() > allowed:
+                observed = observed & ~missing[row]
     return None if observed is None or observed.all() else observed
 
 
@@ -146,12 +201,14 @@ def settled(maps: xr.DataArray) -> xr.DataArray:
     observed, values = footprint(maps), weights(maps)
     if observed is None:
         return maps
-    if values is not None and np.array_equal(observed, declared(maps)):  # type: ignore[arg-type]
+    if values is None:
+        return declare(maps, observed)
+    if (observed == values.astype(bool, copy=False)).all():
         return maps
-    return declare(maps, observed if values is None else observed * values)
+    return declare(maps, observed * values)
 
 
-def digest(values: np.ndarray | None, grid: Grid) -> str | None:
+def digest(values: np.ndarray | None, grid: Geometry) -> str | None:
     """A mask's fingerprint, which is the same in either HEALPix order."""
     if values is None:
         return None
@@ -168,16 +225,14 @@ def described_input(maps: xr.DataArray) -> record.Step:
     it than if it comes after, although the final footprint is the same.
     """
     grid, observed = geometry(maps), footprint(maps)
-    distinct = [] if observed is None else list(observed)
-    if all(np.array_equal(plane, distinct[0]) for plane in distinct[1:]):
-        distinct = distinct[:1]
-    return {
-        "input_pixels": [maps.sizes[dim] for dim in grid.dims],
-        "input_masks": sorted({str(digest(plane, grid)) for plane in distinct}),
-    }
+    digests = set()
+    if observed is not None:
+        distinct = observed[:1] if _are_alike(observed) else observed
+        digests = {str(digest(plane, grid)) for plane in distinct}
+    return {"input_pixels": [maps.sizes[dim] for dim in grid.dims], "input_masks": sorted(digests)}
 
 
-def noted_footprint(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
+def noted_footprint(maps: xr.DataArray, grid: Geometry) -> xr.DataArray:
     """``maps`` with their channels, their grid and a digest of their mask in the record."""
     observed = footprint(maps)
     return record.noted(

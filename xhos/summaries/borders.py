@@ -6,6 +6,7 @@ takes the step away, and so shows how much of a band power it makes.
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.fft
@@ -17,7 +18,9 @@ from xhos.core.pixels import UNSEEN_BELOW, working_dtype
 from xhos.maps import blocks, masks
 from xhos.maps.geometry.flat import Flat
 from xhos.maps.noise import depth
-from xhos.summaries.modes import Modes
+
+if TYPE_CHECKING:
+    from xhos.summaries.flat_spectra import Modes
 
 #: A band power may be this many times what it would be without the step.
 MOST_EXCESS = 1.5
@@ -54,7 +57,7 @@ def _smooth_part(down: np.ndarray, across: np.ndarray) -> np.ndarray:
     return scipy.fft.irfft2(scipy.fft.rfft2(source) / laplacian, shape)
 
 
-def _power_of_a_unit_step(grid: Flat, modes: Modes) -> np.ndarray:
+def _power_of_a_unit_step(grid: Flat, modes: "Modes") -> np.ndarray:
     """(axis, bin) band powers from a step of one all along the border that ends y, and x."""
     count, powers = len(modes.counts), []
     for line, length, width in ((np.s_[1:, 0], *grid.shape), (np.s_[0, 1:], *grid.shape[::-1])):
@@ -84,7 +87,7 @@ def require_joined(
     autos: np.ndarray,
     estimate_autos: Callable[[np.ndarray], np.ndarray],
     grid: Flat,
-    modes: Modes,
+    modes: "Modes",
     edges: np.ndarray,
 ) -> None:
     """Raise if the step at the borders makes up much of any band power.
@@ -141,13 +144,9 @@ def surrounded(shear: xr.DataArray, grid: Flat) -> xr.DataArray:
     """
     sizes = {"channel": None, "component": None, "y": 2 * grid.ny, "x": 2 * grid.nx}
     wide = blocks.apply(_padded, shear, list(sizes), sizes)
-    for dim in Flat.dims:
-        first, second = shear[dim].values[:2]
-        wide.coords[dim] = (
-            dim,
-            first + (second - first) * np.arange(2 * shear.sizes[dim]),
-            shear[dim].attrs,
-        )
+    for dim, positions in grid.positions(shear).items():
+        extended = positions[0] + (positions[1] - positions[0]) * np.arange(2 * len(positions))
+        wide.coords[dim] = (dim, extended, shear[dim].attrs)
     margins = [(0, grid.ny), (0, grid.nx)]
     wide = depth.attach(wide, {name: np.pad(r, margins) for name, r in depth.ratios(shear).items()})
     weights = masks.weights(shear)

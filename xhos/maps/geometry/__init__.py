@@ -1,1 +1,1 @@
-"""The grids that maps lie on, flat or HEALPix, and how arrays and masks are laid on them."""
+"""The grids that maps lie on, flat or HEALPix, and all that differs between the two."""

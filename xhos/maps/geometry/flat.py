@@ -4,15 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.maps.blocks import KernelCall
 from xhos.maps.geometry import placement
+from xhos.maps.geometry.filters import FlatFilters
+from xhos.maps.geometry.shears import FlatShears
 from xhos.maps.geometry.wcs import arcmin_per
+from xhos.maps.geometry.windows import FlatMasks
 from xhos.maps.geometry.wrapping import as_maps, axis_names
 
 MAX_SIDE = 16_384
@@ -22,7 +27,7 @@ TAPER = 0.1
 
 @dataclass(frozen=True)
 class Flat:
-    """A grid of square pixels on the flat sky."""
+    """The ``Geometry`` of square pixels on the flat sky."""
 
     ny: int
     nx: int
@@ -30,6 +35,8 @@ class Flat:
 
     dims: ClassVar[tuple[str, ...]] = ("y", "x")
     axes: ClassVar[tuple[str, str]] = ("y", "x")
+    has_border: ClassVar[bool] = True
+    nested: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not 2 <= min(self.shape) <= max(self.shape) <= MAX_SIDE:
@@ -37,6 +44,9 @@ class Flat:
                 f"A map must have 2 to {MAX_SIDE:,} pixels a side, not {self.ny:,} × {self.nx:,}. "
                 "Check which axes are y and x, or cut a large map into tiles."
             )
+
+    def __str__(self) -> str:
+        return f"{self.ny} × {self.nx}"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,23 +57,57 @@ class Flat:
         return math.radians(self.pixel_arcmin / 60)
 
     @property
+    def resolution(self) -> dict[str, float]:
+        return {"pixel_arcmin": self.pixel_arcmin}
+
+    @property
     def nyquist(self) -> float:
-        """The highest multipole that the pixels resolve in every direction."""
         return math.pi / self.pixel_radians
 
     @property
-    def highest_ell(self) -> float:
-        return math.sqrt(2) * self.nyquist
+    def ell_range(self) -> tuple[float, float]:
+        return self.nyquist / max(self.shape), math.sqrt(2) * self.nyquist
 
     @property
     def most_bands(self) -> int:
         return (min(self.shape) - 1).bit_length() - 1
 
-    def __str__(self) -> str:
-        return f"{self.ny} × {self.nx}"
+    def size_for(self, bands: int) -> str:
+        return f"more than {2**bands} pixels a side"
+
+    @property
+    def masks(self) -> FlatMasks:
+        return FlatMasks(self)
+
+    @property
+    def filters(self) -> FlatFilters:
+        return FlatFilters(self)
+
+    @property
+    def shears(self) -> FlatShears:
+        return FlatShears(self)
 
     def canonical(self, planes: np.ndarray) -> np.ndarray:
         return planes
+
+    def from_canonical(self, planes: np.ndarray) -> np.ndarray:
+        return planes
+
+    def in_canonical_order(self) -> "Flat":
+        return self
+
+    def positions(self, maps: xr.DataArray) -> dict[str, np.ndarray]:
+        return {dim: maps.coords.variables[dim].values for dim in self.dims}
+
+    def wrap(self, values: np.ndarray, leading: Sequence[str]) -> xr.DataArray:
+        images = values.reshape(*values.shape[:-1], *self.shape)
+        return flat_maps(images, self.pixel_arcmin, (*leading, *self.dims))
+
+    def as_images(self, planes: np.ndarray) -> np.ndarray:
+        return planes
+
+    def extrema(self, kind: str) -> KernelCall:
+        return KernelCall(kind)
 
     def taper(self) -> np.ndarray:
         """A raised cosine at each edge, and one elsewhere."""
@@ -71,10 +115,10 @@ class Flat:
         rises = (np.minimum(np.minimum(at, 1 - at) / TAPER, 1) for at in positions)
         return np.outer(*(np.sin(np.pi / 2 * rise) ** 2 for rise in rises))
 
-    def coords(self) -> dict[str, Any]:
+    def coords(self) -> dict[str, xr.Variable]:
         """Pixel positions in arcmin."""
         return {
-            dim: (dim, np.arange(size) * self.pixel_arcmin, {"units": "arcmin"})
+            dim: xr.Variable(dim, np.arange(size) * self.pixel_arcmin, {"units": "arcmin"})
             for dim, size in zip(self.dims, self.shape, strict=True)
         }
 
@@ -103,20 +147,41 @@ def _spacing(maps: xr.DataArray, dim: str) -> float:
 
 def flat_grid(maps: xr.DataArray) -> Flat:
     """The grid of maps that have ``y`` and ``x``."""
-    shape = Flat(maps.sizes["y"], maps.sizes["x"], 1.0).shape
+    shape = Flat(maps.sizes["y"], maps.sizes["x"], 1.0).shape  # refuses a side of one pixel
     return Flat(*shape, placement.square_side(_spacing(maps, "y"), _spacing(maps, "x")))
 
 
 def flat_maps(
-    array: Any, pixel_arcmin: float | None = None, dims: Sequence[str] | None = None
+    array: ArrayLike, pixel_arcmin: float | None = None, dims: Sequence[str] | None = None
 ) -> xr.DataArray:
     """Label a NumPy, Dask or xarray array as flat convergence maps.
 
-    ``pixel_arcmin`` is a pixel's side. ``dims`` names the axes, and defaults to the last of
-    (sample, channel, y, x). NaN, HEALPix's UNSEEN and a masked array's mask all mean masked.
+    Parameters
+    ----------
+    array : array_like
+        The pixels. NaN, HEALPix's UNSEEN and a masked array's mask all mean masked. A DataArray
+        keeps its coordinates: its ``y`` and ``x`` keep their direction and their offset, and are
+        rescaled to ``pixel_arcmin``.
+    pixel_arcmin : float
+        A pixel's side, in arcmin. It is never guessed, so it must be given.
+    dims : sequence of str, optional
+        The name of each axis, with "y" and "x" among them. By default these are a DataArray's own
+        names, or else the last of (sample, channel, y, x).
 
-    A DataArray keeps its coordinates. Its ``y`` and ``x`` keep their direction and their offset,
-    and are rescaled to ``pixel_arcmin``.
+    Returns
+    -------
+    xarray.DataArray
+        Maps over (…, channel, y, x), with ``y`` and ``x`` in arcmin and channels labelled "1",
+        "2", … They are float32, unless they arrive as float64 or as integers of over 16 bits.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((5, 2, 4, 3)), pixel_arcmin=2)
+    >>> maps.dims
+    ('sample', 'channel', 'y', 'x')
+    >>> maps.x.values
+    array([0., 2., 4.])
     """
     if pixel_arcmin is None:
         raise InputError("The maps have no pixel scale. Pass pixel_arcmin=, a pixel's side.")

@@ -1,9 +1,4 @@
-"""The grid that maps lie on, flat or HEALPix.
-
-Both grids have ``dims``, the two ``axes`` and the ``shape`` that kernels see, ``pixel_arcmin``,
-``nyquist``, ``highest_ell``, ``most_bands``, and ``canonical``, which puts pixels in the order that
-digests use.
-"""
+"""Which geometry an array has, and the refusals of steps that need a particular one."""
 
 import xarray as xr
 
@@ -12,6 +7,7 @@ from xhos.checks import InputError
 from xhos.maps import record
 from xhos.maps.geometry.flat import Flat, flat_grid
 from xhos.maps.geometry.healpix import Healpix, healpix_grid
+from xhos.maps.geometry.protocol import Geometry
 
 MAX_CHANNELS = 64
 #: The dimensions within one map. Any other counts maps.
@@ -28,6 +24,11 @@ def has_pixels(array: object) -> bool:
     return "cell" in dims or set(Flat.dims) <= dims
 
 
+def space(maps: xr.DataArray) -> tuple[str, ...]:
+    """The dimensions of one plane, even if their coordinates describe no grid."""
+    return Healpix.dims if "cell" in maps.dims else Flat.dims
+
+
 def planes(maps: xr.DataArray) -> tuple[str, str, str]:
     """The three axes of one map, as kernels see it."""
     return "channel", *(Healpix.axes if "cell" in maps.dims else Flat.axes)
@@ -36,6 +37,11 @@ def planes(maps: xr.DataArray) -> tuple[str, str, str]:
 def band_planes(maps: xr.DataArray) -> tuple[str, ...]:
     """The four axes of one map's bands, as kernels see them."""
     return "channel", "band", *planes(maps)[1:]
+
+
+def pixel_axes(array: xr.DataArray) -> tuple[str, ...]:
+    """The axes of one channel, as kernels see it: with ``band`` first for bands."""
+    return (band_planes(array) if "coarse" in array.coords else planes(array))[1:]
 
 
 def rows(maps: xr.DataArray) -> xr.DataArray:
@@ -68,8 +74,15 @@ def plain_maps(maps: xr.DataArray, step: str) -> Grid:
     return geometry(maps)
 
 
-def only_flat(grid: Grid, step: str) -> Flat:
+def only_flat(grid: Geometry, step: str) -> Flat:
     """``grid``, for a step that has no form on the sphere."""
     if not isinstance(grid, Flat):
         raise InputError(f"{step} is for flat maps. Cut the sphere with .hos.patches() first.")
+    return grid
+
+
+def only_sphere(grid: Geometry, refusal: str) -> Healpix:
+    """``grid``, for what has no form on flat maps. Those get the ``refusal``."""
+    if not isinstance(grid, Healpix):
+        raise InputError(refusal)
     return grid

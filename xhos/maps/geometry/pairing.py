@@ -1,5 +1,6 @@
 """Pairing the maps of the two components of a shear by their labels."""
 
+import itertools
 import re
 from collections.abc import Hashable, Sequence
 
@@ -22,7 +23,7 @@ def _telling_parts(labels: Sequence[object]) -> list[tuple[str, ...]]:
     if len({len(label) for label in words}) > 1:
         return [tuple(label) for label in words]
     varies = [len(set(column)) > 1 for column in zip(*words, strict=True)]
-    return [tuple(w for w, tells in zip(label, varies, strict=True) if tells) for label in words]
+    return [tuple(itertools.compress(label, varies)) for label in words]
 
 
 def _partners(dim: Hashable, first: Sequence[object], second: Sequence[object]) -> list[int]:

@@ -191,7 +191,7 @@ class Overlay:
 AS_STORED = Overlay(slice(None), slice(None))
 
 
-def by_direction(image: Placement, grid: Placement) -> Overlay:
+def _by_direction(image: Placement, grid: Placement) -> Overlay:
     """The overlay that makes the y and x of ``image`` run as those of ``grid`` do."""
     steps = (one * other for one, other in zip(image.directions, grid.directions, strict=True))
     rows, columns = (slice(None, None, step) for step in steps)
@@ -199,6 +199,7 @@ def by_direction(image: Placement, grid: Placement) -> Overlay:
 
 
 def _by_world_coordinates(image: Placement, grid: Placement) -> Overlay:
+    """The overlay that puts the corners, the centre and two sides of ``grid`` at their places."""
     assert image.header and grid.header and image.starts and grid.starts
     last = np.array(grid.shape) - 1
     shares = np.array([[0, 0], [1, 0], [0, 1], [1, 1], [0.5, 0.5], [0.5, 0], [0, 0.5]])
@@ -210,7 +211,8 @@ def _by_world_coordinates(image: Placement, grid: Placement) -> Overlay:
     steps = np.rint((indices[1:3] - first) / last[:, None])  # (axis of the grid, axis of the image)
     errors = np.abs(first + shares * last @ steps - indices)
     inside = (indices > -0.5) & (indices < np.array(image.shape) - 0.5)
-    if not (inside.all() and errors.max() < TOLERANCE and (steps @ steps.T == np.eye(2)).all()):
+    keeps_neighbours = (steps @ steps.T == np.eye(2)).all()
+    if not (inside.all() and errors.max() < TOLERANCE and keeps_neighbours):
         raise InputError("its world coordinates put its pixels at other places on the sky")
     swapped = not steps[0, 0]
     slices = []
@@ -236,7 +238,7 @@ def overlay(image: Placement, grid: Placement) -> Overlay:
     if image.angle_deg is not None and grid.angle_deg is not None:
         if not math.isclose(image.angle_deg, grid.angle_deg, abs_tol=0.01):
             raise InputError("its axes are turned another way on the sky")
-        return by_direction(image, grid)
+        return _by_direction(image, grid)
     if image.angle_deg is not None or grid.angle_deg is not None:
         # A plain array says nothing of east and north, so it is stored as the other is.
         plain = grid if grid.angle_deg is None else image
@@ -248,4 +250,4 @@ def overlay(image: Placement, grid: Placement) -> Overlay:
         rows, columns = image.lowest - grid.lowest
         if max(abs(rows), abs(columns)) > TOLERANCE:
             raise InputError(f"it is offset by {rows:.4g} pixels in y and {columns:.4g} in x")
-    return by_direction(image, grid)
+    return _by_direction(image, grid)

@@ -129,7 +129,8 @@ def _size_on_sky(wcs: "WCS", shape: tuple[int, int]) -> float:
     longer, shorter = np.linalg.svd(edges, compute_uv=False).T * _ARCMIN_PER["rad"]
     sizes = np.sqrt(longer * shorter)
     # At an angle ρ from its centre, a gnomonic pixel measures cos ρ by cos²ρ.
-    if (oblong := longer * cosines > (1 + DISTORTION) * shorter).any():
+    oblong = longer * cosines > (1 + DISTORTION) * shorter
+    if oblong.any():
         at = oblong.argmax()
         raise InputError(
             f"Pixels must be square, but on the sky some are {shorter[at]:.3g}′ × "
@@ -158,7 +159,8 @@ def _orientation(edges: np.ndarray) -> tuple[tuple[int, int], float]:
     along_y = 1 if edges[1, 1] > -1e-6 * np.abs(edges).max() else -1
     along_x = along_y if np.linalg.det(edges) > 0 else -along_y
     east, north = along_x * edges[:, 0]
-    return (along_y, along_x), round(math.degrees(math.atan2(north, east)), 4) + 0.0
+    angle = round(math.degrees(math.atan2(north, east)), 4)
+    return (along_y, along_x), angle + 0.0  # the sum turns −0.0 into 0.0
 
 
 @lru_cache(maxsize=64)  # the files of a suite mostly share one header

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -35,7 +36,12 @@ def usual_name(dim: Hashable) -> str | None:
     return _USUAL_NAMES.get(str(dim).lower())
 
 
-def name_axes(ndim: int, dims: Sequence[Any] | None, space: Sequence[str]) -> tuple[str, ...]:
+def stated(array: xr.DataArray, name: str) -> str | None:
+    """What maps or a mask give as their "order" or their "coordsys", if anything."""
+    return labels.read(array, name).item() if name in array.coords else None
+
+
+def name_axes(ndim: int, dims: Sequence[object] | None, space: Sequence[str]) -> tuple[str, ...]:
     """Checked names for an array's axes; by default the last of (sample, channel, *space)."""
     usual = ("sample", "channel", *space)
     named = usual[-ndim:] if dims is None else tuple(checks.names("dims", dims))
@@ -72,8 +78,14 @@ def axis_names(
     return name_axes(array.ndim, _stated_axes(array.dims, space) if dims is None else dims, space)
 
 
+def _is_array(value: object) -> TypeGuard[np.ndarray]:
+    return hasattr(value, "__array_function__")
+
+
 def as_array(name: str, value: object) -> np.ndarray:
-    """``value``, such as nested lists, as a NumPy array that keeps any mask."""
+    """``value`` as an array. Those of NumPy, Dask and CuPy stay as they are, with any mask."""
+    if _is_array(value):
+        return value
     if isinstance(value, xr.Dataset):
         raise InputError(
             f"{name} must be one array, not a Dataset. Select one of its variables: "
@@ -107,7 +119,7 @@ def renamed(array: Labelled, names: Mapping[Hashable, str]) -> Labelled:
 
 
 def as_maps(
-    array: Any, dims: Sequence[str] | None, space: Sequence[str], check: Callable[..., Any]
+    array: ArrayLike, dims: Sequence[str] | None, space: Sequence[str], check: Callable[..., object]
 ) -> xr.DataArray:
     """``array`` as (…, channel, *space), with labels on every dimension but ``space``.
 
@@ -118,32 +130,31 @@ def as_maps(
         named = axis_names(array, dims, space)
         if "noise" in array.coords:  # it tells whether the record still holds
             encoding = array.encoding
-        old, coords, name, array = array.dims, dict(array.coords.variables), array.name, array.data
+        values, old, coords, name = array.data, array.dims, dict(array.coords.variables), array.name
     else:
         if isinstance(array, str | os.PathLike):
             raise InputError(f"Maps must be an array, not {array!r}. Open files with open_maps.")
-        if hasattr(array, "to_value") and str(array.unit):
-            raise InputError(f"Maps must be plain numbers, not in {array.unit}. Pass array.value.")
-        if not hasattr(array, "__array_function__"):  # as NumPy's, Dask's and CuPy's arrays have
-            array = as_array("Maps", array)
-        old = named = name_axes(array.ndim, dims, space)
+        if hasattr(array, "to_value") and (unit := str(getattr(array, "unit", ""))):
+            raise InputError(f"Maps must be plain numbers, not in {unit}. Pass array.value.")
+        values = as_array("Maps", array)
+        old = named = name_axes(values.ndim, dims, space)
         coords, name = {}, None
 
-    check(*(array.shape[named.index(dim)] for dim in space))
-    if 0 in array.shape:
-        raise InputError(f"The array has the shape {array.shape}, and so holds no maps.")
-    if isinstance(array, np.ndarray):
-        array = as_pixels(array)
-    maps = xr.DataArray(array.astype(working_dtype(array.dtype), copy=False), dims=old)
+    check(*(values.shape[named.index(dim)] for dim in space))
+    if 0 in values.shape:
+        raise InputError(f"The array has the shape {values.shape}, and so holds no maps.")
+    if isinstance(values, np.ndarray):
+        values = as_pixels(values)
+    maps = xr.DataArray(values.astype(working_dtype(values.dtype), copy=False), dims=old)
     maps = renamed(maps.assign_coords(coords), dict(zip(old, named, strict=True)))
     maps = maps.rename(name or "kappa")
     maps.encoding = encoding
 
-    added: dict[str, Any] = {}
-    for dim in (dim for dim in named if dim not in space):
+    added: dict[str, object] = {}
+    for dim in named:
         if dim == "channel":
             added[dim] = labels.text(labels.channels(maps))
-        else:
+        elif dim not in space:
             marks = {} if dim == "sample" else {labels.AXIS: 1}
             added[dim] = (dim, maps[dim].values, maps[dim].attrs | marks)
     maps = maps.assign_coords(added)

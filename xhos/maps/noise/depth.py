@@ -4,7 +4,6 @@ These coordinates have no ``channel``, so they stay true when channels are selec
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,20 +12,21 @@ from xhos.checks import InputError
 from xhos.core.pixels import as_pixels
 from xhos.maps import blocks, labels, masks
 from xhos.maps.geometry import windows
-from xhos.maps.geometry.grids import MAX_CHANNELS, Grid, has_pixels, planes
+from xhos.maps.geometry.grids import MAX_CHANNELS, has_pixels, pixel_axes
+from xhos.maps.geometry.protocol import Geometry
 
 _PREFIX = "relative_noise_"
-#: The coordinate in which patches carry the depth of their sphere.
+#: The coordinate in which patches carry the depth of their sphere. ``patch_depth`` owns it.
 OF_SPHERE = "sphere_depth"
 #: A σ that differs from the recorded one by less than this share counts as the same.
 EVEN = 0.01
 
 
-def _is_map(value: Any) -> bool:
+def _is_map(value: object) -> bool:
     return has_pixels(value) or getattr(value, "size", 1) > MAX_CHANNELS
 
 
-def density(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
+def density(n_gal: object, maps: xr.DataArray, grid: Geometry) -> np.ndarray | None:
     """``n_gal`` over ``planes`` if it is a map, with zero where there are no galaxies."""
     if isinstance(n_gal, list | tuple) and any(map(_is_map, n_gal)):
         raise InputError("Give the maps of n_gal as one array, with numpy.stack or xarray.concat.")
@@ -46,20 +46,18 @@ def density(n_gal: Any, maps: xr.DataArray, grid: Grid) -> np.ndarray | None:
         raise InputError(f"As a map, n_gal must fit like a mask. {error}") from None
 
 
-def _dims(array: xr.DataArray) -> list[str]:
-    return [*["band"] * ("coarse" in array.coords), *planes(array)[1:]]
-
-
 def ratios(array: xr.DataArray) -> dict[str, np.ndarray]:
-    """Those of maps or bands, for each uneven source."""
-    names = (str(name) for name in array.coords if str(name).startswith(_PREFIX))
-    return {name.removeprefix(_PREFIX): labels.read(array, name, _dims(array)) for name in names}
+    """Each uneven source's σ over its recorded one, in every pixel of maps or bands."""
+    names = [str(name) for name in array.coords if str(name).startswith(_PREFIX)]
+    axes = pixel_axes(array)
+    return {name.removeprefix(_PREFIX): labels.read(array, name, axes) for name in names}
 
 
 def attach(array: xr.DataArray, given: Mapping[str, np.ndarray]) -> xr.DataArray:
     """``array`` with these as its only ``ratios``."""
     kept = [name for name in array.coords if not str(name).startswith(_PREFIX)]
-    coords = {_PREFIX + s: labels.along(array, _dims(array), own) for s, own in given.items()}
+    axes = pixel_axes(array)
+    coords = {_PREFIX + source: labels.along(array, axes, ratio) for source, ratio in given.items()}
     return labels.rebuilt(array.variable, array, kept, coords)
 
 
@@ -71,9 +69,11 @@ def forgotten(array: xr.DataArray) -> xr.DataArray:
 
 def observed(maps: xr.DataArray) -> dict[str, np.ndarray]:
     """The ``ratios``, with zero where every channel is masked."""
-    if not (found := ratios(maps)) or (seen := masks.declared(maps)) is None:
-        return found
-    return {source: own * seen.any(axis=0) for source, own in found.items()}
+    by_source = ratios(maps)
+    seen = masks.declared(maps) if by_source else None
+    if seen is None:
+        return by_source
+    return {source: ratio * seen.any(axis=0) for source, ratio in by_source.items()}
 
 
 def rms_of(ratio: np.ndarray) -> np.ndarray:

@@ -9,22 +9,41 @@ import xarray as xr
 
 from xhos import core
 from xhos.checks import InputError
-from xhos.maps import alterations, blocks, frames, labels, masks, record
+from xhos.maps import alterations, blocks, labels, masks, record, wavelets
 from xhos.maps.geometry.grids import band_planes, geometry
 from xhos.maps.noise import band_noise, depth, patch_depth
-from xhos.maps.noise.shape_noise import required_noise
+from xhos.maps.noise.noise_record import band_factors, required_noise
 
 
 def noise_covariance(maps: xr.DataArray) -> xr.DataArray:
-    """The (channel, input) covariance of the noise in one pixel, averaged over those observed."""
+    """The covariance between channels of the noise in one pixel.
+
+    It is diagonal for source bins, with σ_e²/(n·A), and B·C·Bᵀ after mixing by B. Under uneven
+    depth it is the mean over the observed pixels.
+
+    Returns
+    -------
+    xarray.DataArray
+        The covariance over (channel, input), which have the same labels.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2, 8, 8)), pixel_arcmin=1)
+    >>> maps.hos.assign_noise(sigma_e=0.5, n_gal=[1, 4]).hos.noise_covariance().values
+    array([[0.25  , 0.    ],
+           [0.    , 0.0625]])
+    """
     maps = alterations.checked(maps)
     noise, names = required_noise(maps, "noise_covariance"), labels.text(labels.channels(maps))
     ratios, inversion = depth.ratios(maps), band_noise.inversion_of(maps)
     if "coarse" in maps.coords:  # the finest band has nearly the depth of each pixel
         ratios = {source: values[0] for source, values in ratios.items()}
     elif ratios and inversion:
-        _require_uncropped(maps, ratios, geometry(maps).shape)
-        ratios = band_noise.after_inversion(ratios, geometry(maps), inversion)
+        grid = geometry(maps)
+        _require_uncropped(maps, ratios, grid.shape)
+        spread = band_noise.band_ratios(ratios, grid, None, inversion)
+        ratios = {source: values[0] for source, values in spread.items()}
     if depth.OF_SPHERE in maps.coords:
         rms = patch_depth.rms(maps)
         levels = np.array([rms.get(source, 1) for source in noise.sources])
@@ -55,7 +74,7 @@ def _require_uncropped(
 
 def _shares(bands: xr.DataArray) -> dict[str, np.ndarray]:
     """Each source's (channel, band) share of the recorded variance."""
-    sources, factors = frames.band_factors(bands)
+    sources, factors = band_factors(bands)
     squares = factors.T**2
     shares = (squares / squares.sum(axis=0).clip(1e-300)).astype(np.float32)
     return dict(zip(sources, shares, strict=True))
@@ -74,7 +93,7 @@ def _gains(shares: Mapping[str, np.ndarray], ratios: Mapping[str, np.ndarray]) -
 
 
 @dataclass(frozen=True)
-class _EvenPatches:
+class _PatchScaling:
     """Scales a block of patches' bands, each by the gains of its own place."""
 
     depth: patch_depth.PatchDepth
@@ -99,11 +118,12 @@ def evened(bands: xr.DataArray) -> xr.DataArray:
         centres, patch = patch_depth.centres(bands)
         numbers = labels.read(bands, "band", ["band"])
         kept = numbers[:, None, None] - 1, *patch_depth.kept_pixels(bands)
-        kernel = _EvenPatches(patch_depth.PatchDepth.of(bands), centres, _shares(bands), kept)
+        kernel = _PatchScaling(patch_depth.PatchDepth.of(bands), centres, _shares(bands), kept)
         return blocks.apply(kernel, bands, reads, keys=patch[..., None])
-    if not (ratios := depth.ratios(bands)):
+    ratios = depth.ratios(bands)
+    if not ratios:
         return bands
-    split = record.last(record.steps(bands), "starlet", "filter_bank") or {}
-    if "input_pixels" in split:
+    split = wavelets.splitting_step(bands)
+    if split is not None and "input_pixels" in split:
         _require_uncropped(bands, ratios, split["input_pixels"])
     return blocks.apply("weigh", bands, reads, gains=_gains(_shares(bands), ratios))

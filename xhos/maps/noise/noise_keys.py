@@ -4,7 +4,6 @@
 coordinate ``noise_key``. Noise that was only recorded, as an observation's is, has the key 0.
 """
 
-import json
 import math
 from collections.abc import Hashable, Sequence
 
@@ -16,16 +15,11 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels, record
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.grids import Grid
+from xhos.maps.geometry.protocol import Geometry
+from xhos.maps.noise.noise_record import sources_in
 
 NAME = "noise_key"
 NOT_DRAWN = 0
-
-_SAME_NOISE = (
-    "Noise follows from the seed and each map's labels, so maps that get it one at a time, or "
-    "along a shared dimension, get the same noise."
-)
 
 
 def attach(maps: xr.DataArray, per_map: xr.Variable | None) -> xr.DataArray:
@@ -50,15 +44,12 @@ def of_parts(key: xr.Variable, *places: np.ndarray | int) -> xr.Variable:
     return xr.Variable(key.dims, np.where(key.values == NOT_DRAWN, NOT_DRAWN, mixed))
 
 
-def for_summary(maps: xr.DataArray, grid: Grid) -> xr.DataArray:
+def for_summary(maps: xr.DataArray, grid: Geometry) -> xr.DataArray:
     """``maps`` with one key for each, which tells the tiles of one map apart."""
     if NAME not in maps.coords:
         return maps
     maps = merged(maps, ["channel"])
-    if not isinstance(grid, Flat):
-        return maps
-    ends = (maps.coords.variables[dim].values[[0, -1]] for dim in grid.dims)
-    nearest_to_zero = (min(pair, key=abs) for pair in ends)
+    nearest_to_zero = (min(axis[0], axis[-1], key=abs) for axis in grid.positions(maps).values())
     corner = [math.floor(position / grid.pixel_arcmin + 0.25) for position in nearest_to_zero]
     if not any(corner):
         return maps
@@ -94,10 +85,11 @@ def require_independent_rows(
     if len(np.unique(keys(key[drawn], owners[drawn]))) > distinct:
         raise InputError(
             f"The {drawn.sum():,} {what} hold only {distinct:,} different draws of the noise, so "
-            f"they scatter too little and the contours would be too tight. {_SAME_NOISE} Join the "
-            "maps before add_noise, or give each its own sample label or seed. If they do hold "
-            'different noise, keep each noise_key as you join them, with coords="different", or '
-            "else drop that coordinate."
+            "they scatter too little and the contours would be too tight. Noise follows "
+            "from the seed and each map's labels, so maps that get it one at a time, or along a "
+            "shared dimension, get the same noise. Join the maps before add_noise, or give each "
+            "its own sample label or seed. If they do hold different noise, keep each noise_key "
+            'as you join them, with coords="different", or else drop that coordinate.'
         )
 
 
@@ -121,7 +113,7 @@ def require_separate_draws(channel_keys: Sequence[int], rows: Sequence[str]) -> 
     channels_by_draw: dict[tuple[int, str], list[str]] = {}
     for number, (key, row) in enumerate(zip(channel_keys, rows, strict=True), 1):
         if key != NOT_DRAWN:
-            for source in json.loads(row)["factor"]:
+            for source in sources_in(row):
                 channels_by_draw.setdefault((key, source), []).append(str(number))
     for numbers in channels_by_draw.values():
         if len(numbers) > 1:
@@ -154,8 +146,8 @@ def require_independent_features(x: xr.DataArray, row: np.ndarray) -> None:
         if features.drop_duplicates().duplicated(["name", "steps"]).any():
             raise _shared_bins_error(sorted(set(channels) - {""}))
     bins_by_sources: dict[tuple[str, ...], set[str]] = {}
-    for text in set(texts):
-        steps = json.loads(text or "[]")
+    for text in set(texts) - {""}:
+        steps = record.steps(x.isel(feature=np.argmax(texts == text)))
         noise = record.last(steps, "noise")
         if noise is not None and record.last(steps, "directions") is None:
             bins = set(channels[texts == text]) - {"", *record.derived_channels(steps)}

@@ -7,22 +7,32 @@ as text in the coordinate ``sphere_depth``, and each finds its part from its ``l
 import base64
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import cross, labels, record, wavelets
-from xhos.maps.filters import Bank
 from xhos.maps.geometry import patch_layouts
+from xhos.maps.geometry.filters import Bank
 from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import WITHIN, geometry
 from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import band_noise, depth
 from xhos.maps.record import Keyed
+
+
+class _SphereDepth(NamedTuple):
+    """Each source's σ over its recorded one in every RING cell, and the size of the patches."""
+
+    sources: Sequence[str]
+    ratios: np.ndarray
+    size_deg: float
+    pixels: int
 
 
 @lru_cache(maxsize=2)
@@ -31,26 +41,29 @@ def _packed(ratios: Keyed, sources: tuple[str, ...], size_deg: float, pixels: in
     return json.dumps({"sources": sources, "size_deg": size_deg, "pixels": pixels, "ring": values})
 
 
-def packed(ratios: Mapping[str, np.ndarray], grid: Healpix, size_deg: float, pixels: int) -> str:
-    """The text for patches of this size, from each source's σ per cell over the recorded one."""
-    values = grid.canonical(np.array([*ratios.values()])[:, 0])
-    return _packed(Keyed(values), tuple(ratios), size_deg, pixels)
-
-
 @lru_cache(maxsize=2)
-def _unpacked(text: str) -> tuple[list[str], np.ndarray, float, int]:
+def _unpacked(text: str) -> _SphereDepth:
     stored = json.loads(text)
     values = np.frombuffer(zlib.decompress(base64.b64decode(stored["ring"])), "<f2")
-    sources = stored["sources"]
-    return sources, values.reshape(len(sources), -1), stored["size_deg"], stored["pixels"]
+    ratios = values.reshape(len(stored["sources"]), -1)
+    return _SphereDepth(stored["sources"], ratios, stored["size_deg"], stored["pixels"])
+
+
+def attach(
+    patches: xr.DataArray, ratios: Mapping[str, np.ndarray], sphere: Healpix, size_deg: float
+) -> xr.DataArray:
+    """Whole ``patches`` with each source's σ over the recorded one, per cell of their sphere."""
+    values = sphere.canonical(np.array(list(ratios.values()))[:, 0])
+    text = _packed(Keyed(values), tuple(ratios), size_deg, patches.sizes["x"])
+    return labels.assign(patches, {depth.OF_SPHERE: labels.text(text)})
 
 
 def _around(text: str, places: np.ndarray, margin: int) -> dict[str, np.ndarray]:
     """Each source's (patch, y, x) ratios, in the patches and ``margin`` pixels beyond each side."""
-    sources, values, size_deg, pixels = _unpacked(text)
-    grid, side = Healpix.of(values.shape[1], "ring"), pixels + 2 * margin
-    cells = patch_layouts.cells(grid, Keyed(places), size_deg * side / pixels, side)
-    return dict(zip(sources, values[:, cells].astype(np.float32), strict=True))
+    sphere = _unpacked(text)
+    grid, side = Healpix.of(sphere.ratios.shape[1], "ring"), sphere.pixels + 2 * margin
+    cells = patch_layouts.cells(grid, Keyed(places), sphere.size_deg * side / sphere.pixels, side)
+    return dict(zip(sphere.sources, sphere.ratios[:, cells].astype(np.float32), strict=True))
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ class PatchDepth:
 
     text: str
     bank: Bank
-    inversion: band_noise.Inversion
+    inversion: band_noise.Inversion | None
     kinds: tuple[str, ...]
 
     @classmethod
@@ -72,7 +85,7 @@ class PatchDepth:
         return cls(text, wavelets.bank_of(bands), band_noise.inversion_of(bands), tuple(kinds))
 
     def _work_out(self, lon: float, lat: float) -> dict[str, np.ndarray]:
-        pixels = _unpacked(self.text)[-1]
+        pixels = _unpacked(self.text).pixels
         # An inversion brings in the noise from around the patch.
         margin = pixels // 2 if self.inversion else 0
         side = pixels + 2 * margin
@@ -82,9 +95,9 @@ class PatchDepth:
         rms = {source: depth.rms_of(values[inside]) for source, values in ratios.items()}
         for kind in self.kinds:
             ratios |= cross.crossed_ratios(ratios, rms, kind)
-        planes = Keyed(np.concatenate([*ratios.values()]))
-        spread = band_noise.band_ratios(planes, bank, self.inversion)[inside]
-        return dict(zip(ratios, spread.astype(np.float16), strict=True))
+        planes = {source: values[0] for source, values in ratios.items()}
+        spread = band_noise.band_ratios(planes, bank.grid, bank, self.inversion)
+        return {source: values[inside].astype(np.float16) for source, values in spread.items()}
 
     def ratios(self, lon: float, lat: float) -> dict[str, np.ndarray]:
         """Each source's (band, y, x) σ over its recorded one, in the whole patch at this place."""

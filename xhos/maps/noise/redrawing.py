@@ -1,65 +1,59 @@
 """Drawing a map's noise again from its key, to look for it in the pixels."""
 
-import json
 import math
 
 import numpy as np
 import xarray as xr
 
-from xhos.core import rings
 from xhos.core.keys import keys
 from xhos.maps import record
-from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import geometry, planes
 from xhos.maps.noise import depth, noise_keys
-from xhos.maps.noise.shape_noise import DRAWN_ON, recorded_noise
+from xhos.maps.noise.noise_record import required_noise
+from xhos.maps.noise.shape_noise import drawn_axes
 
 #: The noise is looked for in about this many pixels of each channel.
 _PIXELS = 2**15
-#: The steps after which a pixel's noise still follows from its own draws and the record.
-_PIXEL_WISE = {"demean", "demean_shear", "scale", "bnt", "whiten", "directions"}
-
-
-def _drawn_pixels(one: xr.DataArray) -> tuple[tuple[int, int], list[np.ndarray]] | None:
-    """The shape on which a flat map's noise was drawn, and where its rows and columns were."""
-    ends, places = json.loads(one["noise"].attrs[DRAWN_ON]), []
-    for dim in Flat.dims:
-        first, last, size = ends[dim]
-        place = np.rint((one[dim].values - first) / (last - first) * (size - 1)).astype(int)
-        if len(place) == size:  # the whole axis, perhaps with another origin
-            place -= place.min()
-        if place.min() < 0 or place.max() >= size:
-            return None
-        places.append(place)
-    return (ends["y"][2], ends["x"][2]), places
+#: The steps after which a pixel's noise still follows from its own draws and the record. Any other,
+#: such as a user's own, may have spread it over other pixels.
+PIXEL_WISE = frozenset({"demean", "demean_shear", "scale", "bnt", "whiten", "directions"})
 
 
 def is_pixel_wise(maps: xr.DataArray) -> bool:
-    """Whether no step since the noise has spread it over other pixels."""
-    return {step["step"] for step in record.since(record.steps(maps), "noise")} <= _PIXEL_WISE
+    """Whether no step since the noise can have spread it over other pixels."""
+    return all(step["step"] in PIXEL_WISE for step in record.since(record.steps(maps), "noise"))
+
+
+def _places(positions: np.ndarray, first: float, last: float, size: int) -> np.ndarray | None:
+    """Which pixels of an axis that noise was drawn on lie at ``positions``; None if not all do."""
+    places = np.rint((positions - first) / (last - first) * (size - 1)).astype(int)
+    if len(places) == size:  # the whole axis, perhaps with another origin
+        places -= places.min()
+    return places if places.min() >= 0 and places.max() < size else None
 
 
 def _redrawn(one: xr.DataArray) -> np.ndarray | None:
     """The noise that was added to ``one`` map, over ``planes``, if it can be drawn again."""
     from xhos.core import cpu
 
-    if DRAWN_ON not in one["noise"].attrs or not is_pixel_wise(one):
+    axes, key = drawn_axes(one), one.coords.variables.get(noise_keys.NAME)
+    if axes is None or not is_pixel_wise(one):
         return None
-    key = one.coords.variables.get(noise_keys.NAME)
     if key is None or key.ndim or key == noise_keys.NOT_DRAWN:
         return None
-    noise, grid, ratios = recorded_noise(one), geometry(one), depth.ratios(one)
-    drawn_on = _drawn_pixels(one) if isinstance(grid, Flat) else (grid.shape, [])
-    if noise is None or drawn_on is None:
-        return None
-    shape, places = drawn_on
+    noise, grid, ratios = required_noise(one, "Drawing again"), geometry(one), depth.ratios(one)
+    kept = []
+    for dim, positions in grid.positions(one).items():
+        places = _places(positions, *axes[dim])
+        if places is None:
+            return None
+        kept.append(places)
+    shape = tuple(size for _, _, size in axes.values()) or grid.shape  # before any crop
+
     total = np.zeros((len(noise.factor), *grid.shape), np.float32)
     for source, levels in zip(noise.sources, noise.factor.T.astype(np.float32), strict=True):
         draws = cpu.normals(keys(key.values, source), math.prod(shape)).reshape(shape)
-        if isinstance(grid, Flat):
-            draws = draws[np.ix_(*places)]
-        else:
-            draws = rings.from_rings(draws, grid.nested)
+        draws = grid.from_canonical(draws[np.ix_(*kept)])
         draws *= ratios.get(source, 1)
         for channel in np.flatnonzero(levels):
             total[channel] += levels[channel] * draws

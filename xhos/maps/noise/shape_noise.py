@@ -1,16 +1,8 @@
-"""Shape noise: drawing it, and the record from which every σ follows.
-
-The ``noise`` coordinate holds one JSON string per channel: that channel's row of the factor L of
-the pixel noise covariance C = L·Lᵀ, keyed by source bin, and the pixel scale it holds for. A row
-stays true when channels are selected, and rows mix as the channels do.
-"""
+"""The steps that draw shape noise and record it."""
 
 import itertools
 import json
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,130 +13,26 @@ from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.geometry.grids import geometry, plain_maps, planes
-from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import depth, noise_keys
-from xhos.maps.noise.noise_filters import Colour
+from xhos.maps.noise.noise_record import Noise, recorded_noise, required_noise
 from xhos.steps import step
 
-#: The attribute of a record of noise that xhos drew. For flat maps it holds the first and the last
-#: position and the number of pixels along each axis, so that the draw can be repeated after a crop.
+#: The attribute of ``noise`` that marks noise which xhos drew. It holds ``drawn_axes`` as JSON.
 DRAWN_ON = "drawn_on"
 
 
-@dataclass(frozen=True)
-class Noise:
-    """Pixel noise, as a (channel, source) factor of its covariance; white without a colour."""
+def drawn_axes(maps: xr.DataArray) -> dict[str, tuple[float, float, int]] | None:
+    """The axes on which the maps' noise was drawn, or None if xhos did not draw it.
 
-    factor: np.ndarray
-    sources: Sequence[str]
-    pixel_arcmin: float
-    colours: Sequence[Colour | None]
-
-    @property
-    def covariance(self) -> np.ndarray:
-        return self.factor @ self.factor.T
-
-    @property
-    def sigma(self) -> np.ndarray:
-        return np.linalg.norm(self.factor, axis=1)
-
-    def mixed(self, matrix: np.ndarray) -> "Noise":
-        """The noise of ``matrix`` times the channels."""
-        kinds = [{self.colours[term] for term in np.flatnonzero(row).tolist()} for row in matrix]
-        if any(len(own) > 1 for own in kinds):
-            raise InputError(
-                "The noise of these channels differs in colour. Mix before cross_maps."
-            )
-        return replace(self, factor=matrix @ self.factor, colours=[own.pop() for own in kinds])
-
-    def attach(self, maps: xr.DataArray) -> xr.DataArray:
-        """``maps`` with this as their noise record."""
-        rows = [
-            {source: x for source, x in zip(self.sources, row, strict=True) if x}
-            for row in self.factor.tolist()
-        ]
-        texts = [
-            json.dumps(
-                {"factor": row, "pixel_arcmin": self.pixel_arcmin, "resampled": how and asdict(how)}
-            )
-            for row, how in zip(rows, self.colours, strict=True)
-        ]
-        coord = labels.along(maps, ["channel"], labels.text(texts))
-        if "noise" in maps.coords:
-            coord.attrs = maps.coords.variables["noise"].attrs
-        return labels.assign(maps, {"noise": coord})
-
-
-def recorded_noise(maps: xr.DataArray) -> Noise | None:
-    """The noise that ``maps`` are recorded to hold, if any."""
-    if "noise" not in maps.coords:
-        return None
-    rows = [json.loads(row) for row in labels.read(maps, "noise", ["channel"])]
-    pixel = geometry(maps).pixel_arcmin
-    for row in rows:
-        if not math.isclose(row["pixel_arcmin"], pixel, rel_tol=1e-4):
-            raise InputError(
-                f"The noise was recorded for {row['pixel_arcmin']:g}′ pixels, but these are "
-                f"{pixel:g}′, so its σ no longer holds. Change the resolution with .hos.rebin(), "
-                "or before adding noise."
-            )
-    sources = sorted({source for row in rows for source in row["factor"]})
-    factor = np.array([[row["factor"].get(source, 0.0) for source in sources] for row in rows])
-    if "frame" not in maps.coords and len(sources) < len(rows):
-        raise InputError(
-            "Several channels record one and the same noise, as when bins get their noise before "
-            "they are joined. Join the bins first, then call add_noise or assign_noise once."
-        )
-    colours = [row["resampled"] and Colour(**row["resampled"]) for row in rows]
-    return Noise(factor, sources, pixel, colours)
-
-
-def required_noise(maps: xr.DataArray, step: str) -> Noise:
-    """The recorded noise, for a step that cannot go without."""
-    noise = recorded_noise(maps)
-    if noise is None and record.last(record.steps(maps), "noise"):
-        raise InputError(
-            f"{step} needs the noise level, but the maps have been changed since it was recorded, "
-            "as by arithmetic, a mean or smoothing. Multiply with .hos.scale(factor), average "
-            "pixels with .hos.rebin(factor), and add any signal before the noise. If the noise is "
-            "still white, state its new level with .hos.assign_noise(sigma_e=, n_gal=)."
-        )
-    if noise is None:
-        raise InputError(
-            f"{step} needs the noise level, and none is recorded. First call "
-            ".hos.add_noise(sigma_e=, n_gal=, seed=) on simulations, or "
-            ".hos.assign_noise(sigma_e=, n_gal=) on maps that already hold noise."
-        )
-    return noise
-
-
-def over_footprint(maps: xr.DataArray) -> tuple[xr.DataArray, record.Step]:
-    """``maps`` with the r.m.s. σ of their present footprint on record, for a step that whitens.
-
-    A mask or a crop may have left a deeper part than the record was made for. Each pixel's own σ
-    stays as it is. The second result is what that step should note if the levels have moved.
+    Each that can be cropped has its first position, its last, and its number of pixels.
     """
-    ratios, seen = depth.ratios(maps), masks.declared(maps)
-    if not ratios or "band_factor" in maps.coords:
-        return maps, {}
-    noise = required_noise(maps, "Whitening")
-    finest = {source: ratio[0] if ratio.ndim > 2 else ratio for source, ratio in ratios.items()}
-    anywhere = None if seen is None else np.max(seen, axis=0, keepdims=True)
-    (levels,) = depth.levels(finest, noise.sources, anywhere)
-    if np.abs(levels - 1).max() <= 5 * depth.EVEN:
-        return maps, {}
-    by_source = dict(zip(noise.sources, levels.astype(np.float32), strict=True))
-    moved = replace(noise, factor=noise.factor * levels)
-    maps = depth.attach(maps, {name: r / by_source.get(name, 1) for name, r in ratios.items()})
-    if "sigma" in maps.coords:
-        sigma = (
-            labels.read(maps, "sigma", ["channel", "band"]) * (moved.sigma / noise.sigma)[:, None]
-        )
-        maps = labels.assign(maps, {"sigma": labels.along(maps, ["channel", "band"], sigma)})
-    return moved.attach(maps), {"levels": "of the footprint"}
+    text = maps.coords.variables["noise"].attrs.get(DRAWN_ON)
+    return None if text is None else json.loads(text)
 
 
-def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArray, Any]:
+def _recorded(
+    maps: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike
+) -> tuple[xr.DataArray, np.ndarray | None]:
     """The maps with their record, and each pixel's σ over the recorded one if that varies."""
     grid = plain_maps(maps, "Noise")
     if "frame" in maps.coords or record.has_cross_maps(maps):
@@ -157,18 +45,17 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
             "These maps already hold recorded noise. Call add_noise or assign_noise once, "
             "on the maps as they were opened."
         )
-    names, ratios, noted = labels.channels(maps), None, {}
-    if (density := depth.density(n_gal, maps, grid)) is not None:
+    names, density = labels.channels(maps), depth.density(n_gal, maps, grid)
+    maps, ratios, noted = depth.forgotten(maps), None, {}
+    if density is not None:
         seen = density > 0
-        maps = masks.restricted(maps, seen)
         variance = seen / np.where(seen, density, 1)
-        n_gal = seen.sum(axis=(1, 2)) / variance.sum(axis=(1, 2), dtype=float)
-        ratios = np.sqrt(variance * n_gal[:, None, None]).astype(np.float32)
-        n_gal = np.broadcast_to(n_gal, len(names))
+        harmonic_mean = seen.sum(axis=(1, 2)) / variance.sum(axis=(1, 2), dtype=float)
+        ratios = np.sqrt(variance * harmonic_mean[:, None, None]).astype(np.float32)
+        n_gal = np.broadcast_to(harmonic_mean, len(names))
+        by_source = dict(zip(names, itertools.cycle(ratios)))  # one map may serve every bin
+        maps = depth.attach(masks.restricted(maps, seen), by_source)
         noted["depth"] = record.digest(np.rint(100 * grid.canonical(ratios)))
-    maps = depth.forgotten(maps)
-    if ratios is not None:
-        maps = depth.attach(maps, dict(zip(names, itertools.cycle(ratios))))
     galaxies = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     sigma = labels.per_channel("sigma_e", sigma_e, names) / np.sqrt(galaxies)
     maps = Noise(np.diag(sigma), names, grid.pixel_arcmin, [None] * len(names)).attach(maps)
@@ -180,13 +67,37 @@ def _assigned(maps: xr.DataArray, sigma_e: Any, n_gal: Any) -> tuple[xr.DataArra
 
 @step(takes="maps", gives="maps", sets="noise")
 def assign_noise(maps: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike) -> xr.DataArray:
-    """Record the shape noise that observed maps already hold, and draw none."""
+    """Record the shape noise that observed maps already hold, and draw none.
+
+    A pixel of area A has σ = σ_e/√(n·A). Every later σ follows from this record.
+
+    Parameters
+    ----------
+    sigma_e : float or array_like
+        The scatter of galaxies' shapes per shear component: one number, or one per channel.
+    n_gal : float or array_like
+        Galaxies per arcmin² in a bin: one number, one per channel, or a map that fits like a mask.
+        A map gives each pixel its own σ, and masks those without galaxies.
+
+    Returns
+    -------
+    xarray.DataArray
+        The same maps, with the coordinates ``noise`` and ``noise_key``.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((8, 8)), pixel_arcmin=2)
+    >>> observed = maps.hos.assign_noise(sigma_e=0.3, n_gal=25)
+    >>> round(observed.hos.noise_covariance().item() ** 0.5, 6)  # 0.3 / √(25 · 4)
+    0.03
+    """
     try:
         recorded_noise(maps)
     except InputError:  # a record that cannot be used, as one of other pixels, is stated anew
         noise_keys.require_independent_channels(maps)
         maps = maps.drop_vars("noise")
-    maps = _assigned(maps, sigma_e, n_gal)[0]
+    maps, _ = _recorded(maps, sigma_e, n_gal)
     return maps if noise_keys.NAME in maps.coords else noise_keys.attach(maps, None)
 
 
@@ -211,10 +122,34 @@ def add_noise(
 ) -> xr.DataArray:
     """Draw Gaussian shape noise and record it.
 
-    ``sigma_e`` is per shear component and ``n_gal`` per arcmin² and bin; each is a number or
-    one per channel. ``n_gal`` may also be a map, which gives each pixel its own σ and masks
-    those without galaxies. The noise depends only on ``seed`` and each map's labels. Maps get
-    the same noise along the dimensions named in ``shared``, and across a Dataset's variables.
+    A pixel of area A gets σ = σ_e/√(n·A). The noise depends only on ``seed``, each map's labels and
+    the position of its first pixel, so chunking and selection never change it. Maps with equal
+    labels, such as the variables of a Dataset, get the same noise.
+
+    Parameters
+    ----------
+    sigma_e : float or array_like
+        The scatter of galaxies' shapes per shear component: one number, or one per channel.
+    n_gal : float or array_like
+        Galaxies per arcmin² in a bin: one number, one per channel, or a map that fits like a mask.
+        A map gives each pixel its own σ, and masks those without galaxies.
+    seed : int
+        The seed of the noise, zero or more.
+    shared : str or sequence of str, default ()
+        Dimensions along which all maps get the same noise.
+
+    Returns
+    -------
+    xarray.DataArray
+        The noisy maps over the same dimensions, with the coordinates ``noise`` and ``noise_key``.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((200, 200)), pixel_arcmin=2)
+    >>> noisy = maps.hos.add_noise(sigma_e=0.3, n_gal=25, seed=1)
+    >>> round(noisy.std().item(), 3)  # 0.3 / √(25 · 4)
+    0.03
     """
     seed = checks.integer("seed", seed)
     if record.last(record.steps(maps), "noise"):
@@ -222,31 +157,27 @@ def add_noise(
             "These maps already hold noise. Call add_noise once, on noiseless maps. If arithmetic "
             "has changed its level, state the new one with .hos.assign_noise(sigma_e=, n_gal=)."
         )
-    maps, ratios = _assigned(maps, sigma_e, n_gal)
-    noise = required_noise(maps, "add_noise")
-    grid, reads = geometry(maps), planes(maps)
+    maps, ratios = _recorded(maps, sigma_e, n_gal)
+    sigma, grid, reads = required_noise(maps, "add_noise").sigma, geometry(maps), planes(maps)
     leading = [dim for dim in maps.dims if dim not in reads]
     shared = checks.names("shared", shared)
     for dim in shared:
         checks.choice("shared", dim, leading)
 
+    positions = grid.positions(maps)
+    axes = {dim: (float(at[0]), float(at[-1]), len(at)) for dim, at in positions.items()}
+    maps.coords.variables["noise"].attrs[DRAWN_ON] = json.dumps(axes)
     # Tiles cut from one large map start at different pixels, and so draw different noise.
-    ends = {}
-    if not isinstance(grid, Healpix):
-        axes = {dim: maps.coords.variables[dim].values for dim in grid.dims}
-        ends = {dim: [float(axis[0]), float(axis[-1]), len(axis)] for dim, axis in axes.items()}
-    maps.coords.variables["noise"].attrs[DRAWN_ON] = json.dumps(ends)
-    corner = [round(first / noise.pixel_arcmin) for first, _, _ in ends.values()]
-    own = [dim for dim in leading if dim not in shared and labels.SHARED not in maps[dim].attrs]
-    per_map = xr.Variable(own, labels.sample_keys(maps, own, "noise", seed, *corner))
+    corner = [round(first / grid.pixel_arcmin) for first, _, _ in axes.values()]
+    apart = [dim for dim in leading if dim not in shared and labels.SHARED not in maps[dim].attrs]
+    per_map = xr.Variable(apart, labels.sample_keys(maps, apart, "noise", seed, *corner))
     maps = noise_keys.attach(maps, per_map)
     per_map = per_map.set_dims({dim: maps.sizes[dim] for dim in leading})
     per_channel = keys(per_map.values[..., None], labels.channels(maps))
-    nested = isinstance(grid, Healpix) and grid.nested
-    if ratios is None and not nested:
-        return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=noise.sigma)
-    shape: dict[str, Any] = {
-        "depth": np.ones(1, np.float32) if ratios is None else ratios,
-        "nested": nested,
-    }
-    return blocks.apply("shaped_noise", maps, reads, keys=per_channel, sigma=noise.sigma, **shape)
+
+    if ratios is None and not grid.nested:
+        return blocks.apply("add_noise", maps, reads, keys=per_channel, sigma=sigma)
+    ratios = np.ones(1, np.float32) if ratios is None else ratios
+    return blocks.apply(
+        "shaped_noise", maps, reads, keys=per_channel, sigma=sigma, depth=ratios, nested=grid.nested
+    )

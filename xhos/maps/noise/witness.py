@@ -17,20 +17,15 @@ from xhos import core
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.maps import blocks
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.geometry import grids
 from xhos.maps.noise import depth, noise_keys, redrawing
 from xhos.maps.noise.differences import Agreement
-from xhos.maps.noise.shape_noise import DRAWN_ON
+from xhos.maps.noise.shape_noise import drawn_axes
 
 #: At least so many pairs of pixels are set aside: in all, from each map, and from each plane.
 _PAIRS, _PAIRS_PER_MAP, _PAIRS_PER_PLANE = 1024, 128, 8
 #: The dimensions, besides the pixels', that lie within one map.
 _PLANES = ("channel", "band")
-
-
-def _space(maps: xr.DataArray) -> tuple[str, ...]:
-    return Healpix.dims if "cell" in maps.dims else Flat.dims
 
 
 def _loaded(variable: xr.Variable) -> np.ndarray:
@@ -47,11 +42,11 @@ def _scattered(count: int) -> np.ndarray:
 
 def _pairs(maps: xr.DataArray, count: int) -> tuple[np.ndarray, ...]:
     """Along each axis of space, the (2, pair) positions of neighbouring, observed pixels."""
-    shape = tuple(maps.sizes[dim] for dim in _space(maps))
+    shape = tuple(maps.sizes[dim] for dim in grids.space(maps))
     mask = maps.coords.variables.get("mask")
     chosen = (_scattered(count) * math.prod(shape)).astype(int)
-    if mask is not None and mask.dims[-len(shape) :] == _space(maps):
-        stride = math.prod(shape) // 2**16 | 1
+    if mask is not None and mask.dims[-len(shape) :] == grids.space(maps):
+        stride = math.prod(shape) // 2**16 | 1  # odd, so as not to keep to a few columns
         observed = stride * np.flatnonzero(mask.values.ravel()[: math.prod(shape) : stride])
         if observed.size:
             chosen = observed[(_scattered(count) * len(observed)).astype(int)]
@@ -87,7 +82,7 @@ class Witness:
 
     @classmethod
     def of(cls, maps: xr.DataArray) -> "Witness":
-        space = _space(maps)
+        space = grids.space(maps)
         all_planes = maps.size // math.prod(maps.sizes[dim] for dim in space)
         planes_per_map = math.prod(maps.sizes.get(dim, 1) for dim in _PLANES)
         count = max(_PAIRS // all_planes, _PAIRS_PER_MAP // planes_per_map, _PAIRS_PER_PLANE)
@@ -114,7 +109,7 @@ class Witness:
             return False
         if core.on_gpu(maps.data) != core.on_gpu(self.pixels.data):
             return False
-        leading = sum(dim not in (*_PLANES, *_space(maps)) for dim in maps.dims)
+        leading = sum(dim not in (*_PLANES, *grids.space(maps)) for dim in maps.dims)
         if maps.dims[: self.pixels.ndim - 2] != self.pixels.dims[:-2]:
             return False
         for end in {(0,) * leading, (-1,) * leading}:
@@ -163,7 +158,7 @@ class Witness:
     def _pairs_in(self, one: xr.DataArray) -> list[np.ndarray]:
         """Where the pairs lie in a map that may have been cropped or mirrored; −1 if nowhere."""
         pairs = []
-        for dim, at in zip(_space(one), self.pairs, strict=True):
+        for dim, at in zip(grids.space(one), self.pairs, strict=True):
             if dim not in self.axes or dim not in one.coords:
                 pairs.append(np.where(at < one.sizes[dim], at, -1))
                 continue
@@ -180,14 +175,14 @@ class Witness:
 
         It is None if they share no pixels.
         """
-        if len(_space(one)) != len(self.pairs):
+        if len(grids.space(one)) != len(self.pairs):
             return None
         pairs = self._pairs_in(one)
         kept = np.all(np.array(pairs) >= 0, axis=(0, 1))
         earlier = self._earlier(one) if kept.any() else None
         if earlier is None:
             return None
-        pixels = one.transpose(*earlier.dims[1:-2], *_space(one)).values
+        pixels = one.transpose(*earlier.dims[1:-2], *grids.space(one)).values
         in_pairs = _at(pixels, [at[:, kept] for at in pairs])
         now = np.diff(in_pairs, axis=-2)[..., 0, :]
         then = np.diff(earlier.values, axis=-2)[..., 0, kept]
@@ -201,7 +196,7 @@ class Witness:
 
 def _ends(maps: xr.DataArray) -> Iterator[xr.DataArray]:
     """The first map and the last, in main memory."""
-    leading = [dim for dim in maps.dims if dim not in (*_PLANES, *_space(maps))]
+    leading = [dim for dim in maps.dims if dim not in (*_PLANES, *grids.space(maps))]
     for end in (0, -1) if any(maps.sizes[dim] > 1 for dim in leading) else (0,):
         one = maps.isel(dict.fromkeys(leading, end))
         yield one.copy(deep=False, data=_loaded(one.variable))
@@ -255,18 +250,19 @@ def noise_holds(maps: xr.DataArray, witnesses: Sequence[Witness], has_seal: bool
     if all(any(agreement.is_exact for agreement in row) for row in earlier):
         return True
     if not has_seal:
-        has_lost_keys = DRAWN_ON in maps["noise"].attrs and noise_keys.NAME not in maps.coords
+        has_lost_keys = drawn_axes(maps) is not None and noise_keys.NAME not in maps.coords
         if has_lost_keys or any(witness.was_reduced_to(maps) for witness in witnesses):
             return False
 
     verdicts = [_verdict(one, row, has_seal) for one, row in zip(ends, earlier, strict=True)]
-    if False in verdicts or True in verdicts:
-        return False not in verdicts
-    if not witnesses:
+    if False in verdicts:
+        return False
+    if True in verdicts or not witnesses:
         return True
     # These may be other maps that were joined on, or the same ones rolled or turned. That leaves σ
     # as it is only if it is the same in every pixel, and they are about as rough as before.
-    sizes = [np.median(a.size) for row in earlier for a in row if a.count.sum() >= 32]
-    is_as_rough = not sizes or any(0.5 < size < 2 for size in sizes)
-    is_moved = bool(sizes) and not depth.is_uniform(maps)
-    return has_seal and is_as_rough and not is_moved
+    agreements = [agreement for row in earlier for agreement in row if agreement.count.sum() >= 32]
+    if not agreements:
+        return has_seal
+    is_as_rough = any(0.5 < np.median(agreement.size) < 2 for agreement in agreements)
+    return has_seal and is_as_rough and depth.is_uniform(maps)
