@@ -10,6 +10,7 @@ from astropy.io import fits
 
 import xhos
 from xhos.cosmology.distributions import stage_iii_nz
+from xhos.maps import record
 
 SAMPLES = 100
 
@@ -91,3 +92,16 @@ def test_noise_of_an_unknown_level_is_not_exported_as_signal(rng):
     whole = bare.hos.cl(edges).hos.to_sacc(bare, pixel_window=False, noiseless=True).mean
     assert whole == pytest.approx((level * np.radians(7.5 / 60)) ** 2, rel=0.05)
     assert abs(known.hos.cl(edges).hos.to_sacc(known).mean) < 0.1 * whole
+
+
+def test_only_steps_that_the_windows_describe_are_exported(kappa):
+    maps = xhos.flat_maps(kappa[0], 7.5)
+
+    def exported(maps):
+        return maps.hos.cl([200, 600, 1000]).hos.to_sacc(maps, noiseless=True)
+
+    assert len(exported(maps.hos.demean().hos.scale(2).hos.rebin(1))) == 20
+    filtered = maps.hos.starlet(2).sel(band=[1, 2]).sum("band")
+    for changed, name in ((record.noted(maps, "blur"), "blur"), (filtered, "starlet")):
+        with pytest.raises(xhos.InputError, match=f"spectra after {name}. Take cl before it"):
+            exported(changed)

@@ -17,6 +17,7 @@ from xhos.maps import alterations, blocks, frames, holes, labels, masks, record,
 from xhos.maps.geometry.grids import WITHIN, geometry
 from xhos.maps.noise import depth, noise_keys
 from xhos.maps.noise.noise_record import required_noise
+from xhos.maps.noise.redrawing import PIXEL_WISE
 from xhos.summaries.estimators import Estimator, Options, channel_pairs
 from xhos.summaries.spectra import cl, prepared
 from xhos.summaries.vectors import vector
@@ -24,11 +25,12 @@ from xhos.summaries.vectors import vector
 if TYPE_CHECKING:
     from sacc import Sacc
 
-#: The steps whose effect on a spectrum no window describes, and what to do instead.
-_UNMODELLED = {
+#: The entries of a record whose effect on a spectrum the windows and the noise record describe.
+_MODELLED = PIXEL_WISE | {"noise", "rebin", "footprint", "cl"}
+#: What to do about another step, where there is more to say than to take the spectra before it.
+_REMEDIES = {
     "kaiser_squires": "Take cl of the shear itself, which also keeps E and B apart.",
     "patches": "Take cl of the sphere.",
-    "cross_maps": "Take cl before it.",
 }
 
 
@@ -65,11 +67,9 @@ def _require_same(name: str, steps: list[record.Step], other: xr.DataArray) -> N
 def _as_estimated(maps: xr.DataArray, steps: list[record.Step]) -> tuple[xr.DataArray, Estimator]:
     """The maps as they went into spectra with this record, and the estimator that took them."""
     for step in steps:
-        if step["step"] in _UNMODELLED:
-            raise InputError(
-                f"No theory code predicts the spectra after {step['step']}. "
-                + _UNMODELLED[step["step"]]
-            )
+        if step["step"] not in _MODELLED:
+            remedy = _REMEDIES.get(step["step"], "Take cl before it.")
+            raise InputError(f"No theory code predicts the spectra after {step['step']}. {remedy}")
     taken = steps[-1]
     options = Options(
         decouple=taken["decouple"],
@@ -122,8 +122,8 @@ def to_sacc(
     """One sample's spectra as a sacc data set of shear spectra, for a theory code to fit.
 
     Each value is a band power less the shape noise, and has a window on the shear's true spectrum
-    with a sum of one. Spectra after a step that no window describes, such as ``kaiser_squires``,
-    ``patches`` or ``cross_maps``, are refused.
+    with a sum of one. Spectra after a step that no window describes are refused. Such are
+    ``kaiser_squires``, ``patches``, ``cross_maps``, a split into bands, and any step of your own.
 
     Parameters
     ----------
