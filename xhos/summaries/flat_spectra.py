@@ -222,7 +222,7 @@ class FlatShearEstimator(FlatEstimator):
     as_given: Flat
 
     def _turns(self) -> list[Keyed | None]:
-        cosine, sine = self.grid.shears.rotation(self.handedness)[0]
+        cosine, sine = self.grid.shears.projections(self.handedness)
         return [None, Keyed(np.array([cosine**2 - sine**2, 2 * cosine * sine]))]
 
     def _autos(self, powers: np.ndarray) -> np.ndarray:
@@ -234,7 +234,8 @@ class FlatShearEstimator(FlatEstimator):
             sums = differences = self._unmixing(None)
         else:
             sums, differences = (self._unmixing(window, turns) for turns in self._turns())
-        pseudo = partial(self._pseudo_spectra, self.grid.shears.rotation(self.handedness), window)
+        cosine, sine = self.grid.shears.projections(self.handedness)
+        pseudo = partial(self._pseudo_spectra, np.array([[cosine, sine], [-sine, cosine]]), window)
         return partial(estimators.decoupled_shear, pseudo, sums, differences)
 
     def _pseudo_spectra(

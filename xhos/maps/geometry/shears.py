@@ -127,8 +127,8 @@ class FlatShears:
         cosine, sine = math.cos(math.radians(2 * angle)), math.sin(math.radians(2 * angle))
         return np.array([[cosine, sine], [-sine, cosine]]).round(12) @ matrix
 
-    def rotation(self, handedness: float) -> np.ndarray:
-        """Each Fourier mode's matrix from (γ₁, γ₂) to (E, B). Its first row is cos 2φ and sin 2φ.
+    def projections(self, handedness: float) -> np.ndarray:
+        """cos 2φ and sin 2φ of each Fourier mode, which take (γ₁, γ₂) to the E mode.
 
         As in lenspack, the sine is zero where one axis is at the Nyquist frequency, since it has no
         sign there. Where both are, it is one.
@@ -136,12 +136,11 @@ class FlatShears:
         ly, lx = self.grid.wavenumbers()
         squared = (lx**2 + ly**2).clip(1e-300)
         last_y, last_x = (np.isclose(abs(k), self.grid.nyquist, 1e-9) for k in (ly, lx))
-        cosine = (lx**2 - ly**2) / squared
-        sine = handedness * np.where(last_y | last_x, last_y & last_x, 2 * lx * ly / squared)
-        return np.array([[cosine, sine], [-sine, cosine]])
+        sine = np.where(last_y | last_x, last_y & last_x, 2 * lx * ly / squared)
+        return np.array([(lx**2 - ly**2) / squared, handedness * sine])
 
     def of_convergence(self, maps: xr.DataArray) -> xr.DataArray:
-        gains = self.rotation(handedness(maps, self.grid))[0, :, None].copy()
+        gains = self.projections(handedness(maps, self.grid))[:, None]
         kernel = KernelCall("fourier_mix", gains=gains)
         shear = converted(maps, self.grid, kernel, "component", COMPONENTS)
         shear["component"].attrs[_PERIOD] = list(self.grid.shape)
@@ -161,8 +160,9 @@ class FlatShears:
         self, mode: str, smooth_arcmin: float, lmax: int | None, handedness: float = 1
     ) -> KernelCall:
         window = gaussian(np.hypot(*self.grid.wavenumbers()), smooth_arcmin)
-        gains = window * self.rotation(handedness)[MODES.index(mode)]
-        return KernelCall("fourier_mix", gains=gains[None])
+        cosine, sine = window * self.projections(handedness)
+        row = [cosine, sine] if mode == "E" else [-sine, cosine]
+        return KernelCall("fourier_mix", gains=np.array([row]))
 
 
 @dataclass(frozen=True)
