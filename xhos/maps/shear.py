@@ -10,10 +10,10 @@ from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW, require_whole
 from xhos.maps import labels, masks, record
 from xhos.maps.geometry.grids import plain_maps
+from xhos.maps.geometry.healpix import coordinate_system
 from xhos.maps.geometry.pairing import paired
 from xhos.maps.geometry.protocol import Geometry
 from xhos.maps.geometry.shears import COMPONENTS, MODES, converted, handedness
-from xhos.maps.geometry.wrapping import stated
 from xhos.maps.noise import depth, noise_keys
 from xhos.maps.noise.noise_filters import NoiseFilter
 from xhos.maps.noise.noise_record import recorded_noise
@@ -79,7 +79,7 @@ def shear_maps(
         raise InputError(
             "g1 and g2 must be maps of one shape and grid, with no noise recorded yet."
         )
-    systems = stated(g1, "coordsys"), stated(g2, "coordsys")
+    systems = coordinate_system(g1), coordinate_system(g2)
     if all(systems) and systems[0] != systems[1]:
         raise InputError(
             f"g1 is in {systems[0]} coordinates, but g2 in {systems[1]}. Check the two files."

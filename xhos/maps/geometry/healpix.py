@@ -176,6 +176,11 @@ def healpix_grid(maps: xr.DataArray) -> Healpix:
     return grid
 
 
+def coordinate_system(array: xr.DataArray) -> str | None:
+    """The system that maps or a mask say they are in, such as "galactic"."""
+    return stated(array, "coordsys")
+
+
 def healpix_maps(
     array: ArrayLike, order: str | None = None, dims: Sequence[str] | None = None
 ) -> xr.DataArray:
