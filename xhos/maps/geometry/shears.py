@@ -159,10 +159,13 @@ class FlatShears:
     def reconstruction(
         self, mode: str, smooth_arcmin: float, lmax: int | None, handedness: float = 1
     ) -> KernelCall:
-        window = gaussian(np.hypot(*self.grid.wavenumbers()), smooth_arcmin)
-        cosine, sine = window * self.projections(handedness)
-        row = [cosine, sine] if mode == "E" else [-sine, cosine]
-        return KernelCall("fourier_mix", gains=np.array([row]))
+        gains = self.projections(handedness)
+        if smooth_arcmin:
+            gains *= gaussian(np.hypot(*self.grid.wavenumbers()), smooth_arcmin)
+        if mode == "B":
+            cosine, sine = gains
+            gains = np.array([-sine, cosine])
+        return KernelCall("fourier_mix", gains=gains[None])
 
 
 @dataclass(frozen=True)
