@@ -37,6 +37,7 @@ import xhos.summaries.custom
 import xhos.summaries.cuts
 import xhos.summaries.edges
 import xhos.summaries.export
+import xhos.summaries.gaussian
 import xhos.summaries.histograms
 import xhos.summaries.shapes
 import xhos.summaries.spectra
@@ -68,7 +69,7 @@ class Steps(Generic[T]):
     demean = _Step(xhos.maps.masks.demean)
     directions = _Step(xhos.maps.directions.directions)
     filter_bank = _Step(xhos.maps.wavelets.filter_bank)
-    gaussian = _Step(xhos.summaries.histograms.gaussian)
+    gaussian = _Step(xhos.summaries.gaussian.gaussian)
     joint_l1 = _Step(xhos.summaries.histograms.joint_l1)
     kaiser_squires = _Step(xhos.maps.shear.kaiser_squires)
     l1 = _Step(xhos.summaries.histograms.l1)

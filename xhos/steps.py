@@ -5,28 +5,43 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+import numpy as np
 import xarray as xr
 
 Kind = Literal["maps", "bands", "summary"]
+Setting = Literal["noise", "footprint", "samples"]
 StepFunction = Callable[..., xr.DataArray]
 Function = TypeVar("Function", bound=StepFunction)
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """How a statistic is binned in ν: its default ``edges``, and the ``most`` bins that it allows.
+
+    Frozen edges follow the values of the local ``extrema`` if those are named, or else all pixels'.
+    """
+
+    edges: np.ndarray
+    most: int = 1000
+    extrema: Literal["peaks", "minima"] | None = None
 
 
 @dataclass(frozen=True)
 class Declaration:
     """A step's function, and what :func:`step` was told about it."""
 
+    name: str
     function: StepFunction
     takes: tuple[Kind, ...]
     gives: Kind | None
-    sets: Literal["noise", "footprint", "samples"] | None
-    binned: bool
+    sets: Setting | None
+    bins: Bins | None
     observed: StepFunction | None
 
     @property
-    def name(self) -> str:
-        """The name of the method, and of the step in a recipe."""
-        return self.function.__name__
+    def binned(self) -> bool:
+        """Whether the step has ``edges`` in ν, which a recipe may freeze from training maps."""
+        return self.bins is not None
 
     @property
     def signature(self) -> inspect.Signature:
@@ -42,30 +57,16 @@ DECLARED: dict[str, Declaration] = {}
 def step(
     takes: Kind | tuple[Kind, ...],
     gives: Kind | None = None,
-    sets: Literal["noise", "footprint", "samples"] | None = None,
-    binned: bool = False,
+    sets: Setting | None = None,
+    bins: Bins | None = None,
     observed: StepFunction | None = None,
 ) -> Callable[[Function], Function]:
-    """Mark a function of a DataArray as a step.
-
-    Parameters
-    ----------
-    takes
-        The kinds of array that it reads.
-    gives
-        The kind of array that it returns. By default that is the kind that it was given.
-    sets
-        What it lays down for all later steps. The arms of a comparison must agree on the "noise"
-        and the "footprint". A step that makes new "samples" belongs to the source.
-    binned
-        Whether it has ``edges`` in ν, which a recipe may freeze from training maps.
-    observed
-        A function with the same parameters, which a recipe calls instead on observed maps.
-    """
+    """Mark a function of a DataArray as a step."""
+    kinds = (takes,) if isinstance(takes, str) else takes
 
     def declare(function: Function) -> Function:
-        kinds = (takes,) if isinstance(takes, str) else takes
-        DECLARED[function.__name__] = Declaration(function, kinds, gives, sets, binned, observed)
+        name = function.__name__
+        DECLARED[name] = Declaration(name, function, kinds, gives, sets, bins, observed)
         return function
 
     return declare

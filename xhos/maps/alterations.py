@@ -29,8 +29,11 @@ _NOISE_RECORD = ("noise", "sigma", "band_factor")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Seal:
-    """``origin`` is Dask's name for lazy maps, and ``without_holes`` says that they lack no pixel
-    beyond their ``mask`` coordinate."""
+    """What was known of some maps when a step returned them.
+
+    ``origin`` is Dask's name for lazy maps, ``without_holes`` says that they lack no pixel beyond
+    their ``mask`` coordinate, and the ``witnesses`` hold a few pixels of noisy ones.
+    """
 
     origin: str | None = None
     without_holes: bool = False
@@ -111,7 +114,7 @@ def _masked_again(bands: xr.DataArray) -> xr.DataArray:
 
 @contextmanager
 def _witnesses(maps: xr.DataArray) -> Iterator[tuple[Witness, ...]]:
-    """Those that are worth asking about maps whose record is in doubt."""
+    """The earlier pixels with which to compare maps whose noise record is in doubt."""
     noise = maps.coords.variables["noise"]
     seal = maps.encoding.get(_SEAL) or noise.encoding.get(_SEAL)
     sources = (coord.encoding.get("source") for coord in maps.coords.variables.values())
@@ -136,6 +139,7 @@ def _is_cheap_to_reread(maps: xr.DataArray) -> bool:
 
 
 def _record_holds(maps: xr.DataArray) -> bool:
+    """Whether the pixels of maps that may have been changed bear out their noise record."""
     try:
         recorded_noise(maps)
     except InputError:

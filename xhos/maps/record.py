@@ -9,6 +9,7 @@ import xarray as xr
 
 from xhos.maps import labels
 
+#: One entry: the name of its "step", and settings that are any JSON values.
 Step = dict[str, Any]
 
 #: The settings that mark a result which xhos 0.2 got wrong, and what to do about that.
@@ -21,15 +22,37 @@ _CORRECTED = {
 
 
 def steps(array: xr.DataArray) -> list[Step]:
-    """The steps so far, oldest first."""
-    return json.loads(labels.read(array, "steps").item()) if "steps" in array.coords else []
+    """The steps that made this array, oldest first.
+
+    A posterior compares this record with its training set's, and refuses an observation that was
+    made another way. Each feature of a joined vector has its own, so select those of one summary.
+
+    Returns
+    -------
+    list of dict
+        Each has the name of the ``step``, and the settings on which its result depends.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.ones((8, 8), "f4"), pixel_arcmin=5)
+    >>> maps.hos.scale(2).hos.rebin(4).hos.steps()
+    [{'step': 'scale', 'factor': [2.0]}, {'step': 'rebin', 'factor': 4}]
+    """
+    return parsed(labels.read(array, "steps").item()) if "steps" in array.coords else []
+
+
+def parsed(text: str) -> list[Step]:
+    """The record that one value of the coordinate holds. An empty text holds none."""
+    return json.loads(text or "[]")
 
 
 def written(record: list[Step]) -> str:
+    """``record`` as a value of the coordinate."""
     return json.dumps(record, default=lambda values: values.tolist())
 
 
-def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
+def noted(array: xr.DataArray, step: str, **settings: object) -> xr.DataArray:
     """``array`` with one more step in its record."""
     text = written([*steps(array), {"step": step, **settings}])
     return labels.assign(array, {"steps": labels.text(text)})
@@ -76,7 +99,8 @@ class Keyed:
         return isinstance(other, Keyed) and self._digest == other._digest
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
+    """Whether two settings are equal, to within the rounding of their numbers."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
@@ -92,13 +116,14 @@ def _essential(record: list[Step]) -> list[Step]:
     Demeaning matters only if the coarse map is read, and then in any place. How the bands' σ was
     found matters only if a statistic reads it.
     """
-    steps = [step for step in record if step["step"] != "demean"]
-    steps.sort(key=lambda step: step["step"] != "footprint")
-    if len(steps) < len(record) and any(step.get("coarse") for step in steps):
-        steps.append({"step": "demean"})
-    if not any("sigma" in step and step["sigma"] is None for step in steps):
-        steps = [{key: step[key] for key in step if key != "band_noise"} for step in steps]
-    return steps
+    kept = [step for step in record if step["step"] != "demean"]
+    kept.sort(key=lambda step: step["step"] != "footprint")
+    if last(record, "demean") and any(step.get("coarse") for step in kept):
+        kept.append({"step": "demean"})
+    reads_recorded_sigma = any("sigma" in step and step["sigma"] is None for step in kept)
+    if reads_recorded_sigma:
+        return kept
+    return [{key: step[key] for key in step if key != "band_noise"} for step in kept]
 
 
 def _same_masks(first: list[str], second: list[str]) -> bool:
@@ -113,10 +138,9 @@ def _input_difference(want: Step, have: Step) -> str | None:
     if "input_pixels" not in want or "input_pixels" not in have:
         return None
     if want["input_pixels"] != have["input_pixels"]:
-        sizes = (" × ".join(map(str, step["input_pixels"])) for step in (have, want))
-        return "its {} read {} pixels instead of {}, so crop both at the same step".format(
-            want["step"], *sizes
-        )
+        read, due = (" × ".join(map(str, step["input_pixels"])) for step in (have, want))
+        name = want["step"]
+        return f"its {name} read {read} pixels instead of {due}, so crop both at the same step"
     if not _same_masks(want["input_masks"], have["input_masks"]):
         return (
             f"its {want['step']} read another mask, so mask both at the same step; a real survey "
@@ -134,13 +158,13 @@ def _setting_difference(key: str, want: Step, have: Step) -> str:
     return words
 
 
-def difference(expected: list[Step], found: list[Step]) -> str | None:
+def difference(expected: list[Step], actual: list[Step]) -> str | None:
     """The first difference between two records in words, or None if they agree."""
-    expected, found = _essential(expected), _essential(found)
-    wanted, given = ([step["step"] for step in record] for record in (expected, found))
+    expected, actual = _essential(expected), _essential(actual)
+    wanted, given = ([step["step"] for step in record] for record in (expected, actual))
     if wanted != given:
         return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"
-    for want, have in zip(expected, found, strict=True):
+    for want, have in zip(expected, actual, strict=True):
         for key in want | have:
             if not key.startswith("input_") and not _same(want.get(key), have.get(key)):
                 return _setting_difference(key, want, have)

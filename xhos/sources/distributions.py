@@ -1,11 +1,12 @@
 """One parameter's distribution, as priors and nuisances write it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 import numpy as np
 from scipy import stats
+from scipy.stats.distributions import rv_frozen
 
 from xhos import checks
 from xhos.checks import InputError
@@ -15,37 +16,45 @@ FORMS = "(low, high), {mean, sd} with optional low and high, or a scipy.stats di
 _OPEN_END = 30
 
 
-def described(name: str, given: Any) -> dict[str, Any]:
-    """Any way of writing a marginal, as the name and arguments of a SciPy distribution."""
-    if isinstance(getattr(given, "dist", None), stats.rv_continuous):
+class Marginal(TypedDict):
+    """A distribution as it is stored: its name in ``scipy.stats``, and its arguments there."""
+
+    distribution: str
+    args: list[float]
+
+
+def _uniform_or_gaussian(name: str, given: Mapping[str, object]) -> Marginal:
+    numbers = {key: checks.number(f"{name}'s {key}", value) for key, value in given.items()}
+    low, high = numbers.get("low", -math.inf), numbers.get("high", math.inf)
+    if low >= high or numbers.get("sd", 1) <= 0:
+        raise InputError(f"The prior of {name} needs low < high and sd > 0, not {given!r}.")
+    if "mean" not in numbers:
+        return {"distribution": "uniform", "args": [low, high - low]}
+    mean, sd = numbers["mean"], numbers["sd"]
+    if len(numbers) == 2:
+        return {"distribution": "norm", "args": [mean, sd]}
+    ends = np.clip([(low - mean) / sd, (high - mean) / sd], -_OPEN_END, _OPEN_END)
+    return {"distribution": "truncnorm", "args": [*ends.tolist(), mean, sd]}
+
+
+def described(name: str, given: object) -> Marginal:
+    """Any way of writing a marginal, in the form that is stored."""
+    if isinstance(given, rv_frozen) and isinstance(given.dist, stats.rv_continuous):
         order = [*(given.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
         values = {"loc": 0, "scale": 1} | dict(zip(order, given.args, strict=False)) | given.kwds
         return {"distribution": given.dist.name, "args": [float(values[key]) for key in order]}
     if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
         given = {"low": given[0], "high": given[1]}
-    keys = set(given) if isinstance(given, Mapping) else set()
-    if keys == {"distribution", "args"}:
-        return {
-            **given,
-            "args": checks.finite(f"The prior of {name}", given["args"]).ravel().tolist(),
-        }
-    if keys != {"low", "high"} and keys - {"low", "high"} != {"mean", "sd"}:
-        raise InputError(f"The prior of {name} must be {FORMS}, not {given!r}.")
-    n = {"low": -math.inf, "high": math.inf} | {
-        k: checks.number(f"{name}'s {k}", given[k]) for k in keys
-    }
-    if n["low"] >= n["high"] or n.get("sd", 1) <= 0:
-        raise InputError(f"The prior of {name} needs low < high and sd > 0, not {given!r}.")
-    if "mean" not in keys:
-        return {"distribution": "uniform", "args": [n["low"], n["high"] - n["low"]]}
-    if len(keys) == 2:
-        return {"distribution": "norm", "args": [n["mean"], n["sd"]]}
-    ends = [(n[end] - n["mean"]) / n["sd"] for end in ("low", "high")]
-    ends = np.clip(ends, -_OPEN_END, _OPEN_END).tolist()
-    return {"distribution": "truncnorm", "args": [*ends, n["mean"], n["sd"]]}
+    if isinstance(given, Mapping):
+        if set(given) == {"distribution", "args"}:
+            arguments = checks.finite(f"The prior of {name}", given["args"])
+            return {"distribution": given["distribution"], "args": arguments.ravel().tolist()}
+        if set(given) == {"low", "high"} or set(given) - {"low", "high"} == {"mean", "sd"}:
+            return _uniform_or_gaussian(name, given)
+    raise InputError(f"The prior of {name} must be {FORMS}, not {given!r}.")
 
 
-def written(marginal: Mapping[str, Sequence[float]]) -> str:
+def written(marginal: Marginal) -> str:
     """What ``described`` returns, as a user would type it.
 
     SciPy's own arguments mislead: a uniform distribution's are its start and its width.
@@ -68,10 +77,11 @@ def written(marginal: Mapping[str, Sequence[float]]) -> str:
     return f"scipy.stats.{family}({', '.join(parts)})"
 
 
-def frozen(name: str, marginal: Mapping[str, Any]) -> Any:
+def frozen(name: str, marginal: Marginal) -> rv_frozen:
+    """The SciPy distribution itself."""
     family = getattr(stats, str(marginal["distribution"]), None)
     if isinstance(family, stats.rv_continuous) and 0 <= len(marginal["args"]) - family.numargs <= 2:
-        found = family(*marginal["args"])
-        if not np.isnan(found.support()).any():
-            return found
+        distribution = family(*marginal["args"])
+        if not np.isnan(distribution.support()).any():
+            return distribution
     raise InputError(f"The prior of {name}, {marginal}, is no continuous scipy.stats distribution.")

@@ -4,16 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.stats.distributions import rv_frozen
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels
-from xhos.sources.distributions import described, frozen
+from xhos.sources.distributions import Marginal, described, frozen
 
 #: What each stands for, and the values that it may take.
 KINDS = {
@@ -26,11 +26,15 @@ _PER_BIN = ("m", "dz")
 
 
 @cache
-def _distribution(name: str, text: str) -> Any:
+def _distribution(name: str, text: str) -> rv_frozen:
     return frozen(name, json.loads(text))
 
 
-def _checked(name: str, kind: str, given: Any) -> float | str:
+def _names(kind: str, channels: Sequence[str]) -> list[str]:
+    return [kind + channel for channel in channels] if kind in _PER_BIN else [kind]
+
+
+def _checked(name: str, kind: str, given: object) -> float | str:
     """A fixed value, or a distribution as JSON."""
     low, high = KINDS[kind][1:]
     if np.isscalar(given):
@@ -53,13 +57,13 @@ class Nuisances:
     entries: tuple[tuple[str, float | str], ...]
 
     @classmethod
-    def of(cls, given: Any, channels: Sequence[str], kinds: Sequence[str]) -> "Nuisances":
+    def of(
+        cls, given: Mapping | None, channels: Sequence[str], kinds: Sequence[str]
+    ) -> "Nuisances":
         """``m`` and ``dz`` stand for each bin's own ``m1``, ``m2``, …, which can be set apart."""
         checks.instance("nuisances", given, Mapping | None, "a mapping of names to distributions")
         given = {name: value for name, value in (given or {}).items() if value is not None}
-        known = {
-            kind + bin_: kind for kind in kinds for bin_ in (channels if kind in _PER_BIN else [""])
-        }
+        known = {name: kind for kind in kinds for name in _names(kind, channels)}
         for name in given:
             checks.choice("A nuisance of this source", name, [*dict.fromkeys([*kinds, *known])])
         entries = [
@@ -106,18 +110,18 @@ class Nuisances:
             factors = xr.Variable(("sample", "channel"), (1 + biases).astype(maps.dtype))
             factors = factors if "channel" in maps.dims else factors[:, 0]
             maps = maps.copy(deep=False, data=(maps.variable * factors).data)
-        drawn = {n: json.loads(e) if isinstance(e, str) else e for n, e in self.entries}
-        coords: dict[str, Any] = {
-            name: ("sample", self.values(name, drawn_for.get(name, samples))) for name in drawn
-        }
-        return labels.assign(maps, coords | {"nuisances": labels.text(json.dumps(drawn))})
+        coords, stored = {}, {}
+        for name, entry in self.entries:
+            coords[name] = ("sample", self.values(name, drawn_for.get(name, samples)))
+            stored[name] = json.loads(entry) if isinstance(entry, str) else entry
+        return labels.assign(maps, coords | {"nuisances": labels.text(json.dumps(stored))})
 
 
-def recorded(array: xr.DataArray) -> dict[str, Any]:
+def recorded(array: xr.DataArray) -> dict[str, float | Marginal]:
     """The nuisances of the maps behind ``array``: each a fixed number, or a prior's marginal."""
     return json.loads(labels.read(array, "nuisances").item()) if "nuisances" in array.coords else {}
 
 
-def marginals(array: xr.DataArray) -> dict[str, Any]:
+def marginals(array: xr.DataArray) -> dict[str, Marginal]:
     """The distributions of those that vary."""
     return {name: entry for name, entry in recorded(array).items() if isinstance(entry, dict)}

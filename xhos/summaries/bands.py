@@ -1,10 +1,11 @@
-"""What every summary in ν needs: which bands to read, their σ, and the bin edges."""
+"""What every summary in ν needs: which bands to read, their σ, and the labels of its result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -14,22 +15,27 @@ from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import local_noise, noise_keys
 from xhos.maps.noise.shape_noise import required_noise
 
+#: The length of each dimension that a kernel writes. None passes the bands' own through.
+Sizes = Mapping[str, int | None]
+
 
 @dataclass(frozen=True)
 class Bands:
-    """Wavelet bands, the positions of those to summarise, and their (channel, band) σ.
+    """The bands that a ``step`` reads, the positions of those to use, and their (channel, band) σ.
 
     Under uneven depth the bands are scaled so that this σ holds in every pixel.
     """
 
     array: xr.DataArray
+    step: str
     use: np.ndarray
     sigma: np.ndarray
     sigma_given: bool = False
     coarse: bool = False
 
     @classmethod
-    def of(cls, array: xr.DataArray, step: str, sigma: Any, coarse: bool) -> "Bands":
+    def of(cls, array: xr.DataArray, step: str, sigma: ArrayLike | None, coarse: bool) -> "Bands":
+        """From a step's arguments. Without a ``sigma``, it is that of the recorded noise."""
         array = masks.noted_footprint(array, geometry(array))
         if "coarse" not in array.coords:
             raise InputError(
@@ -44,20 +50,21 @@ class Bands:
             )
         if sigma is not None:
             noise_keys.require_independent_channels(array)
-            given = cls(array, use, np.empty(0)).spread("sigma", sigma)
-            return cls(array, use, checks.positive("sigma", given), True, bool(coarse))
+            given = cls(array, step, use, np.empty(0)).spread("sigma", sigma)
+            return cls(array, step, use, checks.positive("sigma", given), True, bool(coarse))
         try:
             required_noise(array, step)
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
         recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
-        return cls(local_noise.evened(array), use, recorded, False, bool(coarse))
+        return cls(local_noise.evened(array), step, use, recorded, False, bool(coarse))
 
     @property
     def numbers(self) -> np.ndarray:
+        """The labels of the bands that are used."""
         return labels.read(self.array, "band", ["band"])[self.use]
 
-    def spread(self, name: str, value: Any, extra: int = 0) -> np.ndarray:
+    def spread(self, name: str, value: ArrayLike, extra: int = 0) -> np.ndarray:
         """``value`` as (channel, band), followed by ``extra`` axes of its own."""
         channels, total = labels.channels(self.array), self.array.sizes.get("band", 1)
         if isinstance(value, xr.DataArray):
@@ -83,53 +90,57 @@ class Bands:
                 f"{len(self.use)} bands. Give one for all, one per band, or one for each of both."
             ) from None
 
-    def sizes(self, **more: int) -> dict[str, int | None]:
+    def sizes(self, **more: int) -> Sizes:
         """The sizes of a summary over channel, band and ``more``."""
         return {"channel": None, "band": len(self.use), **more}
 
-    def run(
-        self,
-        kernel: blocks.Kernel,
-        writes: dict[str, int | None],
-        dtype: Any = None,
-        **settings: Any,
-    ) -> xr.DataArray:
-        """Run a kernel, and give its result the coordinates of the bands that it read."""
-        array = self.array
-        if "band" not in array.dims:
-            writes = writes | {"band": None}
-        dtype = np.int32 if kernel in ("peaks", "minima", "counts") else dtype
-        if kernel in ("peaks", "minima") and isinstance(grid := geometry(array), Healpix):
-            settings |= {"minima": kernel == "minima", "nested": grid.nested}
+    def run(self, kernel: blocks.Kernel, writes: Sizes, **settings: object) -> xr.DataArray:
+        """Run a kernel, and give its result the coordinates of the bands that it read.
+
+        A core kernel's result has the type of the bands, and a function's is float64.
+        """
+        return self._run(kernel, writes, np.float64 if callable(kernel) else None, settings)
+
+    def count(self, extrema: str | None, edges: np.ndarray, clamp: bool) -> xr.DataArray:
+        """The number of "peaks" or "minima" in each bin of ν, or else of all pixels."""
+        kernel, grid = extrema or "counts", geometry(self.array)
+        settings: dict[str, object] = {"edges": edges, "clamp": clamp}
+        if extrema and isinstance(grid, Healpix):
             kernel = "sphere_extrema"
-        result = blocks.apply(
-            kernel,
-            array,
-            band_planes(array),
-            writes,
-            dtype=dtype,
-            drop=(*OF_MAPS, "sigma", "dropped", "band_factor"),
-            use=self.use,
-            sigma=self.sigma,
-            **settings,
-        )
+            settings |= {"minima": extrema == "minima", "nested": grid.nested}
+        return self._run(kernel, self.sizes(snr=edges.shape[-1] - 1), np.int32, settings)
+
+    def _run(
+        self, kernel: blocks.Kernel, writes: Sizes, dtype: type | None, settings: dict
+    ) -> xr.DataArray:
+        array, settings = self.array, settings | {"use": self.use, "sigma": self.sigma}
+        if "band" not in array.dims:
+            writes = {**writes, "band": None}
+        reads, spent = band_planes(array), (*OF_MAPS, "sigma", "dropped", "band_factor")
+        result = blocks.apply(kernel, array, reads, writes, dtype=dtype, drop=spent, **settings)
         flags = holes.unrecorded(array, by_channel="channel" in writes)
-        result = labels.assign(result, {holes.NAME: flags})
-        on_band = {n: c.values for n, c in array.coords.variables.items() if c.dims == ("band",)}
-        return labels.assign(result, {str(n): ("band", v[self.use]) for n, v in on_band.items()})
+        on_band = {
+            str(name): ("band", coord.values[self.use])
+            for name, coord in array.coords.variables.items()
+            if coord.dims == ("band",)
+        }
+        return labels.assign(result, {holes.NAME: flags, **on_band})
 
     def labelled(
-        self, summary: xr.DataArray, step: str, coords: dict[str, Any], name: str = "", **noted: Any
+        self, summary: xr.DataArray, coords: Mapping[str, object], **settings: object
     ) -> xr.DataArray:
-        """``summary`` with ``coords``, its σ, its statistic's name and its step in the record."""
-        if "pair" not in summary.dims:
-            coords = coords | {"sigma": labels.along(summary, ["channel", "band"], self.sigma)}
-        if (gone := frames.dropped(self.array)[:, self.use]).any():
-            over = "pair" if "pair" in summary.dims else "channel"
-            i, j = np.triu_indices(len(gone), 1)
-            gone = gone[i] | gone[j] if over == "pair" else gone
-            coords = coords | {"dropped": labels.along(summary, [over, "band"], gone)}
-        summary = labels.assign(summary, coords | {"statistic": labels.text(name or step)})
-        summary.name = step
+        """``summary`` with its σ, its statistic, any ``coords``, and its step in the record."""
+        added = {"statistic": labels.text(self.step), **coords}
+        dropped = frames.dropped(self.array)[:, self.use]
+        if "pair" in summary.dims:
+            first, second = np.triu_indices(len(dropped), 1)
+            dims, dropped = ["pair", "band"], dropped[first] | dropped[second]
+        else:
+            dims = ["channel", "band"]
+            added["sigma"] = labels.along(summary, dims, self.sigma)
+        if dropped.any():
+            added["dropped"] = labels.along(summary, dims, dropped)
+        summary = labels.assign(summary, added)
+        summary.name = self.step
         sigma = self.sigma if self.sigma_given else None
-        return record.noted(summary, step, **noted, sigma=sigma, coarse=self.coarse)
+        return record.noted(summary, self.step, **settings, sigma=sigma, coarse=self.coarse)

@@ -1,8 +1,6 @@
 """Cuts on the features of a vector, and on the planes of bands."""
 
-import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +13,8 @@ from xhos.steps import step
 from xhos.summaries.vectors import NUMBERS, TEXTS, vector
 
 
-def _overlaps(features: xr.DataArray, name: str, span: Any, axes: list[str]) -> np.ndarray:
+def _overlaps(features: xr.DataArray, name: str, span: object) -> np.ndarray:
+    """The features whose range in "snr" or "ell" overlaps ``span``; a joint cell has two."""
     if isinstance(span, list | tuple) and len(span) == 2:
         span = slice(*span)
     if not isinstance(span, slice) or span.step is not None:
@@ -24,49 +23,51 @@ def _overlaps(features: xr.DataArray, name: str, span: Any, axes: list[str]) -> 
     high = np.inf if span.stop in (None, np.inf) else checks.number(name, span.stop)
     if low >= high:
         raise InputError(f"{name} must run from low to high, not from {low:g} to {high:g}.")
+    axes = ["snr", "snr_j"] if name == "snr" else [name]
     spans = [(features[f"{axis}_low"].values, features[f"{axis}_high"].values) for axis in axes]
     return np.any([(start < high) & (end > low) for start, end in spans], axis=0)
 
 
-def _among(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -> np.ndarray:
-    def spelt(value: Any) -> str:
-        return f"{value:g}" if isinstance(value, float) else str(value)
+def _spelt(values: object) -> list[str]:
+    """One label or several as texts, in which the band 1.0 is "1"."""
+    items = np.asarray(values).ravel().tolist()
+    return [f"{item:g}" if isinstance(item, float) else str(item) for item in items]
 
-    values = np.array([[*map(spelt, features[column].values.tolist())] for column in columns])
-    wanted = [*map(spelt, np.ravel(wanted).tolist())]
+
+def _among(name: str, wanted: object, *columns: np.ndarray) -> np.ndarray:
+    """The features that have one of the ``wanted`` labels in any of the ``columns``."""
+    values = np.array([_spelt(column) for column in columns])
     known = sorted(set(values.ravel().tolist()) - {"", "nan"})
-    if unknown := [value for value in wanted if value not in known]:
+    if unknown := [value for value in _spelt(wanted) if value not in known]:
         raise InputError(
             f"The cut matches nothing with {name}={unknown[0]!r}. "
             f"There is {name}: {checks.listing(known)}."
         )
-    return np.any(np.isin(values, wanted), axis=0)
+    return np.any(np.isin(values, _spelt(wanted)), axis=0)
 
 
-def _reading(features: xr.DataArray, name: str, wanted: Any, columns: list[str]) -> np.ndarray:
-    """The features that read any of the ``wanted`` channels, directly or through a cross map."""
-    made = {
-        text: record.derived_channels(json.loads(text)) for text in set(features["steps"].values)
-    }
-    sources: dict[str, Any] = {}
-    for column in columns:
-        pairs = zip(features["steps"].values, features[column].values, strict=True)
-        parents = labels.text([made[text].get(channel, ["", ""]) for text, channel in pairs])
-        sources |= {f"{column}_{i}": ("feature", parents[:, i]) for i in range(2)}
-    return _among(labels.assign(features, sources), name, wanted, [*columns, *sources])
+def _reading(features: xr.DataArray, channels: object) -> np.ndarray:
+    """The features that read any of the ``channels``, directly or through a cross map."""
+    texts = features["steps"].values
+    cross_maps = {text: record.derived_channels(record.parsed(text)) for text in set(texts)}
+    columns = []
+    for side in ("channel_i", "channel_j"):
+        pairs = zip(texts, features[side].values, strict=True)
+        parents = labels.text([cross_maps[text].get(name, ["", ""]) for text, name in pairs])
+        columns += [features[side].values, *parents.T]
+    return _among("channel", channels, *columns)
 
 
-def _beyond(features: xr.DataArray, name: str, lmax: Any, columns: list[str]) -> np.ndarray:
+def _beyond(features: xr.DataArray, lmax: object) -> np.ndarray:
     """The features that reach above ``lmax``, or above that of any channel that they read."""
     if isinstance(lmax, Mapping):
-        each = [
-            _beyond(features, name, v, columns) & _reading(features, "channel", c, columns)
-            for c, v in lmax.items()
-        ]
-        return np.any([np.zeros(features.sizes["feature"], bool), *each], axis=0)
-    if np.ndim(lmax):
+        matches = np.zeros(features.sizes["feature"], bool)
+        for channel, limit in lmax.items():
+            matches |= _beyond(features, limit) & _reading(features, channel)
+        return matches
+    if np.asarray(lmax).ndim:
         raise InputError('lmax must be a number, or map channels to numbers: {"1": 300, "2": 500}.')
-    return features["ell_high"].values > checks.number(name, lmax, 0)
+    return features["ell_high"].values > checks.number("lmax", lmax, 0)
 
 
 def _refuse_whitened(features: xr.DataArray, matches: np.ndarray) -> None:
@@ -77,24 +78,25 @@ def _refuse_whitened(features: xr.DataArray, matches: np.ndarray) -> None:
         )
 
 
-def matching(features: xr.DataArray, **conditions: Any) -> np.ndarray:
+def matching(features: xr.DataArray, **conditions: object) -> np.ndarray:
     """Which features of a vector meet every one of ``cut``'s conditions."""
-    tests = {
-        "channel": (_reading, ["channel_i", "channel_j"]),
-        "band": (_among, ["band"]),
-        "statistic": (_among, ["statistic"]),
-        "snr": (_overlaps, ["snr", "snr_j"]),
-        "ell": (_overlaps, ["ell"]),
-        "lmax": (_beyond, ["channel_i", "channel_j"]),
-    }
-    found = [tests[n][0](features, n, value, tests[n][1]) for n, value in conditions.items()]
-    matches = np.all(found, axis=0)
+    matches = np.ones(features.sizes["feature"], bool)
+    for name, value in conditions.items():
+        if name == "channel":
+            matches &= _reading(features, value)
+        elif name == "lmax":
+            matches &= _beyond(features, value)
+        elif name in ("snr", "ell"):
+            matches &= _overlaps(features, name, value)
+        else:
+            matches &= _among(name, value, features[name].values)
     if "channel" in conditions or isinstance(conditions.get("lmax"), Mapping):
         _refuse_whitened(features, matches)
     return matches
 
 
-def _kept(features: xr.DataArray, given: dict[str, Any], what: str) -> np.ndarray:
+def _kept(features: xr.DataArray, given: dict[str, object], what: str) -> np.ndarray:
+    """The positions of the features that a cut leaves, which must be some and not all."""
     matches = matching(features, **given)
     asked = ", ".join(f"{name}={value!r}" for name, value in given.items())
     if not matches.any():
@@ -109,32 +111,38 @@ def _kept(features: xr.DataArray, given: dict[str, Any], what: str) -> np.ndarra
     return np.flatnonzero(~matches)
 
 
-def _cut_bands(bands: xr.DataArray, given: dict[str, Any]) -> xr.DataArray:
+def _planes_as_features(bands: xr.DataArray) -> xr.DataArray:
+    """A vector with one feature for each (channel, band) plane, which carries its labels."""
+    dims, coords = ["channel", "band"], bands.drop_vars("dropped", errors="ignore").coords.variables
+    on_planes = {name: coord for name, coord in coords.items() if set(coord.dims) <= set(dims)}
+    planes = xr.DataArray(labels.along(bands, dims, frames.dropped(bands)), on_planes)
+    return vector(planes.assign_coords(statistic="plane"))
+
+
+def _cut_bands(bands: xr.DataArray, given: dict[str, object]) -> xr.DataArray:
     """Empty some planes. A band that loses all of its planes is left out."""
     if "band" not in bands.dims or "coarse" not in bands.coords:
         raise InputError("cut works on bands and on summaries. Call .hos.starlet() first.")
     if given.keys() & {"snr", "statistic"}:
         raise InputError("Bands are cut by channel, band, ell and lmax. Cut in ν after l1.")
     bands = masks.settled(bands)
-    was, coarse = frames.dropped(bands), labels.read(bands, "coarse", ["band"])
-    standing = np.flatnonzero(~was & ~coarse)
-    own = {n: c for n, c in bands.coords.variables.items() if set(c.dims) <= {"channel", "band"}}
-    own = {n: c for n, c in own.items() if n != "dropped"} | {"statistic": xr.Variable((), "plane")}
-    planes = xr.DataArray(labels.along(bands, ["channel", "band"], np.zeros(was.shape)), own)
-    gone = np.tile(~coarse, (len(was), 1))
-    gone.flat[standing[_kept(vector(planes)[standing], given, "band")]] = False
+    were_dropped, coarse = frames.dropped(bands), labels.read(bands, "coarse", ["band"])
+    standing = np.flatnonzero(~were_dropped & ~coarse)
+    # The coarse map stays. Every other plane is dropped unless it stood, and the cut keeps it.
+    dropped = np.tile(~coarse, (len(were_dropped), 1))
+    dropped.flat[standing[_kept(_planes_as_features(bands)[standing], given, "band")]] = False
 
-    left = np.flatnonzero(~gone.all(axis=0))
-    contiguous = left[-1] - left[0] == len(left) - 1  # a slice copies nothing
-    bands = bands.isel(band=slice(left[0], left[-1] + 1) if contiguous else left)
-    gone = gone[:, left]
-    if gone.any():
-        bands = frames.mix_planes(bands, np.eye(len(gone)) * ~gone.T[:, None])
-        bands = labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], gone)})
-    channel, band = np.nonzero(gone)
-    names, numbers = np.array(labels.channels(bands)), bands["band"].values
-    emptied = [*zip(names[channel].tolist(), numbers[band].tolist(), strict=True)]
-    return record.noted(bands, "cut", planes=emptied) if emptied else bands
+    left = np.flatnonzero(~dropped.all(axis=0))
+    is_contiguous = left[-1] - left[0] == len(left) - 1  # a slice copies nothing
+    bands = bands.isel(band=slice(left[0], left[-1] + 1) if is_contiguous else left)
+    dropped = dropped[:, left]
+    if not dropped.any():
+        return bands
+    bands = frames.mix_planes(bands, np.eye(len(dropped)) * ~dropped.T[:, None])
+    bands = labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], dropped)})
+    names, numbers = labels.channels(bands), bands["band"].values.tolist()
+    emptied = [(names[channel], numbers[band]) for channel, band in np.argwhere(dropped)]
+    return record.noted(bands, "cut", planes=emptied)
 
 
 @step(takes=("bands", "summary"))
@@ -149,10 +157,40 @@ def cut(
 ) -> xr.DataArray:
     """Drop the features, or the planes of bands, that match every condition given.
 
-    ``channel`` reaches every pair and cross map that reads it.
-    ``snr`` and ``ell`` are ranges such as
-    ``slice(3, None)``, and match any overlap: either axis of a joint cell, and bands by ℓ.
-    ``lmax`` matches what reaches above it; given per channel, a pair takes the lower.
+    A cut that matches nothing, or everything, is an error. So is one by channel after ``whiten``,
+    which mixes every channel into every other.
+
+    Parameters
+    ----------
+    channel : str or list of str, optional
+        Matches these channels, and every pair and cross map that reads one of them.
+    band : int or list of int, optional
+        Matches these bands, which count from 1, the finest.
+    snr : slice or (low, high), optional
+        A range in ν, such as ``slice(3, None)``. It matches the bins that overlap it, on either
+        axis of a joint cell. It is not for bands.
+    ell : slice or (low, high), optional
+        A range in ℓ. It matches the band powers and the bands that overlap it.
+    statistic : str or list of str, optional
+        Matches the features of these statistics in a joined vector. It is not for bands.
+    lmax : float or mapping, optional
+        Matches what reaches above this multipole. If it maps channels to multipoles, a pair takes
+        the lower.
+
+    Returns
+    -------
+    xarray.DataArray
+        Of a summary, the (…, feature) vector that is left. Of bands, the bands with those planes
+        set to zero and marked as ``dropped``; a band that loses every channel is left out.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((3, 32, 32), "f4"), pixel_arcmin=5)
+    >>> maps.hos.cl([200, 600, 1200]).hos.cut(channel="1").feature.values[::2].tolist()
+    ['cl 2x2 ell 200:600', 'cl 2x3 ell 200:600', 'cl 3x3 ell 200:600']
+    >>> maps.hos.starlet(3).hos.cut(band=1).band.values.tolist()
+    [2, 3, 4]
     """
     conditions: dict[str, object] = {"channel": channel, "band": band, "statistic": statistic}
     conditions |= {"snr": snr, "ell": ell, "lmax": lmax}
@@ -173,7 +211,7 @@ def cut(
     return features.isel(feature=_kept(features, given, "feature"))
 
 
-def reach(features: xr.DataArray, channel: Any) -> tuple[np.ndarray, np.ndarray]:
+def reach(features: xr.DataArray, channel: object) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's highest ℓ, and whether an ℓmax in ``channel``, or in all, applies to it."""
     if "ell_high" not in features.coords or np.isnan(features["ell_high"].values).any():
         raise InputError(
@@ -181,6 +219,6 @@ def reach(features: xr.DataArray, channel: Any) -> tuple[np.ndarray, np.ndarray]
         )
     if channel is None:
         return features["ell_high"].values, np.ones(features.sizes["feature"], bool)
-    sliding = _reading(features, "channel", channel, ["channel_i", "channel_j"])
+    sliding = _reading(features, channel)
     _refuse_whitened(features, sliding)
     return features["ell_high"].values, sliding

@@ -1,7 +1,6 @@
 """Bin edges in ν: fixed defaults, or frozen once from training maps."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,32 +9,35 @@ from numpy.typing import ArrayLike
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import alterations, frames, labels
+from xhos.steps import DECLARED, Bins
 from xhos.summaries.bands import Bands
 
-
-def _stretched(low: float, high: float, bins: int) -> np.ndarray:
-    """Edges that are even in arcsinh ν: linear near zero and logarithmic in the tails."""
-    return np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), bins + 1))
-
-
-#: A band's spread in ν is about 1 where noise rules and tens where signal does; these resolve both.
-DEFAULT = {
-    "l1": _stretched(-64, 64, 40).round(3) + 0.0,
-    "peaks": _stretched(-2, 64, 30).round(3) + 0.0,
-    "joint_l1": _stretched(-16, 16, 10).round(3) + 0.0,
-    "minima": _stretched(-64, 2, 30).round(3) + 0.0,
-    "pdf": _stretched(-64, 64, 40).round(3) + 0.0,
-    "minkowski": _stretched(-16, 16, 20).round(3) + 0.0,
-}
-MAX_BINS = dict.fromkeys(DEFAULT, 1000) | {"joint_l1": 100}
 PERCENTILES = (0.1, 99.9)
-_FINE = _stretched(-1e6, 1e6, 8192)
+#: The fine bins in which ν is counted to find its percentiles.
+_FINE = np.sinh(np.linspace(np.arcsinh(-1e6), np.arcsinh(1e6), 8193))
+#: The binned steps by name, for ``workflow.recipe.chains``. They are looked up when it asks.
+DEFAULT: dict[str, Bins]
 
 
-def resolve(edges: Any, bands: Bands, statistic: str) -> np.ndarray:
+def __getattr__(name: str) -> dict[str, Bins]:
+    if name != "DEFAULT":
+        raise AttributeError(name)
+    return {step.name: step.bins for step in DECLARED.values() if step.bins}
+
+
+def stretched(low: float, high: float, bins: int) -> np.ndarray:
+    """Edges that are even in arcsinh ν: linear near zero and logarithmic in the tails.
+
+    A band's spread in ν is about 1 where noise rules and tens where signal does. They resolve both.
+    """
+    edges = np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), bins + 1))
+    return edges.round(3) + 0.0  # the sum turns −0 into 0
+
+
+def resolve(edges: ArrayLike | None, bands: Bands, bins: Bins) -> np.ndarray:
     """The (channel, band, edge) edges that a user's argument stands for."""
     if edges is None:
-        edges = DEFAULT[statistic]
+        edges = bins.edges
     elif isinstance(edges, xr.DataArray) and "frame" in edges.coords:
         frozen, current = frames.frame(edges), frames.frame(bands.array)
         if frozen != current:
@@ -48,13 +50,13 @@ def resolve(edges: Any, bands: Bands, statistic: str) -> np.ndarray:
             f"edges must list the bin edges in ν, not {edges!r}: bins never follow the map being "
             "summarised. Use numpy.linspace, or .hos.freeze_edges() on training maps."
         )
-    return checks.increasing("edges", bands.spread("edges", edges, extra=1), MAX_BINS[statistic])
+    return checks.increasing("edges", bands.spread("edges", edges, extra=1), bins.most)
 
 
-def bin_coords(summary: xr.DataArray, dim: str, over: str, edges: np.ndarray) -> dict[str, Any]:
+def bin_coords(summary: xr.DataArray, dim: str, over: str, edges: np.ndarray) -> dict[str, object]:
     """The bins' edges, and their centres as an index where all channels and bands share them."""
     dims = [over, "band", dim]
-    coords: dict[str, Any] = {
+    coords: dict[str, object] = {
         f"{dim}_low": labels.along(summary, dims, edges[..., :-1]),
         f"{dim}_high": labels.along(summary, dims, edges[..., 1:]),
     }
@@ -64,6 +66,7 @@ def bin_coords(summary: xr.DataArray, dim: str, over: str, edges: np.ndarray) ->
 
 
 def _percentiles(counts: np.ndarray, percentiles: np.ndarray) -> np.ndarray:
+    """The values of ν at these percentiles, from its counts in the fine bins."""
     if not counts.any():
         raise InputError(
             "A band has nothing to freeze edges from. Give more, or less masked, maps."
@@ -73,18 +76,23 @@ def _percentiles(counts: np.ndarray, percentiles: np.ndarray) -> np.ndarray:
     return np.interp(percentiles, below[first : last + 2], _FINE[first : last + 2])
 
 
+def _declared_bins(statistic: str) -> Bins:
+    binned = {step.name: step.bins for step in DECLARED.values() if step.bins}
+    return binned[checks.choice("statistic", statistic, list(binned))]
+
+
 def freeze_settings(
     statistic: str, bins: int | None = None, percentiles: Sequence[float] = PERCENTILES
 ) -> tuple[int, np.ndarray]:
     """The number of bins and the two percentiles, checked."""
-    checks.choice("statistic", statistic, list(DEFAULT))
-    bins = len(DEFAULT[statistic]) - 1 if bins is None else bins
+    declared = _declared_bins(statistic)
+    bins = len(declared.edges) - 1 if bins is None else bins
     span = checks.finite("percentiles", percentiles)
     if span.shape != (2,) or not 0 <= span[0] < span[1] <= 100:
         raise InputError(
             f"percentiles must be two rising numbers from 0 to 100, not {percentiles!r}."
         )
-    return checks.integer("bins", bins, 1, MAX_BINS[statistic]), span
+    return checks.integer("bins", bins, 1, declared.most), span
 
 
 def freeze_edges(
@@ -95,10 +103,39 @@ def freeze_edges(
     sigma: ArrayLike | None = None,
     coarse: bool = False,
 ) -> xr.DataArray:
-    """Edges for a statistic in ν, such as "l1": even bins between two percentiles of ν.
+    """Edges for a statistic of bands: even bins between two percentiles of ν.
 
-    Call it once, on the bands of training maps, and pass the result as ``edges`` everywhere.
-    It computes lazy bands. ``bins`` defaults to the statistic's usual number.
+    Call it once, on the bands of training maps, and pass the result as ``edges`` everywhere. It
+    computes lazy bands. The percentiles are over all samples, for each channel and band.
+
+    Parameters
+    ----------
+    statistic : str, default "l1"
+        The step that will use the edges. For "peaks" and "minima" the percentiles are those of the
+        extrema, and for the others those of all pixels.
+    bins : int, optional
+        The number of bins. By default it is the statistic's usual number.
+    percentiles : (float, float), default (0.1, 99.9)
+        The percentiles of ν at the lowest and the highest edge.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units, as the statistic will be given it. By default it
+        follows from the recorded noise.
+    coarse : bool, default False
+        Whether the coarse map gets edges too.
+
+    Returns
+    -------
+    xarray.DataArray
+        Edges in ν over (channel, band, edge). Bands in another ``frame`` refuse them.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2, 32, 32), "f4"), pixel_arcmin=5)
+    >>> bands = maps.hos.add_noise(sigma_e=0.26, n_gal=10, seed=1).hos.starlet(3)
+    >>> edges = bands.hos.freeze_edges("l1", bins=8)
+    >>> edges.shape, bands.hos.l1(edges).shape
+    ((2, 3, 9), (2, 3, 8))
     """
     return measured_edges(array, statistic, bins, percentiles, sigma, coarse)
 
@@ -116,19 +153,16 @@ def measured_edges(
     array = alterations.checked(array)
     bins, span = freeze_settings(statistic, bins, percentiles)
     bands = Bands.of(array, "freeze_edges", sigma, coarse)
-    sizes = bands.sizes(snr=len(_FINE) - 1)
     fine = np.broadcast_to(_FINE, (*bands.sigma.shape, len(_FINE)))
-    kernel = statistic if statistic in ("peaks", "minima") else "counts"
-    counts = bands.run(kernel, sizes, edges=fine, clamp=True)
-    total = counts.variable.sum([dim for dim in counts.dims if dim not in sizes], dtype=np.int64)
-    rows = total.compute(scheduler=scheduler).values.reshape(-1, len(_FINE) - 1)
-    gone = frames.dropped(array)[:, bands.use].ravel()
-    ends = np.array(
-        [(-1, 1) if no else _percentiles(row, span) for row, no in zip(rows, gone, strict=True)]
-    )
-    edges = np.linspace(ends[:, 0], ends[:, 1], bins + 1, axis=-1).reshape(
-        *bands.sigma.shape, bins + 1
-    )
+    counts = bands.count(_declared_bins(statistic).extrema, fine, clamp=True).variable
+    samples = [dim for dim in counts.dims if dim not in ("channel", "band", "snr")]
+    totals = counts.sum(samples, dtype=np.int64).compute(scheduler=scheduler).values
+    totals = totals.reshape(*bands.sigma.shape, -1)
+    dropped = frames.dropped(array)[:, bands.use]
+    edges = np.empty((*bands.sigma.shape, bins + 1))
+    for plane in np.ndindex(dropped.shape):
+        low, high = (-1, 1) if dropped[plane] else _percentiles(totals[plane], span)
+        edges[plane] = np.linspace(low, high, bins + 1)
     coords = {"channel": labels.text(labels.channels(array)), "band": bands.numbers}
     frozen = xr.DataArray(edges, coords, ("channel", "band", "edge"), name="edges")
     return frozen.assign_coords(frame=labels.text(frames.frame(array)))

@@ -1,7 +1,5 @@
 """The ℓ1-norm, the joint ℓ1-norm, peaks, minima and the PDF of labelled bands."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -9,14 +7,66 @@ from numpy.typing import ArrayLike
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels
-from xhos.steps import step
+from xhos.maps.blocks import Kernel
+from xhos.steps import Bins, step
 from xhos.summaries.bands import Bands
-from xhos.summaries.edges import bin_coords, resolve
-from xhos.summaries.gaussian import KERNELS
+from xhos.summaries.edges import bin_coords, resolve, stretched
 from xhos.summaries.pairs import pair_coords
 
+ALL_PIXELS = Bins(stretched(-64, 64, 40))
+PEAKS = Bins(stretched(-2, 64, 30), extrema="peaks")
+MINIMA = Bins(stretched(-64, 2, 30), extrema="minima")
+JOINT = Bins(stretched(-16, 16, 10), most=100)
 
-@step(takes="bands", gives="summary", binned=True)
+
+def _clamps(outside: str) -> bool:
+    return checks.choice("outside", outside, ("clamp", "drop")) == "clamp"
+
+
+def _bin_coords(
+    summary: xr.DataArray, dim: str, over: str, edges: np.ndarray, clamp: bool
+) -> dict[str, object]:
+    """The bins' edges, with flags on those that take in the values beyond them."""
+    is_open = np.zeros((2, edges.shape[-1] - 1), bool)
+    is_open[0, 0] = is_open[1, -1] = clamp
+    flags = {f"{dim}_low_open": (dim, is_open[0]), f"{dim}_high_open": (dim, is_open[1])}
+    return bin_coords(summary, dim, over, edges) | flags
+
+
+def _extrema(bands: Bands, bins: Bins, edges: ArrayLike | None, outside: str) -> xr.DataArray:
+    """The number of peaks or minima in each channel, band and bin of ν."""
+    clamp, edges = _clamps(outside), resolve(edges, bands, bins)
+    summary = bands.count(bins.extrema, edges, clamp)
+    coords = _bin_coords(summary, "snr", "channel", edges, clamp)
+    return bands.labelled(summary, coords, outside=outside)
+
+
+def histogram(bands: Bands, kernel: Kernel, edges: ArrayLike | None, outside: str) -> xr.DataArray:
+    """What ``kernel`` adds up in each channel, band and bin of ν."""
+    clamp, edges = _clamps(outside), resolve(edges, bands, ALL_PIXELS)
+    summary = bands.run(kernel, bands.sizes(snr=edges.shape[-1] - 1), edges=edges, clamp=clamp)
+    coords = _bin_coords(summary, "snr", "channel", edges, clamp)
+    return bands.labelled(summary, coords, outside=outside)
+
+
+def joint_histogram(
+    bands: Bands, kernel: Kernel, edges: ArrayLike | None, outside: str
+) -> xr.DataArray:
+    """What ``kernel`` adds up in each pair of channels, band and cell of their two ν."""
+    clamp, edges = _clamps(outside), resolve(edges, bands, JOINT)
+    channels, count = labels.channels(bands.array), edges.shape[-1] - 1
+    if len(channels) < 2:
+        raise InputError("joint_l1 reads pairs of channels, but there is only one. Use l1.")
+    i, j = np.triu_indices(len(channels), 1)
+    sizes = {"pair": len(i), "band": len(bands.use), "snr_i": count, "snr_j": count}
+    summary = bands.run(kernel, sizes, edges=edges, clamp=clamp)
+    coords = pair_coords(channels, i, j)
+    coords |= _bin_coords(summary, "snr_i", "pair", edges[i], clamp)
+    coords |= _bin_coords(summary, "snr_j", "pair", edges[j], clamp)
+    return bands.labelled(summary, coords, outside=outside)
+
+
+@step(takes="bands", gives="summary", bins=ALL_PIXELS)
 def l1(
     bands: xr.DataArray,
     edges: ArrayLike | None = None,
@@ -24,28 +74,41 @@ def l1(
     outside: str = "clamp",
     coarse: bool = False,
 ) -> xr.DataArray:
-    """The ℓ1-norm of bands: Σ|ν| per channel, band and bin of ν = w/σ.
+    """The ℓ1-norm: Σ|ν| over the pixels in each bin of ν = w/σ.
 
-    ``edges`` is a list, or comes from ``freeze_edges``. ``sigma`` replaces the recorded noise:
-    a number, one per band, or a DataArray. Values ``outside`` the edges join the outer bins
-    ("clamp") or are left out ("drop"). The coarse map is read only with ``coarse=True``.
+    Parameters
+    ----------
+    edges : array_like or xarray.DataArray, optional
+        Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
+        are 40 bins, even in arcsinh ν from −64 to 64.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
+        and band. By default it follows from the recorded noise.
+    outside : {"clamp", "drop"}, default "clamp"
+        Whether values beyond the edges join the outer bins, or are left out.
+    coarse : bool, default False
+        Whether to read the coarse map too. It holds the map's mean, which no survey observes.
+
+    Returns
+    -------
+    xarray.DataArray
+        Sums over (…, channel, band, snr). Each bin is [``snr_low``, ``snr_high``).
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2, 32, 32), "f4"), pixel_arcmin=5)
+    >>> bands = maps.hos.add_noise(sigma_e=0.26, n_gal=10, seed=1).hos.starlet(3)
+    >>> l1 = bands.hos.l1()
+    >>> dict(l1.sizes)
+    {'channel': 2, 'band': 3, 'snr': 40}
+    >>> np.allclose(l1.sum("snr"), abs(bands / bands.sigma).sum(["y", "x"])[:, :3])
+    True
     """
-    return _histogram(bands, "l1", edges, sigma, outside, coarse)
+    return histogram(Bands.of(bands, "l1", sigma, coarse), "l1", edges, outside)
 
 
-@step(takes="bands", gives="summary", binned=True)
-def peaks(
-    bands: xr.DataArray,
-    edges: ArrayLike | None = None,
-    sigma: ArrayLike | None = None,
-    outside: str = "clamp",
-    coarse: bool = False,
-) -> xr.DataArray:
-    """Count the pixels above all their neighbours, per bin of ν. Arguments as for ``l1``."""
-    return _histogram(bands, "peaks", edges, sigma, outside, coarse)
-
-
-@step(takes="bands", gives="summary", binned=True)
+@step(takes="bands", gives="summary", bins=JOINT)
 def joint_l1(
     bands: xr.DataArray,
     edges: ArrayLike | None = None,
@@ -53,24 +116,83 @@ def joint_l1(
     outside: str = "clamp",
     coarse: bool = False,
 ) -> xr.DataArray:
-    """Σ ½(|ν_i| + |ν_j|) per pair, band and cell of (ν_i, ν_j). Arguments as for ``l1``."""
-    return _histogram(bands, "joint_l1", edges, sigma, outside, coarse)
+    """The joint ℓ1-norm: Σ ½(|ν_i| + |ν_j|) in each cell of (ν_i, ν_j), for channels i < j.
+
+    Parameters
+    ----------
+    edges : array_like or xarray.DataArray, optional
+        Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
+        are 10 bins, even in arcsinh ν from −16 to 16. The limit is 100.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
+        and band. By default it follows from the recorded noise.
+    outside : {"clamp", "drop"}, default "clamp"
+        Whether values beyond the edges join the outer bins, or are left out.
+    coarse : bool, default False
+        Whether to read the coarse map too. It holds the map's mean, which no survey observes.
+
+    Returns
+    -------
+    xarray.DataArray
+        Sums over (…, pair, band, snr_i, snr_j). ``channel_i`` and ``channel_j`` name each pair's
+        channels, and ``snr_i_low`` and so on bound each cell.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((3, 32, 32), "f4"), pixel_arcmin=5)
+    >>> bands = maps.hos.add_noise(sigma_e=0.26, n_gal=10, seed=1).hos.starlet(3)
+    >>> joint = bands.hos.joint_l1()
+    >>> joint.pair.values.tolist(), joint.shape
+    (['1x2', '1x3', '2x3'], (3, 3, 10, 10))
+    """
+    return joint_histogram(Bands.of(bands, "joint_l1", sigma, coarse), "joint_l1", edges, outside)
 
 
-@step(takes="bands", gives="summary", binned=True)
-def gaussian(
+@step(takes="bands", gives="summary", bins=PEAKS)
+def peaks(
     bands: xr.DataArray,
-    statistic: str = "l1",
     edges: ArrayLike | None = None,
     sigma: ArrayLike | None = None,
     outside: str = "clamp",
     coarse: bool = False,
 ) -> xr.DataArray:
-    """The "l1" or "joint_l1" of a Gaussian field with each map's own spectra."""
-    return _histogram(bands, statistic, edges, sigma, outside, coarse, True)
+    """Count the pixels that lie above all their neighbours, in each bin of ν = w/σ.
+
+    A pixel has 8 neighbours, or 7 at a few places on the sphere. It does not count if one of them
+    is masked or off the map.
+
+    Parameters
+    ----------
+    edges : array_like or xarray.DataArray, optional
+        Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
+        are 30 bins, even in arcsinh ν from −2 to 64.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
+        and band. By default it follows from the recorded noise.
+    outside : {"clamp", "drop"}, default "clamp"
+        Whether values beyond the edges join the outer bins, or are left out.
+    coarse : bool, default False
+        Whether to read the coarse map too. It holds the map's mean, which no survey observes.
+
+    Returns
+    -------
+    xarray.DataArray
+        Counts over (…, channel, band, snr). Each bin is [``snr_low``, ``snr_high``).
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> image = np.zeros((16, 16), "f4")
+    >>> image[4, 4] = image[11, 11] = 1
+    >>> bands = xhos.flat_maps(image, pixel_arcmin=5).hos.starlet(1)
+    >>> bands.hos.peaks(edges=[0.5, 1], sigma=1, outside="drop").item()
+    2
+    """
+    return _extrema(Bands.of(bands, "peaks", sigma, coarse), PEAKS, edges, outside)
 
 
-@step(takes="bands", gives="summary", binned=True)
+@step(takes="bands", gives="summary", bins=MINIMA)
 def minima(
     bands: xr.DataArray,
     edges: ArrayLike | None = None,
@@ -78,11 +200,42 @@ def minima(
     outside: str = "clamp",
     coarse: bool = False,
 ) -> xr.DataArray:
-    """Count the pixels below all their neighbours, per bin of ν. Arguments as for ``l1``."""
-    return _histogram(bands, "minima", edges, sigma, outside, coarse)
+    """Count the pixels that lie below all their neighbours, in each bin of ν = w/σ.
+
+    A pixel has 8 neighbours, or 7 at a few places on the sphere. It does not count if one of them
+    is masked or off the map.
+
+    Parameters
+    ----------
+    edges : array_like or xarray.DataArray, optional
+        Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
+        are 30 bins, even in arcsinh ν from −64 to 2.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
+        and band. By default it follows from the recorded noise.
+    outside : {"clamp", "drop"}, default "clamp"
+        Whether values beyond the edges join the outer bins, or are left out.
+    coarse : bool, default False
+        Whether to read the coarse map too. It holds the map's mean, which no survey observes.
+
+    Returns
+    -------
+    xarray.DataArray
+        Counts over (…, channel, band, snr). Each bin is [``snr_low``, ``snr_high``).
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> image = np.zeros((16, 16), "f4")
+    >>> image[4, 4] = image[11, 11] = -1
+    >>> bands = xhos.flat_maps(image, pixel_arcmin=5).hos.starlet(1)
+    >>> bands.hos.minima(edges=[-1, -0.5], sigma=1, outside="drop").item()
+    2
+    """
+    return _extrema(Bands.of(bands, "minima", sigma, coarse), MINIMA, edges, outside)
 
 
-@step(takes="bands", gives="summary", binned=True)
+@step(takes="bands", gives="summary", bins=ALL_PIXELS)
 def pdf(
     bands: xr.DataArray,
     edges: ArrayLike | None = None,
@@ -90,47 +243,33 @@ def pdf(
     outside: str = "clamp",
     coarse: bool = False,
 ) -> xr.DataArray:
-    """The probability density of ν in each band. Arguments as for ``l1``."""
-    return _histogram(bands, "pdf", edges, sigma, outside, coarse)
+    """The probability density of ν = w/σ: each bin's share of the counted pixels, over its width.
 
+    Parameters
+    ----------
+    edges : array_like or xarray.DataArray, optional
+        Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
+        are 40 bins, even in arcsinh ν from −64 to 64.
+    sigma : float, array_like or xarray.DataArray, optional
+        The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
+        and band. By default it follows from the recorded noise.
+    outside : {"clamp", "drop"}, default "clamp"
+        Whether values beyond the edges join the outer bins, or are left out.
+    coarse : bool, default False
+        Whether to read the coarse map too. It holds the map's mean, which no survey observes.
 
-def _histogram(
-    array: xr.DataArray,
-    statistic: str,
-    edges: Any = None,
-    sigma: Any = None,
-    outside: str = "clamp",
-    coarse: bool = False,
-    gaussian: bool = False,
-) -> xr.DataArray:
-    """One of "l1", "joint_l1", "peaks", "minima" and "pdf", or a ``gaussian`` field's."""
-    kernel: Any = statistic
-    dtype, step = None, statistic
-    if gaussian:
-        checks.choice("statistic", statistic, list(KERNELS))
-        kernel, dtype, step = KERNELS[statistic], np.float64, f"gaussian_{statistic}"
-    clamp = checks.choice("outside", outside, ("clamp", "drop")) == "clamp"
-    bands = Bands.of(array, statistic, sigma, coarse)
-    edges = resolve(edges, bands, statistic)
-    count, bins = len(bands.use), edges.shape[-1] - 1
+    Returns
+    -------
+    xarray.DataArray
+        Densities over (…, channel, band, snr). Each bin is [``snr_low``, ``snr_high``).
 
-    coords: dict[str, Any]
-    if statistic == "joint_l1":
-        channels = labels.channels(array)
-        if len(channels) < 2:
-            raise InputError("joint_l1 reads pairs of channels, but there is only one. Use l1.")
-        i, j = np.triu_indices(len(channels), 1)
-        sizes = {"pair": len(i), "band": count, "snr_i": bins, "snr_j": bins}
-        summary = bands.run(kernel, {**sizes}, dtype, edges=edges, clamp=clamp)
-        coords = pair_coords(channels, i, j)
-        coords |= bin_coords(summary, "snr_i", "pair", edges[i])
-        coords |= bin_coords(summary, "snr_j", "pair", edges[j])
-    else:
-        summary = bands.run(kernel, bands.sizes(snr=bins), dtype, edges=edges, clamp=clamp)
-        coords = bin_coords(summary, "snr", "channel", edges)
-
-    ends = np.zeros((2, bins), bool)
-    ends[0, 0] = ends[1, -1] = clamp
-    for dim in {"snr", "snr_i", "snr_j"}.intersection(summary.dims):
-        coords |= {f"{dim}_low_open": (dim, ends[0]), f"{dim}_high_open": (dim, ends[1])}
-    return bands.labelled(summary, step, coords, statistic, outside=outside)
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((32, 32), "f4"), pixel_arcmin=5)
+    >>> bands = maps.hos.add_noise(sigma_e=0.26, n_gal=10, seed=1).hos.starlet(3)
+    >>> pdf = bands.hos.pdf()
+    >>> np.allclose((pdf * (pdf.snr_high - pdf.snr_low)).sum("snr"), 1)
+    True
+    """
+    return histogram(Bands.of(bands, "pdf", sigma, coarse), "pdf", edges, outside)

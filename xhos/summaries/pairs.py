@@ -1,18 +1,17 @@
 """Labels for pairs of channels."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from xhos.maps import labels
 
 
-def pair_coords(channels: Sequence[str], first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-    """Coordinates on ``pair`` for the channels at positions ``first`` and ``second``."""
+def pair_coords(channels: Sequence[str], i: np.ndarray, j: np.ndarray) -> dict[str, object]:
+    """Coordinates on ``pair`` for the channels at positions ``i`` and ``j``."""
     names = labels.text(channels)
     return {
-        "pair": names[first] + "x" + names[second],
-        "channel_i": ("pair", names[first]),
-        "channel_j": ("pair", names[second]),
+        "pair": names[i] + "x" + names[j],
+        "channel_i": ("pair", names[i]),
+        "channel_j": ("pair", names[j]),
     }

@@ -1,8 +1,8 @@
 """Summaries as labelled vectors."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -34,6 +34,7 @@ TEXTS = {
     "frame": ("frame",),
     "steps": ("steps",),
 }
+#: The coordinates of a summary that a vector does without.
 _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
 
 
@@ -79,13 +80,30 @@ def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
     return labels.text(names)
 
 
-def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str, Any]:
+def _feature_coords(columns: dict[str, np.ndarray]) -> dict[str, object]:
+    described = {name: ("feature", values) for name, values in columns.items()}
+    return {"feature": _names(columns), **described}
+
+
+def _column(summary: xr.DataArray, name: str, dims: Sequence[str]) -> np.ndarray:
+    """One of a vector's coordinates, for the features that flattening ``dims`` makes."""
+    sources = _without_other_modes((TEXTS | NUMBERS)[name], summary)
+    present = [source for source in sources if source in summary.coords]
+    if present:
+        values = labels.read(summary, present[0], dims).ravel()
+    else:
+        size = math.prod(summary.sizes[dim] for dim in dims)
+        values = np.full(size, "" if name in TEXTS else np.nan)
+    return labels.text([str(value) for value in values]) if name in TEXTS else values.astype(float)
+
+
+def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str, object]:
     """The coordinates of a vector whose features belong to no channel, band or range."""
     texts = dict.fromkeys(TEXTS, "") | {"statistic": statistic, "steps": steps}
     columns = {name: labels.text([text] * len(terms)) for name, text in texts.items()}
     columns |= {name: np.full(len(terms), np.nan) for name in NUMBERS}
     columns["term"] = labels.text(terms)
-    return {"feature": _names(columns)} | {n: ("feature", v) for n, v in columns.items()}
+    return _feature_coords(columns)
 
 
 @step(takes="summary")
@@ -103,38 +121,32 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     summary = _open_ended(summary).transpose(..., *dims)
     summary = summary.assign_coords(frame=labels.text(frames.frame(summary)))
     if "channel" not in summary.coords and "channel_i" not in summary.coords:
-        summary.coords["channel"] = labels.along(
-            summary, ["channel"], labels.text(labels.channels(summary))
-        )
+        channels = labels.text(labels.channels(summary))
+        summary.coords["channel"] = labels.along(summary, ["channel"], channels)
 
-    size = int(np.prod([summary.sizes[dim] for dim in dims]))
-    columns, used = {}, set(_without_other_modes(_SPENT, summary))
-    for name, candidates in (TEXTS | NUMBERS).items():
-        sources = _without_other_modes(candidates, summary)
-        used.update(sources)
-        source = next((source for source in sources if source in summary.coords), None)
-        blank = "" if name in TEXTS else np.nan
-        values = [blank] * size if source is None else labels.read(summary, source, dims).ravel()
-        columns[name] = (
-            labels.text([*map(str, values)]) if name in TEXTS else np.array(values, float)
-        )
-
-    leading = summary.dims[: summary.ndim - len(dims)]
-    lost = [n for n, c in summary.coords.items() if n in used or set(c.dims) - set(leading)]
+    columns = {name: _column(summary, name, dims) for name in TEXTS | NUMBERS}
+    sources = itertools.chain(_SPENT, *TEXTS.values(), *NUMBERS.values())
+    spent = _without_other_modes(sources, summary)
+    leading, size = summary.dims[: summary.ndim - len(dims)], len(columns["statistic"])
+    kept = [
+        name
+        for name, coord in summary.coords.variables.items()
+        if name not in spent and set(coord.dims) <= set(leading)
+    ]
     data = summary.data.reshape(*summary.shape[: len(leading)], size)
-    flat = xr.DataArray(data, summary.drop_vars(lost).coords, (*leading, "feature"), summary.name)
-    described = {name: ("feature", values) for name, values in columns.items()}
-    flat = flat.assign_coords({"feature": _names(columns), **described})
+    values = xr.Variable((*leading, "feature"), data)
+    flat = labels.rebuilt(values, summary, kept, _feature_coords(columns))
     if holes.NAME in summary.coords:
         flat = labels.assign(flat, {holes.NAME: holes.along_features(summary, dims, size)})
     if "dropped" not in summary.coords:
         return flat
-    if (gone := labels.read(summary, "dropped", dims)).all():
+    dropped = labels.read(summary, "dropped", dims)
+    if dropped.all():
         raise InputError(
             "The cut leaves nothing: every channel or pair here reads a dropped plane. "
             "Cut fewer planes, or use l1 on those that are left."
         )
-    return flat.isel(feature=np.flatnonzero(~gone))
+    return flat.isel(feature=np.flatnonzero(~dropped))
 
 
 def joined(summaries: Sequence[xr.DataArray]) -> xr.DataArray:
