@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import xarray as xr
 
-from xhos import maps, summaries
+from xhos import checks, maps, summaries
 from xhos.maps.variables import each_variable
-from xhos.steps import DECLARED, Declaration
+from xhos.steps import DECLARED, Declaration, reserve
 
 if TYPE_CHECKING:
     from xhos.plots.accessor import Plots
@@ -58,6 +58,18 @@ else:
 
     class Steps(_Holder[T]):
         """The steps, each of which turns one array into another and can stand in a recipe."""
+
+        # xhos's own steps are bound below. A user's may be declared, or replaced, at any time.
+        def __getattr__(self, name: str) -> Callable[..., object]:
+            if name not in DECLARED:
+                raise AttributeError(f".hos has no {name!r} here. {self._nearest(name)}")
+            return _as_method(DECLARED[name].function, is_step=True).__get__(self)
+
+        def __dir__(self) -> list[str]:
+            return sorted({*super().__dir__(), *DECLARED})
+
+        def _nearest(self, name: str) -> str:
+            return checks.suggestion(name, [known for known in dir(self) if known[0] != "_"])
 
     class Methods:
         """What maps, summaries and draws can do besides the steps."""
@@ -128,6 +140,7 @@ def _bind() -> None:
         for module_name, names in table.items():
             for name in names:
                 setattr(owner, name, _LateMethod(module_name, name, is_step=owner is Steps))
+    reserve(dir(Accessor))
 
 
 _bind()

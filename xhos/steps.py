@@ -1,12 +1,15 @@
 """Declaring a step. Its ``.hos`` method and its place in recipes follow from the declaration."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
+
+from xhos import checks
+from xhos.checks import InputError
 
 Kind = Literal["maps", "bands", "summary"]
 Setting = Literal["noise", "footprint", "samples"]
@@ -37,6 +40,8 @@ class Declaration:
     sets: Setting | None
     bins: Bins | None
     observed: StepFunction | None
+    recorded: bool
+    is_built_in: bool
 
     @property
     def binned(self) -> bool:
@@ -52,6 +57,30 @@ class Declaration:
 
 #: The steps of every module that has been imported, by name.
 DECLARED: dict[str, Declaration] = {}
+#: The names that a user's step may not take, besides those of xhos's own steps. These three are
+#: entries in the record.
+_RESERVED = {"noise", "footprint", "demean_shear"}
+
+
+def reserve(names: Iterable[str]) -> None:
+    """Keep users' steps from taking these names."""
+    _RESERVED.update(names)
+
+
+def _require_free(name: str) -> None:
+    if not name.isidentifier() or name.startswith("_"):
+        raise InputError(f"A step cannot be named {name!r}. Define it with def and a public name.")
+    if name in _RESERVED or (name in DECLARED and DECLARED[name].is_built_in):
+        raise InputError(f"xhos has its own {name!r}. Give your step another name.")
+
+
+def _amended(declaration: Declaration) -> Declaration:
+    """What five steps of ``maps`` do, but their own declarations do not say."""
+    if declaration.name in ("mask", "shear", "assign_noise", "assign_nz"):
+        declaration = replace(declaration, recorded=False)
+    if declaration.name in ("bnt", "assign_nz"):
+        declaration = replace(declaration, takes=("maps", "bands"), gives=None)
+    return declaration
 
 
 def step(
@@ -60,13 +89,64 @@ def step(
     sets: Setting | None = None,
     bins: Bins | None = None,
     observed: StepFunction | None = None,
+    recorded: bool = True,
 ) -> Callable[[Function], Function]:
-    """Mark a function of a DataArray as a step."""
-    kinds = (takes,) if isinstance(takes, str) else takes
+    """Declare a function of a DataArray as a step, which makes it a method of ``.hos``.
+
+    The function gets the labelled array, and then the method's arguments. The step refuses other
+    kinds of array, and applies to each variable of a Dataset. A noise record that its result no
+    longer bears out is dropped. Declaring a name again replaces your own step, but not xhos's.
+
+    For a function of one sample's NumPy array, ``.hos.apply`` and ``.hos.measure`` are simpler.
+
+    Parameters
+    ----------
+    takes : {"maps", "bands", "summary"} or a tuple of them
+        The kinds of array that it reads. A vector counts as a summary.
+    gives : {"maps", "bands", "summary"}, optional
+        The kind that it returns; by default the kind that it was given. A summary's numbers may lie
+        along ``channel``, ``band`` and ``term``.
+    sets : {"noise", "footprint", "samples"}, optional
+        What it lays down for all later steps. The arms of a comparison must agree on the noise and
+        the footprint. A step that makes new samples belongs to the source.
+    bins : xhos.steps.Bins, optional
+        The default bins of a statistic with ``edges`` in ν. Its edges can then be frozen.
+    observed : callable, optional
+        A function with the same parameters, which a recipe calls instead on observed maps.
+    recorded : bool, default True
+        Whether to add the step and its arguments to the ``steps`` record, so that a posterior
+        refuses an observation that lacks it. Most of xhos's own steps write their entry themselves.
+
+    Returns
+    -------
+    callable
+        The decorator. It returns the function unchanged.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> @xhos.step(takes="maps")
+    ... def clipped(maps, above):
+    ...     return maps.clip(max=above)
+    >>> maps = xhos.flat_maps(np.ones((8, 8), "f4"), pixel_arcmin=5).hos.clipped(above=0.5)
+    >>> maps.max().item(), maps.hos.steps()[-1]["arguments"]
+    (0.5, {'above': 0.5})
+    """
+    if callable(takes):
+        raise InputError('Say what the step takes, as in @xhos.step(takes="maps").')
+    kinds = tuple(
+        checks.choice("takes", kind, get_args(Kind)) for kind in checks.names("takes", takes)
+    )
+    checks.choice("gives", gives, (None, *get_args(Kind)))
+    checks.choice("sets", sets, (None, *get_args(Setting)))
 
     def declare(function: Function) -> Function:
-        name = function.__name__
-        DECLARED[name] = Declaration(name, function, kinds, gives, sets, bins, observed)
+        name, is_built_in = function.__name__, function.__module__.startswith("xhos.")
+        if not is_built_in:
+            _require_free(name)
+        DECLARED[name] = _amended(
+            Declaration(name, function, kinds, gives, sets, bins, observed, recorded, is_built_in)
+        )
         return function
 
     return declare

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from xhos.maps import labels
 #: One entry: the name of its "step", and settings that are any JSON values.
 Step = dict[str, Any]
 
+#: The most numbers of an array that a record spells out.
+_LONGEST_LIST = 64
 #: The settings that mark a result which xhos 0.2 got wrong, and what to do about that.
 _CORRECTED = {
     "band_noise": "whose σ for these bands was wrong: summarise and train again",
@@ -54,8 +58,46 @@ def written(record: list[Step]) -> str:
 
 def noted(array: xr.DataArray, step: str, **settings: object) -> xr.DataArray:
     """``array`` with one more step in its record."""
-    text = written([*steps(array), {"step": step, **settings}])
-    return labels.assign(array, {"steps": labels.text(text)})
+    entry = {"step": step, **settings}
+    if "steps" in array.coords and array.coords.variables["steps"].dims == ("feature",):
+        earlier = labels.read(array, "steps", ["feature"])
+        extended = {text: written([*parsed(text), entry]) for text in set(earlier)}
+        texts = labels.text([extended[text] for text in earlier])
+        return labels.assign(array, {"steps": ("feature", texts)})
+    return labels.assign(array, {"steps": labels.text(written([*steps(array), entry]))})
+
+
+def is_extended(result: xr.DataArray, given: xr.DataArray) -> bool:
+    """Whether a step has written to the record of the array that it was given."""
+    after, before = (array.coords.variables.get("steps") for array in (result, given))
+    return after is not None and (
+        before is None or set(after.values.flat) != set(before.values.flat)
+    )
+
+
+def function_name(function: object) -> str:
+    """What the record and messages call a user's function."""
+    function = getattr(function, "func", function)  # that of a functools.partial
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def as_setting(value: object) -> object:
+    """A user's argument as a JSON value. A large array is known by its digest."""
+    if isinstance(value, Mapping):
+        return {str(key): as_setting(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_setting(item) for item in value]
+    if hasattr(value, "__array__"):
+        values = np.asarray(value)
+        if values.size > _LONGEST_LIST and values.dtype != object:
+            return f"array {digest(values)}"
+        return as_setting(values.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    # An address in memory differs from run to run.
+    return function_name(value) if " at 0x" in repr(value) else repr(value)
 
 
 def last(record: list[Step], *names: str) -> Step | None:
@@ -111,14 +153,20 @@ def _same(a: object, b: object) -> bool:
 
 
 def _essential(record: list[Step]) -> list[Step]:
-    """``record`` with the footprint first, and without what has no bearing on the result.
+    """``record`` with the footprint first, and without what has no bearing on a comparison.
 
-    Demeaning matters only if the coarse map is read, and then in any place. How the bands' σ was
-    found matters only if a statistic reads it.
+    A systematic stands for something that an observation holds without any step.
+
+    Demeaning matters before a step that may do anything with the mean. Elsewhere it matters only if
+    the coarse map is read, and then in any place. How the bands' σ was found matters only if a
+    statistic reads it.
     """
-    kept = [step for step in record if step["step"] != "demean"]
+    record = [step for step in record if not step.get("systematic")]
+    opaque = [i for i, step in enumerate(record) if "arguments" in step or step["step"] == "apply"]
+    last_opaque = max(opaque, default=-1)
+    kept = [step for i, step in enumerate(record) if step["step"] != "demean" or i < last_opaque]
     kept.sort(key=lambda step: step["step"] != "footprint")
-    if last(record, "demean") and any(step.get("coarse") for step in kept):
+    if len(kept) < len(record) and any(step.get("coarse") for step in kept):
         kept.append({"step": "demean"})
     reads_recorded_sigma = any("sigma" in step and step["sigma"] is None for step in kept)
     if reads_recorded_sigma:

@@ -1,16 +1,32 @@
-"""Applying a step to a DataArray, or to each variable of a Dataset."""
+"""Applying a declared step to a DataArray, or to each variable of a Dataset."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import xarray as xr
 
+from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import alterations, blocks, holes
-from xhos.maps.geometry.grids import WITHIN, has_pixels
-from xhos.steps import Declaration
+from xhos.maps import alterations, blocks, holes, labels, masks, record
+from xhos.maps.geometry.grids import OF_MAPS, WITHIN, geometry, has_pixels
+from xhos.steps import Declaration, Kind
 
 T = TypeVar("T", xr.DataArray, xr.Dataset)
+
+#: What to tell a user whose array is not the first kind that a step takes.
+_WANTED = {
+    "maps": "works on maps, not on bands. Call it before starlet or filter_bank.",
+    "bands": "reads wavelet bands. Call .hos.starlet() or .hos.filter_bank() first.",
+    "summary": "reads a summary, and this is neither a summary nor a vector. Summarise maps with "
+    ".hos.cl() or .hos.starlet().hos.l1().",
+}
+
+
+def kind_of(array: xr.DataArray) -> Kind:
+    """Anything without pixels counts as a summary."""
+    if not has_pixels(array):
+        return "summary"
+    return "bands" if "band" in array.coords or "band" in array.dims else "maps"
 
 
 def is_read_by_steps(variable: xr.DataArray) -> bool:
@@ -19,10 +35,63 @@ def is_read_by_steps(variable: xr.DataArray) -> bool:
     return variable.dtype != bool and (has_pixels(variable) or has_bins)
 
 
-def _applied(array: xr.DataArray, step: Callable[[xr.DataArray], xr.DataArray]) -> xr.DataArray:
+def _require_taken(array: xr.DataArray, step: Declaration) -> None:
+    if kind_of(array) not in step.takes:
+        geometry(array)  # says what an array without pixels lacks
+        raise InputError(f"{step.name} {_WANTED[step.takes[0]]}")
+
+
+def _require_given(result: object, array: xr.DataArray, step: Declaration) -> None:
+    due = step.gives or kind_of(array)
+    actual = kind_of(result) if isinstance(result, xr.DataArray) else type(result).__name__
+    if actual != due:
+        raise InputError(
+            f"The step {step.name} is declared to give {due} as a DataArray, but gave {actual}. "
+            "Mend the function, or its gives=."
+        )
+
+
+def _as_summary(result: xr.DataArray, maps: xr.DataArray, name: str) -> xr.DataArray:
+    """What plain xarray code made of maps or bands, with the labels that every summary has."""
+    new_dims = [dim for dim in result.dims if dim not in (*maps.dims, "term", "feature")]
+    if new_dims or not {"x", "y"}.isdisjoint(result.dims):
+        raise InputError(
+            f"The step {name} gives a summary over ({checks.listing(result.dims)}). Rename the "
+            "dimension of its own numbers to 'term', so that they are not taken for samples."
+        )
+    maps = masks.noted_footprint(maps, geometry(maps))
+    added = {
+        "statistic": labels.text(name),
+        "steps": maps.coords.variables["steps"],
+        holes.NAME: holes.unrecorded(maps, by_channel="channel" in result.dims),
+    }
+    if "noise_key" in maps.coords:
+        added["noise_key"] = maps.coords.variables["noise_key"]
+    return labels.assign(result.drop_vars(OF_MAPS, errors="ignore"), added).rename(name)
+
+
+def _applied(
+    array: xr.DataArray, step: Declaration, args: Sequence[object], kwargs: Mapping[str, object]
+) -> xr.DataArray:
     """``step`` of an array whose records have been checked, sealed for the next step."""
-    result = step(alterations.checked(array))
-    return alterations.sealed(result, alterations.is_without_holes(array))
+    _require_taken(array, step)
+    given = alterations.checked(array)
+    result = step.function(given, *args, **kwargs)
+    if step.is_built_in and (not step.recorded or record.is_extended(result, given)):
+        return alterations.sealed(result, alterations.is_without_holes(array))
+
+    # Plain array code keeps the records as they were, whatever it does to the values.
+    _require_given(result, given, step)
+    result = alterations.checked(result)
+    if has_pixels(given) and not has_pixels(result) and "statistic" not in result.coords:
+        result = _as_summary(result, given, step.name)
+    elif "steps" in given.coords and "steps" not in result.coords:
+        result = labels.assign(result, {"steps": given.coords.variables["steps"]})
+    if step.recorded:
+        arguments = record.as_setting(checks.arguments(step.name, step.signature, args, kwargs))
+        pixels = masks.described_input(given) if has_pixels(result) and has_pixels(given) else {}
+        result = record.noted(result, step.name, arguments=arguments, **pixels)
+    return alterations.sealed(result)
 
 
 def chunk(maps: xr.DataArray) -> xr.DataArray:
@@ -43,24 +112,21 @@ def chunk(maps: xr.DataArray) -> xr.DataArray:
     >>> maps.hos.chunk().chunks
     ((20, 20), (4,), (80,), (80,))
     """
-    return _applied(maps, lambda checked: blocks.rechunked(checked, ("band", *WITHIN)))
+    lazy = blocks.rechunked(alterations.checked(maps), ("band", *WITHIN))
+    return alterations.sealed(lazy, alterations.is_without_holes(maps))
 
 
 def each_variable(obj: T, declaration: Declaration, /, *args: object, **kwargs: object) -> T:
     """Apply a step. In a Dataset, masks and variables without pixels or bins pass through."""
-
-    def step(array: xr.DataArray) -> xr.DataArray:
-        return declaration.function(array, *args, **kwargs)
-
     if isinstance(obj, xr.DataArray):
-        return _applied(obj, step)
+        return _applied(obj, declaration, args, kwargs)
     names = [name for name, array in obj.data_vars.items() if is_read_by_steps(array)]
     if not names:
         raise InputError(
             "The Dataset holds no maps. Wrap each variable with flat_maps or healpix_maps."
         )
     others = {name: array.variable for name, array in obj.data_vars.items() if name not in names}
-    results = {name: _applied(obj[name], step) for name in names}
+    results = {name: _applied(obj[name], declaration, args, kwargs) for name in names}
     if not all("noise" in result.coords for result in results.values()):
         # The variables share one record, so it must hold for them all.
         for name, result in results.items():

@@ -145,7 +145,7 @@ def _cut_bands(bands: xr.DataArray, given: dict[str, object]) -> xr.DataArray:
     return record.noted(bands, "cut", planes=emptied)
 
 
-@step(takes=("bands", "summary"))
+@step(takes=("bands", "summary"), recorded=False)
 def cut(
     array: xr.DataArray,
     channel: str | Sequence[str] | None = None,

@@ -106,7 +106,7 @@ def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str,
     return _feature_coords(columns)
 
 
-@step(takes="summary")
+@step(takes="summary", recorded=False)
 def vector(summary: xr.DataArray) -> xr.DataArray:
     """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
     if "feature" in summary.dims:
