@@ -21,6 +21,7 @@ import xhos.inference.likelihood.likelihood
 import xhos.inference.neural.compression
 import xhos.inference.neural.fitting
 import xhos.maps.cross
+import xhos.maps.custom
 import xhos.maps.directions
 import xhos.maps.frames
 import xhos.maps.masks
@@ -30,9 +31,11 @@ import xhos.maps.patches
 import xhos.maps.record
 import xhos.maps.redshifts
 import xhos.maps.shear
+import xhos.maps.templates
 import xhos.maps.variables
 import xhos.maps.wavelets
 import xhos.sources.galaxies.mocks
+import xhos.sources.nuisances
 import xhos.summaries.custom
 import xhos.summaries.cuts
 import xhos.summaries.edges
@@ -59,6 +62,9 @@ class Steps(Generic[T]):
     _array: T
     def __init__(self, array: T) -> None: ...
     add_noise = _Step(xhos.maps.noise.shape_noise.add_noise)
+    add_nuisances = _Step(xhos.sources.nuisances.add_nuisances)
+    add_template = _Step(xhos.maps.templates.add_template)
+    apply = _Step(xhos.maps.custom.apply)
     assign_noise = _Step(xhos.maps.noise.shape_noise.assign_noise)
     assign_nz = _Step(xhos.maps.redshifts.assign_nz)
     bnt = _Step(xhos.maps.frames.bnt)

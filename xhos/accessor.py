@@ -44,7 +44,7 @@ METHODS = {
     "diagnostics.survival": ["survival"],
 }
 #: Steps outside ``maps`` and ``summaries``, whose modules are too slow to import with xhos.
-LATE_STEPS = {"inference.neural.compression": ["compress"]}
+LATE_STEPS = {"sources.nuisances": ["add_nuisances"], "inference.neural.compression": ["compress"]}
 
 
 class _Holder(Generic[T]):

@@ -1,5 +1,6 @@
 """Nuisance parameters, drawn anew for each sample from its label."""
 
+import difflib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,13 +8,18 @@ from functools import cache
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import special
 from scipy.stats.distributions import rv_frozen
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels
+from xhos.maps.geometry.grids import WITHIN
 from xhos.sources.distributions import Marginal, described, frozen
+from xhos.sources.files.reserved import free_name
+from xhos.steps import step
 
 #: What each stands for, and the values that it may take.
 KINDS = {
@@ -23,6 +29,9 @@ KINDS = {
     "baryon_strength": ("baryons", -20, 20),
 }
 _PER_BIN = ("m", "dz")
+
+#: Two nuisances, in alphabetical order, and the correlation of their Gaussian copula.
+Tie = tuple[str, str, float]
 
 
 @cache
@@ -34,9 +43,9 @@ def _names(kind: str, channels: Sequence[str]) -> list[str]:
     return [kind + channel for channel in channels] if kind in _PER_BIN else [kind]
 
 
-def _checked(name: str, kind: str, given: object) -> float | str:
-    """A fixed value, or a distribution as JSON."""
-    low, high = KINDS[kind][1:]
+def _checked(name: str, kind: str | None, given: object) -> float | str:
+    """A fixed value, or a distribution as JSON. One of the ``KINDS`` must stay in its range."""
+    low, high = (-np.inf, np.inf) if kind is None else KINDS[kind][1:]
     if np.isscalar(given):
         return checks.number(name, given, low, high)
     text = json.dumps(described(name, given))
@@ -49,79 +58,272 @@ def _checked(name: str, kind: str, given: object) -> float | str:
     return text
 
 
+def _resembles_a_kind(name: object, channels: Sequence[str]) -> bool:
+    """Whether a name is one of the ``KINDS``, for all bins or one, or a misspelling of it."""
+
+    def bare(text: object) -> str:
+        return str(text).lower().replace("_", "").rstrip("0123456789")
+
+    known = [bare(other) for kind in KINDS for other in (kind, *_names(kind, channels))]
+    is_shortened = len(bare(name)) > 3 and any(other.startswith(bare(name)) for other in known)
+    return is_shortened or bool(difflib.get_close_matches(bare(name), known, cutoff=0.8))
+
+
+def _require_usable(name: object) -> None:
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f"A nuisance needs a name that a function can take, not {name!r}.")
+    if free_name(name) != name or name in ("correlation", "polygons"):
+        raise InputError(f"xhos uses the name {name!r} itself. Give the nuisance another.")
+
+
+def _matrix(ties: Sequence[Tie], names: Sequence[str]) -> np.ndarray:
+    """The correlation of ``names``; those without a tie are independent."""
+    matrix = np.eye(len(names))
+    for first, second, value in ties:
+        if first in names and second in names:
+            i, j = names.index(first), names.index(second)
+            matrix[i, j] = matrix[j, i] = value
+    return matrix
+
+
+def _ties(correlation: object, drawn: Sequence[str]) -> tuple[Tie, ...]:
+    """From a user's ``correlation`` between the nuisances that are ``drawn``."""
+    if correlation is None:
+        return ()
+    if not isinstance(correlation, Mapping):
+        matrix = checks.finite("correlation", correlation)
+        if matrix.shape != (len(drawn),) * 2 or not np.allclose(np.diag(matrix), 1):
+            raise InputError(
+                f"correlation must be a matrix over {checks.listing(drawn)} with ones on the "
+                'diagonal, or name its pairs, as in {"A": {"B": 0.5}}.'
+            )
+        correlation = {
+            name: {other: matrix[i, j] for j, other in enumerate(drawn) if j != i}
+            for i, name in enumerate(drawn)
+        }
+
+    values: dict[tuple[str, str], float] = {}
+    for name, partners in correlation.items():
+        checks.choice("A drawn nuisance in correlation", name, drawn)
+        checks.instance(f"correlation[{name!r}]", partners, Mapping, 'a mapping such as {"B": 0.5}')
+        for other, given in partners.items():
+            checks.choice(f"A partner of {name}", other, [each for each in drawn if each != name])
+            value = checks.number(f"The correlation of {name} and {other}", given, -1, 1)
+            pair = min(name, other), max(name, other)
+            if not np.isclose(values.setdefault(pair, value), value):
+                raise InputError(f"{name} and {other} have two correlations. Make them the same.")
+    ties = tuple((*pair, value) for pair, value in sorted(values.items()) if value)
+    if ties and np.linalg.eigvalsh(_matrix(ties, drawn))[0] < 1e-9:
+        raise InputError("The matrix of correlations must be positive definite. Weaken some.")
+    return ties
+
+
 @dataclass(frozen=True)
 class Nuisances:
-    """Each nuisance's name, with its fixed value or its distribution."""
+    """Each nuisance's name with its fixed value or its distribution, and the ties between them."""
 
     channels: tuple[str, ...]
     entries: tuple[tuple[str, float | str], ...]
+    ties: tuple[Tie, ...] = ()
+    seed: int = 0
 
     @classmethod
     def of(
         cls, given: Mapping | None, channels: Sequence[str], kinds: Sequence[str]
     ) -> "Nuisances":
-        """``m`` and ``dz`` stand for each bin's own ``m1``, ``m2``, …, which can be set apart."""
+        """From the argument of a source that can simulate these ``kinds``.
+
+        ``m`` and ``dz`` stand for each bin's own ``m1``, ``m2``, …, which can be set apart. Names
+        unlike any of the ``KINDS`` are the user's, and ``correlation`` is as for ``add_nuisances``.
+        """
         checks.instance("nuisances", given, Mapping | None, "a mapping of names to distributions")
         given = {name: value for name, value in (given or {}).items() if value is not None}
+        correlation = given.pop("correlation", None)
         known = {name: kind for kind in kinds for name in _names(kind, channels)}
+        entries, order = {}, []
+        for name, kind in known.items():
+            if name in given or kind in given:
+                entries[name] = _checked(name, kind, given.get(name, given.get(kind)))
         for name in given:
-            checks.choice("A nuisance of this source", name, [*dict.fromkeys([*kinds, *known])])
-        entries = [
-            (name, _checked(name, kind, given.get(name, given.get(kind))))
-            for name, kind in known.items()
-            if name in given or kind in given
-        ]
-        return cls(tuple(channels), tuple(entries))
+            if _resembles_a_kind(name, channels):
+                checks.choice("A nuisance of this source", name, [*dict.fromkeys([*kinds, *known])])
+            else:
+                _require_usable(name)
+                entries[name] = _checked(name, None, given[name])
+            order += _names(name, channels)
+        drawn = [name for name in dict.fromkeys(order) if isinstance(entries[name], str)]
+        return cls(tuple(channels), tuple(entries.items()), _ties(correlation, drawn))
 
     def __contains__(self, name: str) -> bool:
         return name in dict(self.entries)
 
+    @property
+    def _tied(self) -> list[str]:
+        return sorted({name for tie in self.ties for name in tie[:2]})
+
+    def _shares(self, name: str, samples: np.ndarray) -> np.ndarray:
+        """An independent uniform number for each sample label."""
+        key = keys("nuisance", name, samples)
+        if self.seed:
+            key = keys(key, self.seed)
+        return ((key >> np.uint64(11)) + 0.5) / 2**53
+
     def values(self, name: str, samples: np.ndarray) -> np.ndarray:
         """For each of these sample labels; zero if the nuisance is left out."""
-        entry = dict(self.entries).get(name, 0.0)
+        entry, tied = dict(self.entries).get(name, 0.0), self._tied
         if not isinstance(entry, str):
             return np.full(np.shape(samples), entry)
-        shares = ((keys("nuisance", name, samples) >> np.uint64(11)) + 0.5) / 2**53
-        return _distribution(name, entry).ppf(shares)
+        if name not in tied:
+            return _distribution(name, entry).ppf(self._shares(name, samples))
+        weights = np.linalg.cholesky(_matrix(self.ties, tied))[tied.index(name)]
+        normals = (special.ndtri(self._shares(other, samples)) for other in tied)
+        mixed = sum(weight * normal for weight, normal in zip(weights, normals, strict=True))
+        return _distribution(name, entry).ppf(special.ndtr(mixed))
 
     def per_bin(self, kind: str, samples: np.ndarray) -> np.ndarray:
         """(sample, channel) values of ``m`` or ``dz``."""
         return np.stack([self.values(kind + name, samples) for name in self.channels], axis=-1)
 
-    def applied(self, maps: xr.DataArray, **drawn_for: np.ndarray) -> xr.DataArray:
-        """``maps`` times 1 + m, labelled with every nuisance's values and distribution.
+    def labelled(
+        self, maps: xr.DataArray, samples: xr.Variable, **drawn_for: np.ndarray
+    ) -> xr.DataArray:
+        """``maps`` with every nuisance's values for these labels, and with their record extended.
 
         A nuisance in ``drawn_for`` has the values of those labels instead of the samples' own.
         """
+        if taken := [name for name, _ in self.entries if name in (*maps.coords, *maps.dims)]:
+            raise InputError(
+                f"These maps already have a coordinate {checks.listing(taken)}, from their table, "
+                "their files or their source. Leave it out of nuisances, or rename it there."
+            )
+        if shared := [name for name in drawn_for if name in self._tied]:
+            raise InputError(
+                f"Several samples of this source share one {shared[0]}, so it cannot be correlated "
+                "with another nuisance. Leave it out of correlation."
+            )
+        coords, entries, ties = {}, recorded(maps), [*_recorded_ties(maps), *self.ties]
+        for name, entry in self.entries:
+            values = self.values(name, drawn_for.get(name, samples.values))
+            coords[name] = xr.Variable(samples.dims, values)
+            entries[name] = json.loads(entry) if isinstance(entry, str) else entry
+        text = json.dumps({**entries, "correlation": ties} if ties else entries)
+        return labels.assign(maps, {**coords, "nuisances": labels.text(text)})
+
+    def applied(self, maps: xr.DataArray, **drawn_for: np.ndarray) -> xr.DataArray:
+        """A source's ``maps`` times 1 + m, and ``labelled``."""
         if not self.entries:
             return maps
-        if taken := [name for name in (*dict(self.entries), "nuisances") if name in maps.coords]:
+        samples = maps["sample"].variable
+        maps = self.labelled(maps, samples, **drawn_for)
+        biases = self.per_bin("m", samples.values)
+        if not biases.any():
+            return maps
+        if "noise" in maps.coords:
             raise InputError(
-                f"These maps already have a coordinate {checks.listing(taken)}, from their table "
-                "or their files. Leave it out of nuisances, or rename it there."
+                "These maps hold noise, which the nuisance m would scale with the signal. "
+                "Use noiseless maps, and add the noise afterwards."
             )
-        samples = maps["sample"].values
-        if (biases := self.per_bin("m", samples)).any():
-            if "noise" in maps.coords:
-                raise InputError(
-                    "These maps hold noise, which the nuisance m would scale with the signal. "
-                    "Use noiseless maps, and add the noise afterwards."
-                )
-            factors = xr.Variable(("sample", "channel"), (1 + biases).astype(maps.dtype))
-            factors = factors if "channel" in maps.dims else factors[:, 0]
-            maps = maps.copy(deep=False, data=(maps.variable * factors).data)
-        coords, stored = {}, {}
-        for name, entry in self.entries:
-            coords[name] = ("sample", self.values(name, drawn_for.get(name, samples)))
-            stored[name] = json.loads(entry) if isinstance(entry, str) else entry
-        return labels.assign(maps, coords | {"nuisances": labels.text(json.dumps(stored))})
+        factors = xr.Variable(("sample", "channel"), (1 + biases).astype(maps.dtype))
+        factors = factors if "channel" in maps.dims else factors[:, 0]
+        return maps.copy(deep=False, data=(maps.variable * factors).data)
+
+
+def _stored(array: xr.DataArray) -> dict:
+    """The ``nuisances`` coordinate: each one by name, and any ties under "correlation"."""
+    return json.loads(labels.read(array, "nuisances").item()) if "nuisances" in array.coords else {}
+
+
+def _recorded_ties(array: xr.DataArray) -> list[Tie]:
+    return _stored(array).get("correlation", [])
 
 
 def recorded(array: xr.DataArray) -> dict[str, float | Marginal]:
     """The nuisances of the maps behind ``array``: each a fixed number, or a prior's marginal."""
-    return json.loads(labels.read(array, "nuisances").item()) if "nuisances" in array.coords else {}
+    return {name: entry for name, entry in _stored(array).items() if name != "correlation"}
 
 
 def marginals(array: xr.DataArray) -> dict[str, Marginal]:
     """The distributions of those that vary."""
     return {name: entry for name, entry in recorded(array).items() if isinstance(entry, dict)}
+
+
+def correlation(array: xr.DataArray, names: Sequence[str]) -> np.ndarray:
+    """The matrix of the Gaussian copula that ``names`` were drawn with, as a prior takes it.
+
+    Any name that is not one of the correlated nuisances is independent of the rest.
+    """
+    return _matrix(_recorded_ties(array), names)
+
+
+def _sample_labels(maps: xr.DataArray) -> xr.Variable:
+    """What each draw is keyed by: ``sample``, or else the labels of all that tells maps apart."""
+    if "sample" in maps.dims or "sample" in maps.coords:
+        if maps["sample"].ndim:
+            labels.sample_keys(maps, maps["sample"].dims)  # refuses a repeated label
+        return maps["sample"].variable
+    leading = [dim for dim in maps.dims if dim not in (*WITHIN, "component")]
+    distinct = [dim for dim in leading if labels.SHARED not in maps[dim].attrs]
+    return xr.Variable(distinct, labels.sample_keys(maps, distinct))
+
+
+def _unknown(
+    maps: xr.DataArray,
+    nuisances: Mapping[str, object],
+    correlation: Mapping[str, Mapping[str, float]] | ArrayLike | None = None,
+    seed: int = 0,
+) -> xr.DataArray:
+    """An observation's nuisances have values that nobody knows."""
+    return maps
+
+
+@step(takes="maps", gives="maps", observed=_unknown, recorded=False)
+def add_nuisances(
+    maps: xr.DataArray,
+    nuisances: Mapping[str, object],
+    correlation: Mapping[str, Mapping[str, float]] | ArrayLike | None = None,
+    seed: int = 0,
+) -> xr.DataArray:
+    """Draw your own nuisance parameters for each sample, as coordinates.
+
+    No pixel changes: give them their effect with ``add_template`` or ``apply``. ``fit`` and
+    ``likelihood`` then infer those among their parameters, and marginalise the others. A recipe
+    skips this step on observed maps, and comparisons of records ignore it.
+
+    Parameters
+    ----------
+    nuisances : mapping
+        Each name with a fixed number or a distribution: ``(low, high)``, a Gaussian
+        ``{"mean": …, "sd": …}`` with optional ``low`` and ``high``, or one from ``scipy.stats``.
+        They join any that the maps have already.
+    correlation : mapping or array_like, optional
+        Ties the drawn ones by a Gaussian copula. It names pairs, as in ``{"A": {"B": 0.5}}``, or is
+        a matrix over them in the order given. By default they are independent.
+    seed : int, default 0
+        A value depends only on this, the names and the ``sample`` label, and never on the order of
+        the samples. So twins with the same labels get the same values.
+
+    Returns
+    -------
+    xarray.DataArray
+        The same maps, with a coordinate on ``sample`` for each name, and their distributions in the
+        coordinate ``nuisances``.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2000, 1, 2, 2), "f4"), pixel_arcmin=5)
+    >>> drawn = {"A_psf": {"mean": 0, "sd": 1}, "B_psf": {"mean": 1, "sd": 2}}
+    >>> maps = maps.hos.add_nuisances(drawn, correlation={"A_psf": {"B_psf": 0.8}})
+    >>> round(maps.B_psf.std().item()), round(float(np.corrcoef(maps.A_psf, maps.B_psf)[0, 1]), 1)
+    (2, 0.8)
+    """
+    checks.instance("nuisances", nuisances, Mapping, "a mapping of names to distributions")
+    given = {name: value for name, value in nuisances.items() if value is not None}
+    # A source's argument holds its correlation among the names, and may be passed as it is.
+    stated = given.pop("correlation", None) if correlation is None else correlation
+    for name in given:
+        _require_usable(name)
+    entries = {name: _checked(name, None, value) for name, value in given.items()}
+    ties = _ties(stated, [name for name, entry in entries.items() if isinstance(entry, str)])
+    drawn = Nuisances((), tuple(entries.items()), ties, checks.integer("seed", seed))
+    return drawn.labelled(maps, _sample_labels(maps)) if entries else maps

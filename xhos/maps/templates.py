@@ -1,0 +1,180 @@
+"""Adding a fixed map with an amplitude, such as the leakage of the PSF."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from xhos import checks
+from xhos.checks import InputError
+from xhos.core.pixels import as_pixels
+from xhos.maps import blocks, labels, masks, record
+from xhos.maps.custom import SampleKernel
+from xhos.maps.geometry import placement
+from xhos.maps.geometry.grids import geometry
+from xhos.maps.geometry.healpix import coordinate_system
+from xhos.steps import step
+
+
+def _labelled(template: ArrayLike, maps: xr.DataArray) -> xr.DataArray:
+    """A bare array, with the names of the maps' dimensions that its shape matches."""
+    values, space = np.asanyarray(template), list(geometry(maps).dims)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"The template must be an array of numbers, not {template!r}.")
+    if "component" in maps.dims:
+        forms = [["component"], ["channel", "component"], ["component", "channel"]]
+    else:
+        forms = [[], ["channel"]]
+    shapes = [tuple(maps.sizes.get(dim, 1) for dim in (*form, *space)) for form in forms]
+    if values.shape not in shapes:
+        raise InputError(
+            f"The template has shape {values.shape}. For these maps, give one of shape {shapes[0]} "
+            f"for all channels, or {shapes[1]} for one each."
+        )
+    if shapes.count(values.shape) > 1:
+        raise InputError(
+            "With two channels, a bare template does not say which axis is component. Give a "
+            "DataArray with named dimensions."
+        )
+    return xr.DataArray(as_pixels(values), dims=[*forms[shapes.index(values.shape)], *space])
+
+
+def _on_plane(template: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
+    """A flat template with each pixel where the maps have it, if it says where its pixels are."""
+    if not {"y", "x"} <= set(template.coords):
+        return template
+    stated = placement.of_maps(template)
+    if not stated.header and stated.lowest is not None and not stated.lowest.any():
+        stated = stated.anywhere()  # a wrapped array starts at zero, and fits any crop of its shape
+    try:
+        overlay = placement.overlay(stated, placement.of_maps(maps))
+    except InputError as error:
+        raise InputError(
+            f"The template is not on the maps' grid: {error}. Resample it onto that grid, or pass "
+            "template.values to lay it on them pixel by pixel."
+        ) from None
+    if overlay.flips and "component" in maps.dims:
+        raise InputError(
+            "The template is stored mirrored or turned against the shear, which changes the signs "
+            "of its components. Store both the same way round."
+        )
+    return overlay.apply(template)
+
+
+def _in_rings(template: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
+    """A HEALPix template in RING order."""
+    systems = coordinate_system(template), coordinate_system(maps)
+    if all(systems) and systems[0] != systems[1]:
+        raise InputError(
+            f"The template is in {systems[0]} coordinates, but the maps in {systems[1]}. Rotate it "
+            "with healpy.Rotator."
+        )
+    template = template.transpose(..., "cell")
+    if "order" in template.coords:
+        return template.copy(data=geometry(template).canonical(template.values))
+    if labels.read(maps, "order").item() == "nested":
+        raise InputError(
+            "The maps are NESTED, and the template does not state its ordering. Pass "
+            'xhos.healpix_maps(template, order="ring" or "nested").'
+        )
+    return template
+
+
+def _fitted(template: ArrayLike, maps: xr.DataArray) -> np.ndarray:
+    """The template as ``SampleKernel`` gives a sample, with one channel if all share it."""
+    grid = geometry(maps)
+    within = ["component", *grid.dims] if "component" in maps.dims else list(grid.dims)
+    if not isinstance(template, xr.DataArray):
+        template = _labelled(template, maps)
+    single = [dim for dim, size in template.sizes.items() if size == 1]
+    template = blocks.loaded(template.squeeze(single))
+    if set(template.dims) - {"channel"} != set(within):
+        raise InputError(
+            f"The template must lie along ({checks.listing(within)}), and may lie along channel, "
+            f"but has ({checks.listing(template.dims)}). Select one map, or rename its dimensions."
+        )
+    template = labels.align("The template", template, "channel", labels.channels(maps))
+    if "component" in within:
+        names = maps["component"].values.tolist()
+        template = labels.align("The template", template, "component", names)
+    template = _in_rings(template, maps) if "cell" in within else _on_plane(template, maps)
+    pixels, due = ([array.sizes[dim] for dim in grid.dims] for array in (template, maps))
+    if pixels != due:
+        raise InputError(f"The template has {pixels} pixels, but the maps {due}. Resample it.")
+
+    sizes = {dim: template.sizes.get(dim, 1) for dim in ("channel", *within)}
+    values = as_pixels(template.variable.set_dims(sizes).values)
+    is_missing = ~np.isfinite(values).reshape(len(values), -1, *grid.shape).all(axis=1)
+    observed = masks.footprint(maps)
+    if (is_missing if observed is None else is_missing & grid.canonical(observed)).any():
+        raise InputError(
+            "The template has no value at some pixels that the maps observe. Mask the maps first, "
+            "or fill those pixels, as with template.fillna(0)."
+        )
+    return values
+
+
+def _plus(template: np.ndarray, sample: np.ndarray, /, **amplitude: object) -> np.ndarray:
+    """The one keyword is a number, or a coordinate's value: a number or one per channel."""
+    (value,) = amplitude.values()
+    return sample + np.asarray(value).reshape(-1, *[1] * (sample.ndim - 1)) * template
+
+
+def _held_already(maps: xr.DataArray, template: ArrayLike, amplitude: float | str) -> xr.DataArray:
+    """An observation holds its systematics already."""
+    return maps
+
+
+@step(takes="maps", gives="maps", observed=_held_already, recorded=False)
+def add_template(maps: xr.DataArray, template: ArrayLike, amplitude: float | str) -> xr.DataArray:
+    """Add a systematic to each sample: ``amplitude`` times a fixed map, such as the PSF's shape.
+
+    Real data hold such an effect already, so a recipe skips this step on observed maps, and
+    comparisons of records ignore it. Recorded noise stays as it is.
+
+    Parameters
+    ----------
+    template : array_like or xarray.DataArray
+        One map for all channels, or one for each, on the maps' grid and in their units. For a shear
+        it has both components. A DataArray is laid on the maps by its coordinates. It may be NaN
+        only where the maps are masked.
+    amplitude : float or str
+        A number, or the name of a coordinate that holds each sample's, such as one from
+        ``add_nuisances``. That coordinate may also lie along ``channel``.
+
+    Returns
+    -------
+    xarray.DataArray
+        Maps with the same dimensions, in main memory or lazy.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.zeros((2, 1, 8, 8), "f4"), pixel_arcmin=5)
+    >>> maps = maps.assign_coords(A_psf=("sample", [0.5, -2.0]))
+    >>> maps.hos.add_template(np.eye(8), "A_psf").values[:, 0, 3, 3].tolist()
+    [0.5, -2.0]
+    """
+    if "frame" in maps.coords or record.has_cross_maps(maps):
+        raise InputError(
+            "A systematic lies in the source bins, but these channels are already mixed. Call "
+            "add_template before bnt, whiten and cross_maps."
+        )
+    values = _fitted(template, maps)
+    function = partial(_plus, values)
+    if isinstance(amplitude, str):
+        within = {"component", *geometry(maps).dims}
+        per_map = [
+            str(name)
+            for name, coord in maps.coords.variables.items()
+            if coord.dtype.kind in "iuf" and within.isdisjoint(coord.dims)
+        ]
+        checks.choice("amplitude, a number or the name of a coordinate,", amplitude, per_map)
+        checks.finite(f"The coordinate {amplitude}", blocks.fetched(maps[amplitude].variable))
+        kernel = SampleKernel.of(maps, function, {}, [amplitude])
+    else:
+        amplitude = checks.number("amplitude", amplitude)
+        kernel = SampleKernel.of(maps, function, {"amplitude": amplitude}, [])
+    settings = {"template": record.digest(values), "amplitude": amplitude, "systematic": True}
+    return record.noted(kernel.on(maps), "add_template", **settings)
