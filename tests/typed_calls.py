@@ -11,6 +11,7 @@ from xhos.accessor import Accessor, DatasetAccessor
 def steps_keep_their_signatures(bands: xr.DataArray, pair: xr.Dataset) -> None:
     assert_type(Accessor(bands).l1(outside="drop"), xr.DataArray)
     assert_type(DatasetAccessor(pair).l1(outside="drop"), xr.Dataset)
+    assert_type(Accessor(bands).vector(), xr.DataArray)
     Accessor(bands).l1(outsde="drop")  # type: ignore[call-arg]
     Accessor(bands).l1(coarse="no")  # type: ignore[arg-type]
     Accessor(bands).l2()  # type: ignore[attr-defined]

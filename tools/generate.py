@@ -29,6 +29,11 @@ class _Step(Generic[P]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
     def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T]: ...
 
+class _SummaryStep(Generic[P]):
+    def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
+    # A Dataset of different summaries gives one vector.
+    def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T | xr.DataArray]: ...
+
 class _Method(Generic[P, R]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], R]) -> None: ...
     def __get__(self, accessor: Methods, owner: type) -> Callable[P, R]: ...
@@ -50,13 +55,18 @@ def _built_in_steps() -> list[Declaration]:
 def stub() -> str:
     """The text of ``xhos/_methods.pyi``."""
     steps = {step.name: step.function.__module__ for step in _built_in_steps()}
+    binders = {
+        s.name: "_SummaryStep" if "summary" in s.takes else "_Step" for s in _built_in_steps()
+    }
     methods = {
         name: f"xhos.{module}" for module, names in accessor.METHODS.items() for name in names
     }
     modules = sorted({*steps.values(), *methods.values()})
     return STUB.format(
         imports="\n".join(f"import {module}" for module in modules),
-        steps="\n".join(f"    {name} = _Step({steps[name]}.{name})" for name in sorted(steps)),
+        steps="\n".join(
+            f"    {name} = {binders[name]}({steps[name]}.{name})" for name in sorted(steps)
+        ),
         methods="\n".join(
             f"    {name} = _Method({methods[name]}.{name})" for name in sorted(methods)
         ),

@@ -40,11 +40,12 @@ import xhos.summaries.custom
 import xhos.summaries.cuts
 import xhos.summaries.edges
 import xhos.summaries.export
+import xhos.summaries.features
 import xhos.summaries.gaussian
 import xhos.summaries.histograms
+import xhos.summaries.layout
 import xhos.summaries.shapes
 import xhos.summaries.spectra
-import xhos.summaries.vectors
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,6 +54,11 @@ T = TypeVar("T", xr.DataArray, xr.Dataset)
 class _Step(Generic[P]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
     def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T]: ...
+
+class _SummaryStep(Generic[P]):
+    def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
+    # A Dataset of different summaries gives one vector.
+    def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T | xr.DataArray]: ...
 
 class _Method(Generic[P, R]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], R]) -> None: ...
@@ -69,9 +75,9 @@ class Steps(Generic[T]):
     assign_nz = _Step(xhos.maps.redshifts.assign_nz)
     bnt = _Step(xhos.maps.frames.bnt)
     cl = _Step(xhos.summaries.spectra.cl)
-    compress = _Step(xhos.inference.neural.compression.compress)
+    compress = _SummaryStep(xhos.inference.neural.compression.compress)
     cross_maps = _Step(xhos.maps.cross.cross_maps)
-    cut = _Step(xhos.summaries.cuts.cut)
+    cut = _SummaryStep(xhos.summaries.cuts.cut)
     demean = _Step(xhos.maps.masks.demean)
     directions = _Step(xhos.maps.directions.directions)
     filter_bank = _Step(xhos.maps.wavelets.filter_bank)
@@ -91,7 +97,7 @@ class Steps(Generic[T]):
     scale = _Step(xhos.maps.frames.scale)
     shear = _Step(xhos.maps.shear.shear)
     starlet = _Step(xhos.maps.wavelets.starlet)
-    vector = _Step(xhos.summaries.vectors.vector)
+    vector = _SummaryStep(xhos.summaries.features.vector)
     whiten = _Step(xhos.maps.frames.whiten)
 
 class Methods:
@@ -114,6 +120,7 @@ class Methods:
     noise_covariance = _Method(xhos.maps.noise.local_noise.noise_covariance)
     null_test = _Method(xhos.diagnostics.nulls.null_test)
     nz = _Method(xhos.maps.redshifts.nz)
+    prefixed = _Method(xhos.summaries.layout.prefixed)
     safe_cut = _Method(xhos.diagnostics.scale_cuts.safe_cut)
     steps = _Method(xhos.maps.record.steps)
     survival = _Method(xhos.diagnostics.survival.survival)

@@ -12,6 +12,8 @@ import xarray as xr
 from xhos import checks, maps, summaries
 from xhos.maps.variables import each_variable
 from xhos.steps import DECLARED, Declaration, reserve
+from xhos.summaries import layout
+from xhos.summaries.features import joined_if_different
 
 if TYPE_CHECKING:
     from xhos.plots.accessor import Plots
@@ -25,6 +27,7 @@ METHODS = {
     "maps.record": ["steps"],
     "maps.noise.local_noise": ["noise_covariance"],
     "summaries.edges": ["freeze_edges"],
+    "summaries.layout": ["prefixed"],
     "summaries.export": ["to_sacc"],
     "sources.galaxies.mocks": ["galaxies"],
     "inference.neural.fitting": ["fit"],
@@ -87,7 +90,24 @@ class Accessor(Steps[xr.DataArray], Methods):
         """Figures: ``.plot()`` draws the one that suits the array, and its methods the others."""
         from xhos.plots.accessor import Plots
 
-        return Plots(self._array)
+        return Plots(layout.plain(self._array))
+
+
+def _stepped(
+    obj: xr.DataArray | xr.Dataset, step: Declaration, /, *args: object, **kwargs: object
+) -> xr.DataArray | xr.Dataset:
+    """A step's result, in which summaries have the names that let them share a Dataset."""
+    if isinstance(obj, xr.Dataset):
+        joined = joined_if_different(obj)
+        if joined is None:
+            result = each_variable(layout.in_each(obj, layout.plain), step, *args, **kwargs)
+            return layout.in_each(result, layout.shareable)
+        obj = joined
+    return layout.shareable(each_variable(layout.plain(obj), step, *args, **kwargs))
+
+
+def _plain(argument: object) -> object:
+    return layout.plain(argument) if isinstance(argument, xr.DataArray) else argument
 
 
 def _as_method(function: Callable[..., object], is_step: bool) -> Callable[..., object]:
@@ -96,8 +116,9 @@ def _as_method(function: Callable[..., object], is_step: bool) -> Callable[..., 
 
     def method(self: _Holder[xr.DataArray], /, *args: object, **kwargs: object) -> object:
         if is_step:
-            return each_variable(self._array, DECLARED[function.__name__], *args, **kwargs)
-        return function(self._array, *args, **kwargs)
+            return _stepped(self._array, DECLARED[function.__name__], *args, **kwargs)
+        keywords = {name: _plain(value) for name, value in kwargs.items()}
+        return function(*map(_plain, (self._array, *args)), **keywords)
 
     functools.update_wrapper(
         method, function, ("__module__", "__name__", "__qualname__", "__doc__")

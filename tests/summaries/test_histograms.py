@@ -71,7 +71,10 @@ def test_selection_commutes_with_the_summary(bands):
     whole = bands.hos.l1()
     for picked in ({"band": 2}, {"band": [3, 1]}, {"channel": "3"}, {"channel": "3", "band": 1}):
         xr.testing.assert_equal(
-            bands.sel(picked).hos.l1().drop_vars("steps"), whole.sel(picked).drop_vars("steps")
+            *(
+                x.drop_vars(["l1_steps", "labels_of_l1"])
+                for x in (bands.sel(picked).hos.l1(), whole.sel(picked))
+            )
         )
 
 

@@ -67,6 +67,13 @@ def noted(array: xr.DataArray, step: str, **settings: object) -> xr.DataArray:
     return labels.assign(array, {"steps": labels.text(written([*steps(array), entry]))})
 
 
+def latest_name(array: xr.DataArray) -> str | None:
+    """The name of the last step. Where the array's parts have their own records, the first's."""
+    coord = array.coords.variables.get("steps")
+    entries = parsed(coord.values.flat[0]) if coord is not None and coord.size else []
+    return entries[-1]["step"] if entries else None
+
+
 def is_extended(result: xr.DataArray, given: xr.DataArray) -> bool:
     """Whether a step has written to the record of the array that it was given."""
     after, before = (array.coords.variables.get("steps") for array in (result, given))

@@ -1,5 +1,6 @@
 """Applying a declared step to a DataArray, or to each variable of a Dataset."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from xhos.steps import Declaration, Kind
 
 T = TypeVar("T", xr.DataArray, xr.Dataset)
 
+#: The dimensions that only summaries have, with or without a prefix.
+_BINS = re.compile(r"(.+_)?(snr|snr_i|ell|term|feature)")
 #: What to tell a user whose array is not the first kind that a step takes.
 _WANTED = {
     "maps": "works on maps, not on bands. Call it before starlet or filter_bank.",
@@ -31,8 +34,10 @@ def kind_of(array: xr.DataArray) -> Kind:
 
 def is_read_by_steps(variable: xr.DataArray) -> bool:
     """Whether a variable of a Dataset holds maps or a summary, and not a mask or a parameter."""
-    has_bins = not {"snr", "snr_i", "ell", "term", "feature"}.isdisjoint(variable.dims)
-    return variable.dtype != bool and (has_pixels(variable) or has_bins)
+    is_summary = "statistic" in variable.attrs or any(
+        _BINS.fullmatch(str(d)) for d in variable.dims
+    )
+    return variable.dtype != bool and (has_pixels(variable) or is_summary)
 
 
 def _require_taken(array: xr.DataArray, step: Declaration) -> None:

@@ -2,18 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, holes, labels
-from xhos.steps import step
-from xhos.summaries.estimators import SHEAR_MODES
-
-#: The dimensions that a vector flattens, in order.
-SUMMARY_DIMS = ("channel", "pair", "band", "term", "mode", "snr", "snr_i", "snr_j", "ell")
+from xhos.summaries.layout import SUMMARY_DIMS, plain, summary_dims, without_other_modes
 
 #: Every vector's numeric coordinates, NaN where they do not apply, and what summaries call them.
 NUMBERS = {
@@ -38,24 +34,13 @@ TEXTS = {
 _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
 
 
-def _without_other_modes(names: Iterable[str], summary: xr.DataArray) -> list[str]:
-    """``names``, less "mode" unless it labels a shear's spectra. It may label E and B maps."""
-    of_shear = "mode" in summary.coords and np.isin(summary["mode"], SHEAR_MODES).all()
-    return [name for name in names if name != "mode" or of_shear]
-
-
-def summary_dims(summary: xr.DataArray) -> list[str]:
-    """The dimensions of a summary or a vector that lie within one sample's, in order."""
-    present = [dim for dim in (*SUMMARY_DIMS, "feature") if dim in summary.dims]
-    return _without_other_modes(present, summary)
-
-
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
     """``summary`` with infinite edges for the bins that took in the values beyond them."""
     for dim in ("snr", "snr_i", "snr_j"):
         for end, limit in ((f"{dim}_low", -np.inf), (f"{dim}_high", np.inf)):
             if end in summary.coords and f"{end}_open" in summary.coords:
-                edge = summary[end].variable.where(~summary[f"{end}_open"].variable, limit)
+                is_open = summary[f"{end}_open"].variable.astype(bool)  # a join may change its type
+                edge = summary[end].variable.where(~is_open, limit)
                 summary = labels.assign(summary, {end: edge})
     return summary.drop_vars([name for name in summary.coords if str(name).endswith("_open")])
 
@@ -87,7 +72,7 @@ def _feature_coords(columns: dict[str, np.ndarray]) -> dict[str, object]:
 
 def _column(summary: xr.DataArray, name: str, dims: Sequence[str]) -> np.ndarray:
     """One of a vector's coordinates, for the features that flattening ``dims`` makes."""
-    sources = _without_other_modes((TEXTS | NUMBERS)[name], summary)
+    sources = without_other_modes((TEXTS | NUMBERS)[name], summary)
     present = [source for source in sources if source in summary.coords]
     if present:
         values = labels.read(summary, present[0], dims).ravel()
@@ -106,9 +91,27 @@ def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str,
     return _feature_coords(columns)
 
 
-@step(takes="summary", recorded=False)
+def flattened(summary: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+    """``summary`` with its last ``dims`` as labelled features."""
+    columns = {name: _column(summary, name, dims) for name in TEXTS | NUMBERS}
+    sources = itertools.chain(_SPENT, *TEXTS.values(), *NUMBERS.values())
+    spent = without_other_modes(sources, summary)
+    leading, size = summary.dims[: summary.ndim - len(dims)], len(columns["statistic"])
+    kept = [
+        name
+        for name, coord in summary.coords.variables.items()
+        if name not in spent and set(coord.dims) <= set(leading)
+    ]
+    data = summary.data.reshape(*summary.shape[: len(leading)], size)
+    values, coords = xr.Variable((*leading, "feature"), data), _feature_coords(columns)
+    if holes.NAME in summary.coords:
+        coords[holes.NAME] = holes.along_features(summary, dims, size)
+    return labels.rebuilt(values, summary, kept, coords)
+
+
 def vector(summary: xr.DataArray) -> xr.DataArray:
-    """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
+    """A summary as labelled features. Any array that has features already is left as it is."""
+    summary = plain(summary)
     if "feature" in summary.dims:
         return summary
     if "statistic" not in summary.coords:
@@ -124,23 +127,10 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
         channels = labels.text(labels.channels(summary))
         summary.coords["channel"] = labels.along(summary, ["channel"], channels)
 
-    columns = {name: _column(summary, name, dims) for name in TEXTS | NUMBERS}
-    sources = itertools.chain(_SPENT, *TEXTS.values(), *NUMBERS.values())
-    spent = _without_other_modes(sources, summary)
-    leading, size = summary.dims[: summary.ndim - len(dims)], len(columns["statistic"])
-    kept = [
-        name
-        for name, coord in summary.coords.variables.items()
-        if name not in spent and set(coord.dims) <= set(leading)
-    ]
-    data = summary.data.reshape(*summary.shape[: len(leading)], size)
-    values = xr.Variable((*leading, "feature"), data)
-    flat = labels.rebuilt(values, summary, kept, _feature_coords(columns))
-    if holes.NAME in summary.coords:
-        flat = labels.assign(flat, {holes.NAME: holes.along_features(summary, dims, size)})
+    flat = flattened(summary, dims)
     if "dropped" not in summary.coords:
         return flat
-    dropped = labels.read(summary, "dropped", dims)
+    dropped = labels.read(summary, "dropped", dims).astype(bool)
     if dropped.all():
         raise InputError(
             "The cut leaves nothing: every channel or pair here reads a dropped plane. "
