@@ -223,6 +223,9 @@ def test_a_template_on_the_sphere_states_its_order(rng):
         np.testing.assert_array_equal(zeros.hos.add_template(template, 1), nested)
     with pytest.raises(xhos.InputError, match="does not state its ordering"):
         zeros.hos.add_template(ring, 1)
+    with pytest.raises(xhos.InputError, match="in galactic coordinates"):
+        galactic = xhos.healpix_maps(ring, "ring").assign_coords(coordsys="galactic")
+        zeros.assign_coords(coordsys="equatorial").hos.add_template(galactic, 1)
     with pytest.raises(xhos.InputError, match="Resample"):
         zeros.hos.add_template(xhos.healpix_maps(np.ones(48), "ring"), 1)
 

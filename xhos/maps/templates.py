@@ -13,7 +13,6 @@ from xhos.maps import blocks, labels, masks, record
 from xhos.maps.custom import SampleKernel
 from xhos.maps.geometry import placement
 from xhos.maps.geometry.grids import geometry
-from xhos.maps.geometry.healpix import coordinate_system
 from xhos.steps import step
 
 
@@ -64,8 +63,10 @@ def _on_plane(template: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
 
 def _in_rings(template: xr.DataArray, maps: xr.DataArray) -> xr.DataArray:
     """A HEALPix template in RING order."""
-    systems = coordinate_system(template), coordinate_system(maps)
-    if all(systems) and systems[0] != systems[1]:
+    systems = [
+        labels.read(a, "coordsys").item() for a in (template, maps) if "coordsys" in a.coords
+    ]
+    if len(set(systems)) > 1:
         raise InputError(
             f"The template is in {systems[0]} coordinates, but the maps in {systems[1]}. Rotate it "
             "with healpy.Rotator."
