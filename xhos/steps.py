@@ -141,7 +141,7 @@ def step(
     checks.choice("sets", sets, (None, *get_args(Setting)))
 
     def declare(function: Function) -> Function:
-        name, is_built_in = function.__name__, function.__module__.startswith("xhos.")
+        name, is_built_in = function.__name__, str(function.__module__).startswith("xhos.")
         if not is_built_in:
             _require_free(name)
         DECLARED[name] = _amended(

@@ -2,8 +2,8 @@
 
 A Dataset has one coordinate of each name, and hands every scalar one to every variable. So the
 labels that differ between kinds of summary have names of their own in what ``.hos`` returns, such
-as ``l1_steps``. The coordinate ``labels_of_l1`` lists them, and the attribute ``labels`` says which
-such list is the array's. ``plain`` gives back the common names, which the rest of xhos reads.
+as ``steps_of_l1``. The coordinate ``labels_of_l1`` lists them, and the attribute ``labels`` says
+which such list is the array's. ``plain`` restores the common names, which the rest of xhos reads.
 """
 
 import json
@@ -107,7 +107,7 @@ def shareable(array: xr.DataArray) -> xr.DataArray:
     if not _is_plain_summary(array):
         return array
     prefix = _default_prefix(array)
-    renamed = {"steps": f"{prefix}_steps"}
+    renamed = {"steps": f"steps_of_{prefix}"}
     if "coarse" in array.coords:
         renamed |= {"ell_low": "band_ell_low", "ell_high": "band_ell_high"}
     if "pair" in array.dims:
