@@ -21,7 +21,7 @@ def assert_each_comes_back(dataset, summaries, path):
     """Before and after a file, every variable has the vector of the summary that went in."""
     dataset.to_netcdf(path, engine="h5netcdf")
     vectors = {name: summary.hos.vector() for name, summary in summaries.items()}
-    for copy in (dataset, xr.load_dataset(path)):
+    for copy in (dataset, xr.load_dataset(path).chunk()):
         for name, vector in vectors.items():
             xr.testing.assert_equal(copy[name].hos.vector(), vector)
     return vectors

@@ -83,7 +83,7 @@ def _stored(summary: xr.DataArray, prefix: str, names: dict[str, str]) -> xr.Dat
     """A plain summary under the stored ``names``, with their listing."""
     coords = summary.coords.variables
     listing: _Listing = {
-        "statistic": coords["statistic"].item(),
+        "statistic": labels.read(summary, "statistic").item(),
         "names": names,
         "indexes": {
             names[dim]: coords[dim].values.tolist()
