@@ -21,6 +21,7 @@ import xhos.inference.likelihood.likelihood
 import xhos.inference.neural.compression
 import xhos.inference.neural.fitting
 import xhos.maps.cross
+import xhos.maps.custom
 import xhos.maps.frames
 import xhos.maps.masks
 import xhos.maps.noise.local_noise
@@ -29,17 +30,21 @@ import xhos.maps.record
 import xhos.maps.redshifts
 import xhos.maps.resampling
 import xhos.maps.shear
+import xhos.maps.templates
 import xhos.maps.variables
 import xhos.maps.wavelets
 import xhos.sources.galaxies.mocks
+import xhos.sources.nuisances
 import xhos.summaries.custom
 import xhos.summaries.cuts
 import xhos.summaries.edges
 import xhos.summaries.export
+import xhos.summaries.features
+import xhos.summaries.gaussian
 import xhos.summaries.histograms
+import xhos.summaries.layout
 import xhos.summaries.shapes
 import xhos.summaries.spectra
-import xhos.summaries.vectors
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,6 +54,11 @@ class _Step(Generic[P]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
     def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T]: ...
 
+class _SummaryStep(Generic[P]):
+    def __init__(self, function: Callable[Concatenate[xr.DataArray, P], xr.DataArray]) -> None: ...
+    # A Dataset of different summaries gives one vector.
+    def __get__(self, accessor: Steps[T], owner: type) -> Callable[P, T | xr.DataArray]: ...
+
 class _Method(Generic[P, R]):
     def __init__(self, function: Callable[Concatenate[xr.DataArray, P], R]) -> None: ...
     def __get__(self, accessor: Methods, owner: type) -> Callable[P, R]: ...
@@ -57,17 +67,20 @@ class Steps(Generic[T]):
     _array: T
     def __init__(self, array: T) -> None: ...
     add_noise = _Step(xhos.maps.noise.shape_noise.add_noise)
+    add_nuisances = _Step(xhos.sources.nuisances.add_nuisances)
+    add_template = _Step(xhos.maps.templates.add_template)
+    apply = _Step(xhos.maps.custom.apply)
     assign_noise = _Step(xhos.maps.noise.shape_noise.assign_noise)
     assign_nz = _Step(xhos.maps.redshifts.assign_nz)
     bnt = _Step(xhos.maps.frames.bnt)
     cl = _Step(xhos.summaries.spectra.cl)
-    compress = _Step(xhos.inference.neural.compression.compress)
+    compress = _SummaryStep(xhos.inference.neural.compression.compress)
     cross_maps = _Step(xhos.maps.cross.cross_maps)
-    cut = _Step(xhos.summaries.cuts.cut)
+    cut = _SummaryStep(xhos.summaries.cuts.cut)
     demean = _Step(xhos.maps.masks.demean)
     directions = _Step(xhos.maps.frames.directions)
     filter_bank = _Step(xhos.maps.wavelets.filter_bank)
-    gaussian = _Step(xhos.summaries.histograms.gaussian)
+    gaussian = _Step(xhos.summaries.gaussian.gaussian)
     joint_l1 = _Step(xhos.summaries.histograms.joint_l1)
     kaiser_squires = _Step(xhos.maps.shear.kaiser_squires)
     l1 = _Step(xhos.summaries.histograms.l1)
@@ -83,7 +96,7 @@ class Steps(Generic[T]):
     scale = _Step(xhos.maps.frames.scale)
     shear = _Step(xhos.maps.shear.shear)
     starlet = _Step(xhos.maps.wavelets.starlet)
-    vector = _Step(xhos.summaries.vectors.vector)
+    vector = _SummaryStep(xhos.summaries.features.vector)
     whiten = _Step(xhos.maps.frames.whiten)
 
 class Methods:
@@ -106,6 +119,7 @@ class Methods:
     noise_covariance = _Method(xhos.maps.noise.local_noise.noise_covariance)
     null_test = _Method(xhos.diagnostics.nulls.null_test)
     nz = _Method(xhos.maps.redshifts.nz)
+    prefixed = _Method(xhos.summaries.layout.prefixed)
     safe_cut = _Method(xhos.diagnostics.scale_cuts.safe_cut)
     steps = _Method(xhos.maps.record.steps)
     survival = _Method(xhos.diagnostics.survival.survival)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,11 @@ import xarray as xr
 
 from xhos.maps import labels
 
+#: One entry: the name of its "step", and settings that are any JSON values.
 Step = dict[str, Any]
 
+#: The most numbers of an array that a record spells out.
+_LONGEST_LIST = 64
 #: The settings that mark a result which xhos 0.2 got wrong, and what to do about that.
 _CORRECTED = {
     "band_noise": "whose σ for these bands was wrong: summarise and train again",
@@ -21,18 +26,85 @@ _CORRECTED = {
 
 
 def steps(array: xr.DataArray) -> list[Step]:
-    """The steps so far, oldest first."""
-    return json.loads(labels.read(array, "steps").item()) if "steps" in array.coords else []
+    """The steps that made this array, oldest first.
+
+    A posterior compares this record with its training set's, and refuses an observation that was
+    made another way. Each feature of a joined vector has its own, so select those of one summary.
+
+    Returns
+    -------
+    list of dict
+        Each has the name of the ``step``, and the settings on which its result depends.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> maps = xhos.flat_maps(np.ones((8, 8), "f4"), pixel_arcmin=5)
+    >>> maps.hos.scale(2).hos.rebin(4).hos.steps()
+    [{'step': 'scale', 'factor': [2.0]}, {'step': 'rebin', 'factor': 4}]
+    """
+    return parsed(labels.read(array, "steps").item()) if "steps" in array.coords else []
+
+
+def parsed(text: str) -> list[Step]:
+    """The record that one value of the coordinate holds. An empty text holds none."""
+    return json.loads(text or "[]")
 
 
 def written(record: list[Step]) -> str:
+    """``record`` as a value of the coordinate."""
     return json.dumps(record, default=lambda values: values.tolist())
 
 
-def noted(array: xr.DataArray, step: str, **settings: Any) -> xr.DataArray:
+def noted(array: xr.DataArray, step: str, **settings: object) -> xr.DataArray:
     """``array`` with one more step in its record."""
-    text = written([*steps(array), {"step": step, **settings}])
-    return labels.assign(array, {"steps": labels.text(text)})
+    entry = {"step": step, **settings}
+    if "steps" in array.coords and array.coords.variables["steps"].dims == ("feature",):
+        earlier = labels.read(array, "steps", ["feature"])
+        extended = {text: written([*parsed(text), entry]) for text in set(earlier)}
+        texts = labels.text([extended[text] for text in earlier])
+        return labels.assign(array, {"steps": ("feature", texts)})
+    return labels.assign(array, {"steps": labels.text(written([*steps(array), entry]))})
+
+
+def latest_name(array: xr.DataArray) -> str | None:
+    """The name of the last step. Where the array's parts have their own records, the first's."""
+    coord = array.coords.variables.get("steps")
+    entries = parsed(coord.values.flat[0]) if coord is not None and coord.size else []
+    return entries[-1]["step"] if entries else None
+
+
+def is_extended(result: xr.DataArray, given: xr.DataArray) -> bool:
+    """Whether a step has written to the record of the array that it was given."""
+    after, before = (array.coords.variables.get("steps") for array in (result, given))
+    return after is not None and (
+        before is None or set(after.values.flat) != set(before.values.flat)
+    )
+
+
+def function_name(function: object) -> str:
+    """What the record and messages call a user's function."""
+    function = getattr(function, "func", function)  # that of a functools.partial
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def as_setting(value: object) -> object:
+    """A user's argument as a JSON value. A large array is known by its digest."""
+    if isinstance(value, Mapping):
+        return {str(key): as_setting(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_setting(item) for item in value]
+    if hasattr(value, "__array__"):
+        values = np.asarray(value)
+        if values.size > _LONGEST_LIST and values.dtype != object:
+            return f"array {digest(values)}"
+        return as_setting(values.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    # An address in memory differs from run to run.
+    return function_name(value) if " at 0x" in repr(value) else repr(value)
 
 
 def last(record: list[Step], *names: str) -> Step | None:
@@ -76,7 +148,8 @@ class Keyed:
         return isinstance(other, Keyed) and self._digest == other._digest
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
+    """Whether two settings are equal, to within the rounding of their numbers."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
@@ -87,18 +160,25 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _essential(record: list[Step]) -> list[Step]:
-    """``record`` with the footprint first, and without what has no bearing on the result.
+    """``record`` with the footprint first, and without what has no bearing on a comparison.
 
-    Demeaning matters only if the coarse map is read, and then in any place. How the bands' σ was
-    found matters only if a statistic reads it.
+    A systematic stands for something that an observation holds without any step.
+
+    Demeaning matters before a step that may do anything with the mean. Elsewhere it matters only if
+    the coarse map is read, and then in any place. How the bands' σ was found matters only if a
+    statistic reads it.
     """
-    steps = [step for step in record if step["step"] != "demean"]
-    steps.sort(key=lambda step: step["step"] != "footprint")
-    if len(steps) < len(record) and any(step.get("coarse") for step in steps):
-        steps.append({"step": "demean"})
-    if not any("sigma" in step and step["sigma"] is None for step in steps):
-        steps = [{key: step[key] for key in step if key != "band_noise"} for step in steps]
-    return steps
+    record = [step for step in record if not step.get("systematic")]
+    opaque = [i for i, step in enumerate(record) if "arguments" in step or step["step"] == "apply"]
+    last_opaque = max(opaque, default=-1)
+    kept = [step for i, step in enumerate(record) if step["step"] != "demean" or i < last_opaque]
+    kept.sort(key=lambda step: step["step"] != "footprint")
+    if len(kept) < len(record) and any(step.get("coarse") for step in kept):
+        kept.append({"step": "demean"})
+    reads_recorded_sigma = any("sigma" in step and step["sigma"] is None for step in kept)
+    if reads_recorded_sigma:
+        return kept
+    return [{key: step[key] for key in step if key != "band_noise"} for step in kept]
 
 
 def _same_masks(first: list[str], second: list[str]) -> bool:
@@ -113,10 +193,9 @@ def _input_difference(want: Step, have: Step) -> str | None:
     if "input_pixels" not in want or "input_pixels" not in have:
         return None
     if want["input_pixels"] != have["input_pixels"]:
-        sizes = (" × ".join(map(str, step["input_pixels"])) for step in (have, want))
-        return "its {} read {} pixels instead of {}, so crop both at the same step".format(
-            want["step"], *sizes
-        )
+        read, due = (" × ".join(map(str, step["input_pixels"])) for step in (have, want))
+        name = want["step"]
+        return f"its {name} read {read} pixels instead of {due}, so crop both at the same step"
     if not _same_masks(want["input_masks"], have["input_masks"]):
         return (
             f"its {want['step']} read another mask, so mask both at the same step; a real survey "
@@ -134,13 +213,13 @@ def _setting_difference(key: str, want: Step, have: Step) -> str:
     return words
 
 
-def difference(expected: list[Step], found: list[Step]) -> str | None:
+def difference(expected: list[Step], actual: list[Step]) -> str | None:
     """The first difference between two records in words, or None if they agree."""
-    expected, found = _essential(expected), _essential(found)
-    wanted, given = ([step["step"] for step in record] for record in (expected, found))
+    expected, actual = _essential(expected), _essential(actual)
+    wanted, given = ([step["step"] for step in record] for record in (expected, actual))
     if wanted != given:
         return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"
-    for want, have in zip(expected, found, strict=True):
+    for want, have in zip(expected, actual, strict=True):
         for key in want | have:
             if not key.startswith("input_") and not _same(want.get(key), have.get(key)):
                 return _setting_difference(key, want, have)
