@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from xhos import accessor as accessor
 from xhos.checks import InputError
 from xhos.cosmology.lensing import bnt_matrix
-from xhos.maps.components import shear_maps
 from xhos.maps.geometry.flat import flat_maps
 from xhos.maps.geometry.healpix import healpix_maps
+from xhos.maps.shear import shear_maps
 from xhos.sources.files.mapfiles import open_maps, open_mask
 from xhos.sources.files.nz import read_nz
 from xhos.sources.files.parameters import read_parameters
 from xhos.sources.galaxies.binning import ExclusionWarning, read_catalogue
+from xhos.steps import step
 
 if TYPE_CHECKING:
     from xhos.diagnostics.scale_cuts import SafeCut
@@ -57,6 +58,7 @@ __all__ = [
     "read_parameters",
     "run",
     "shear_maps",
+    "step",
     "unblind",
 ]
 

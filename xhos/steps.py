@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
@@ -74,15 +74,6 @@ def _require_free(name: str) -> None:
         raise InputError(f"xhos has its own {name!r}. Give your step another name.")
 
 
-def _amended(declaration: Declaration) -> Declaration:
-    """What five steps of ``maps`` do, but their own declarations do not say."""
-    if declaration.name in ("mask", "shear", "assign_noise", "assign_nz"):
-        declaration = replace(declaration, recorded=False)
-    if declaration.name in ("bnt", "assign_nz"):
-        declaration = replace(declaration, takes=("maps", "bands"), gives=None)
-    return declaration
-
-
 def step(
     takes: Kind | tuple[Kind, ...],
     gives: Kind | None = None,
@@ -144,8 +135,8 @@ def step(
         name, is_built_in = function.__name__, str(function.__module__).startswith("xhos.")
         if not is_built_in:
             _require_free(name)
-        DECLARED[name] = _amended(
-            Declaration(name, function, kinds, gives, sets, bins, observed, recorded, is_built_in)
+        DECLARED[name] = Declaration(
+            name, function, kinds, gives, sets, bins, observed, recorded, is_built_in
         )
         return function
 

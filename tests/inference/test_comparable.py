@@ -195,7 +195,7 @@ def test_maps_in_memory_with_holes_of_their_own_have_no_covariance():
     mocks = fields()
     mocks[:5, :, :8] = np.nan
     for x in (l1(noisy(mocks)), noisy(mocks).hos.cl(ELL)):
-        assert x.holes.values.reshape(40, -1).any(axis=1).sum() == 5
+        assert x.hos.vector().holes.values.reshape(40, -1).any(axis=1).sum() == 5
         with pytest.raises(xhos.InputError, match="lack pixels"):
             x.hos.covariance()
 

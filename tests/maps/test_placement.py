@@ -14,7 +14,7 @@ import xhos
 from xhos.maps.geometry import placement
 from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import geometry
-from xhos.sources.galaxies.projections import Tangent
+from xhos.maps.geometry.projections import Tangent
 
 SIDE = 41
 BACKWARDS = slice(None, None, -1)

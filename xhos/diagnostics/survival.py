@@ -12,7 +12,7 @@ from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record
 from xhos.maps.geometry.grids import has_pixels
-from xhos.maps.noise.shape_noise import required_noise
+from xhos.maps.noise.noise_record import required_noise
 
 #: The redshifts that bound the nearest shell.
 NEAREST = (0.0, 0.1)

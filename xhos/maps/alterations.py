@@ -20,7 +20,8 @@ from xhos.checks import InputError
 from xhos.maps import blocks, labels, masks, record
 from xhos.maps.geometry.grids import has_pixels, planes
 from xhos.maps.noise import depth, redrawing
-from xhos.maps.noise.shape_noise import DRAWN_ON, recorded_noise
+from xhos.maps.noise.noise_record import recorded_noise
+from xhos.maps.noise.shape_noise import drawn_axes
 from xhos.maps.noise.witness import Witness, noise_holds
 
 _SEAL = "xhos_seal"
@@ -135,7 +136,7 @@ def _witnesses(maps: xr.DataArray) -> Iterator[tuple[Witness, ...]]:
 
 def _is_cheap_to_reread(maps: xr.DataArray) -> bool:
     """Whether the maps are an observation as it was opened, but for pixel-wise steps."""
-    return DRAWN_ON not in maps["noise"].attrs and redrawing.is_pixel_wise(maps)
+    return drawn_axes(maps) is None and redrawing.is_pixel_wise(maps)
 
 
 def _record_holds(maps: xr.DataArray) -> bool:

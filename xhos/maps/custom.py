@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from xhos import checks, core
 from xhos.checks import InputError
-from xhos.core import rings
 from xhos.core.pixels import as_pixels, require_finite
 from xhos.maps import alterations, blocks, labels, masks, record
-from xhos.maps.geometry.grids import Grid, geometry
-from xhos.maps.noise.shape_noise import recorded_noise
+from xhos.maps.geometry.grids import geometry
+from xhos.maps.geometry.protocol import Geometry
+from xhos.maps.noise.noise_record import recorded_noise
 from xhos.steps import step
 
 #: Coordinates that no function is given: xhos's records, and an order that it never sees.
@@ -73,7 +73,7 @@ class SampleKernel:
     function: Callable[..., ArrayLike]
     options: Mapping[str, object]
     coordinates: Sequence[str]
-    grid: Grid
+    grid: Geometry
     shape: tuple[int, ...]
     observed: np.ndarray | None
 
@@ -126,7 +126,7 @@ class SampleKernel:
 
     def __call__(self, block: np.ndarray, table: np.ndarray | None = None) -> np.ndarray:
         samples = as_pixels(core.to_host(block)).reshape(-1, *self.shape)
-        out, is_nested = np.empty_like(samples), getattr(self.grid, "nested", False)
+        out = np.empty_like(samples)
         for position, sample in enumerate(samples):
             if self.observed is not None:
                 sample = np.where(self.observed, sample, np.nan)
@@ -135,7 +135,7 @@ class SampleKernel:
             result = self.evaluate(sample, () if table is None else table[position].tolist())
             seen = ~np.isnan(sample)
             self.require_defined(result, seen)
-            out[position] = rings.from_rings(np.where(seen, result, np.nan), is_nested)
+            out[position] = self.grid.from_canonical(np.where(seen, result, np.nan))
         return out
 
     def on(self, maps: xr.DataArray) -> xr.DataArray:

@@ -58,7 +58,7 @@ def combine(
     return result if values is None else declare(result, values)
 
 
-@step(takes="maps", gives="maps", sets="footprint")
+@step(takes="maps", gives="maps", sets="footprint", recorded=False)
 def mask(
     maps: xr.DataArray,
     mask: ArrayLike | None = None,

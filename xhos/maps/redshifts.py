@@ -11,7 +11,7 @@ from xhos.maps import labels
 from xhos.steps import step
 
 
-@step(takes=("maps", "bands"))
+@step(takes=("maps", "bands"), recorded=False)
 def assign_nz(maps: xr.DataArray, nz: xr.DataArray) -> xr.DataArray:
     """Attach each channel's redshift distribution, for ``bnt`` and ``to_sacc``.
 

@@ -118,7 +118,7 @@ def _unless_shear(maps: xr.DataArray, pixels: int | Sequence[int] | None = None)
     return maps if "component" in maps.dims else shear(maps, pixels)
 
 
-@step(takes="maps", gives="maps", observed=_unless_shear)
+@step(takes="maps", gives="maps", observed=_unless_shear, recorded=False)
 def shear(maps: xr.DataArray, pixels: int | Sequence[int] | None = None) -> xr.DataArray:
     """The shear of whole, noiseless convergence maps.
 

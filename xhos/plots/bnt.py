@@ -11,7 +11,7 @@ from xhos.cosmology.lensing import kernels
 from xhos.cosmology.models import FIDUCIAL, model
 from xhos.maps import frames, labels, record, redshifts
 from xhos.maps.geometry.grids import WITHIN, geometry
-from xhos.maps.noise.shape_noise import recorded_noise
+from xhos.maps.noise.noise_record import recorded_noise
 from xhos.plots import images, style
 
 _MOST_MAPS = 5

@@ -1,7 +1,5 @@
 """Pictures of maps and of their wavelet bands."""
 
-from functools import lru_cache
-
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
@@ -12,23 +10,11 @@ from matplotlib.patches import Ellipse
 
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, labels
-from xhos.maps.geometry.grids import Grid, geometry
-from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.geometry.grids import geometry
+from xhos.maps.geometry.protocol import Geometry
 from xhos.plots import style
 
 _MOST_PIXELS = 1024
-
-
-@lru_cache(maxsize=2)
-def _mollweide(grid: Healpix) -> np.ndarray:
-    """The cell behind each pixel of a picture of the whole sky, or −1."""
-    import healpy
-
-    x, y = np.meshgrid(np.linspace(-1, 1, 600), np.linspace(-0.999, 0.999, 300))
-    angle = np.arcsin(y)
-    lat, lon = np.arcsin((2 * angle + np.sin(2 * angle)) / np.pi), -np.pi * x / np.cos(angle)
-    cells = healpy.ang2pix(grid.nside, np.pi / 2 - lat, lon, nest=grid.nested)
-    return np.where(np.abs(lon) <= np.pi, cells, -1)
 
 
 def first_planes(array: xr.DataArray, outer: tuple[str, ...]) -> np.ndarray:
@@ -40,20 +26,21 @@ def first_planes(array: xr.DataArray, outer: tuple[str, ...]) -> np.ndarray:
     )
     planes = xr.Variable(array.dims, blocks.to_host(array))
     values = planes.set_dims({dim: array.sizes.get(dim, 1) for dim in dims}).values
-    return values[..., _mollweide(grid)] if isinstance(grid, Healpix) else values
+    return grid.as_images(values)
 
 
-def show(ax: Axes, plane: np.ndarray, grid: Grid, limit: float) -> AxesImage:
+def show(ax: Axes, plane: np.ndarray, grid: Geometry, limit: float) -> AxesImage:
     """Draw one of ``first_planes``, coloured from −``limit`` to ``limit``."""
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
-    if isinstance(grid, Healpix):
+    if not grid.has_border:
         image = ax.imshow(
             plane, colours, vmin=-limit, vmax=limit, origin="lower", extent=(-2, 2, -1, 1)
         )
         image.set_clip_path(Ellipse((0, 0), 3.98, 1.99, transform=ax.transData))
         ax.set(xticks=[], yticks=[], frame_on=False)
         return image
-    extent = (0, grid.nx * grid.pixel_arcmin / 60, 0, grid.ny * grid.pixel_arcmin / 60)
+    height, width = (side * grid.pixel_arcmin / 60 for side in grid.shape)
+    extent = (0, width, 0, height)
     return ax.imshow(plane, colours, vmin=-limit, vmax=limit, origin="lower", extent=extent)
 
 
@@ -88,7 +75,7 @@ def maps(array: xr.DataArray) -> Figure:
     ['channel 1', 'channel 2']
     """
     planes, grid = first_planes(array, ("channel",)), geometry(array)
-    most, panel, unit = (2, (3.6, 1.9), "") if isinstance(grid, Healpix) else (5, (2.5, 2.4), "deg")
+    most, panel, unit = (5, (2.5, 2.4), "deg") if grid.has_border else (2, (3.6, 1.9), "")
     is_amount = array.name in ("n_gal", "weight")
     label = "γ" if array.name in ("shear", "rotated") else "κ"
     figure, axes = style.wrapped(len(planes), min(len(planes), most), panel, sharey=True)
@@ -125,7 +112,7 @@ def bands(array: xr.DataArray) -> Figure:
     planes, grid = first_planes(array, ("channel", "band")), geometry(array)
     gone = frames.dropped(array)[: len(planes)]
     planes = np.where(gone[..., None, None], np.nan, planes)
-    height = 1.2 if isinstance(grid, Healpix) else 2.0
+    height = 2.0 if grid.has_border else 1.2
     figure, axes = style.grid(len(planes), planes.shape[1], (2.0, height + 0.4 / len(planes)))
     described = (
         labels.read(array, name, ["band"]) for name in ("band", "coarse", "ell_low", "ell_high")

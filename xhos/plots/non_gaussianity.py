@@ -12,7 +12,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels
 from xhos.plots import style
-from xhos.summaries.vectors import SUMMARY_DIMS
+from xhos.summaries.layout import SUMMARY_DIMS, plain
 
 _MOST = 6
 
@@ -118,6 +118,7 @@ def gaussian(measured: xr.DataArray, expected: xr.DataArray) -> Figure:
     'channel 1, band 1'
     """
     checks.instance("expected", expected, xr.DataArray, "the result of .hos.gaussian()")
+    measured, expected = plain(measured), plain(expected)
     names = [
         labels.read(x, "statistic").item()
         for x in (measured, expected)

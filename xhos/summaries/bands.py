@@ -11,9 +11,8 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, frames, holes, labels, masks, record
 from xhos.maps.geometry.grids import OF_MAPS, band_planes, geometry
-from xhos.maps.geometry.healpix import Healpix
 from xhos.maps.noise import local_noise, noise_keys
-from xhos.maps.noise.shape_noise import required_noise
+from xhos.maps.noise.noise_record import band_sigma, required_noise
 
 #: The length of each dimension that a kernel writes. None passes the bands' own through.
 Sizes = Mapping[str, int | None]
@@ -56,7 +55,7 @@ class Bands:
             required_noise(array, step)
         except InputError as error:
             raise InputError(f"{error} Or pass sigma=, the noise level of each band.") from None
-        recorded = labels.read(array, "sigma", ["channel", "band"])[:, use]
+        recorded = band_sigma(array)[:, use]
         return cls(local_noise.evened(array), step, use, recorded, False, bool(coarse))
 
     @property
@@ -103,11 +102,8 @@ class Bands:
 
     def count(self, extrema: str | None, edges: np.ndarray, clamp: bool) -> xr.DataArray:
         """The number of "peaks" or "minima" in each bin of ν, or else of all pixels."""
-        kernel, grid = extrema or "counts", geometry(self.array)
-        settings: dict[str, object] = {"edges": edges, "clamp": clamp}
-        if extrema and isinstance(grid, Healpix):
-            kernel = "sphere_extrema"
-            settings |= {"minima": extrema == "minima", "nested": grid.nested}
+        kernel = "counts" if extrema is None else geometry(self.array).extrema(extrema)
+        settings = {"edges": edges, "clamp": clamp}
         return self._run(kernel, self.sizes(snr=edges.shape[-1] - 1), np.int32, settings)
 
     def _run(

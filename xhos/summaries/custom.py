@@ -14,7 +14,8 @@ from xhos import checks, core
 from xhos.checks import InputError
 from xhos.core.pixels import require_finite
 from xhos.maps import labels, masks
-from xhos.maps.geometry.grids import Grid, geometry
+from xhos.maps.geometry.grids import geometry
+from xhos.maps.geometry.protocol import Geometry
 from xhos.steps import step
 from xhos.summaries.bands import Bands
 from xhos.summaries.pairs import pair_coords
@@ -29,7 +30,7 @@ class _Kernel:
     function: Callable[..., object]
     options: Mapping[str, object]
     groups: list[tuple[int, ...]]
-    grid: Grid
+    grid: Geometry
     terms: list[str] | None = None
 
     @property

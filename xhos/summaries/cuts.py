@@ -139,7 +139,7 @@ def _cut_bands(bands: xr.DataArray, given: dict[str, object]) -> xr.DataArray:
     if not dropped.any():
         return bands
     bands = frames.mix_planes(bands, np.eye(len(dropped)) * ~dropped.T[:, None])
-    bands = labels.assign(bands, {"dropped": labels.along(bands, ["channel", "band"], dropped)})
+    bands = frames.with_dropped(bands, dropped)
     names, numbers = labels.channels(bands), bands["band"].values.tolist()
     emptied = [(names[channel], numbers[band]) for channel, band in np.argwhere(dropped)]
     return record.noted(bands, "cut", planes=emptied)

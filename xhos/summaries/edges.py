@@ -15,14 +15,6 @@ from xhos.summaries.bands import Bands
 PERCENTILES = (0.1, 99.9)
 #: The fine bins in which ν is counted to find its percentiles.
 _FINE = np.sinh(np.linspace(np.arcsinh(-1e6), np.arcsinh(1e6), 8193))
-#: The binned steps by name, for ``workflow.recipe.chains``. They are looked up when it asks.
-DEFAULT: dict[str, Bins]
-
-
-def __getattr__(name: str) -> dict[str, Bins]:
-    if name != "DEFAULT":
-        raise AttributeError(name)
-    return {step.name: step.bins for step in DECLARED.values() if step.bins}
 
 
 def stretched(low: float, high: float, bins: int) -> np.ndarray:

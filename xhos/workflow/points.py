@@ -110,6 +110,7 @@ class Point:
     inputs: Inputs
     opener: Sources
     sources: dict[str, Source] = field(default_factory=dict)
+    source_steps: list[Step] = field(default_factory=list)
     prepare: list[Step] = field(default_factory=list)
     train: str | None = None
     analyses: list["Analysis"] = field(default_factory=list)
@@ -138,6 +139,11 @@ class Point:
     def trial_source(self) -> Source:
         """The source on which a user's functions are tried: simulations, if there are any."""
         return self.sources[self.train or next(iter(self.sources))]
+
+    @property
+    def steps(self) -> list[Step]:
+        """Every step: those that have become a part of the sources, and each arm's."""
+        return [*self.source_steps, *(step for arm in self.arms for step in arm.chain)]
 
     @property
     def unseeded(self) -> dict[str, Label]:

@@ -14,6 +14,7 @@ from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.files import PathLike
 from xhos.inference.neural.posterior import Posterior, load_posterior
 from xhos.sources.files.paths import existing, reading
+from xhos.summaries.layout import shareable
 from xhos.workflow.engine.forms import FORMAT, read_array, read_dataset, read_netcdf
 from xhos.workflow.printing import outline
 from xhos.workflow.recipe.document import Plain
@@ -56,9 +57,9 @@ class Results:
     Examples
     --------
     >>> import xhos
-    >>> results = xhos.open_results("results/example")
-    >>> list(results.record["points"][0]["arms"])
-    ['l1']
+    >>> results = xhos.open_results("results/survey")
+    >>> list(results.record["points"][0]["arms"])[0]
+    'cl'
     """
 
     folder: Path
@@ -125,14 +126,14 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> results.summary("l1").dims
-        ('sample', 'feature')
+        >>> results = xhos.open_results("results/survey")
+        >>> results.summary("cl").dims
+        ('sample', 'pair', 'ell')
         """
         summary = read_array(self._file("summaries", arm, source, point), lazily=True)
         if any("cut" in entry["arms"].get(arm, ()) for entry in self.record["points"]):
             return self.safe_cut(arm, **point).apply(summary, anyway=True)
-        return summary
+        return shareable(summary)
 
     def draws(self, arm: str, source: str | None = None, **point: object) -> xr.DataArray:
         """The draws from an arm's neural posterior.
@@ -156,8 +157,8 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> results.draws("l1", "test").dims
+        >>> results = xhos.open_results("results/survey")
+        >>> results.draws("cl", "test").dims
         ('sample', 'draw', 'parameter')
         """
         return without_seal(read_array(self._file("draws", arm, source, point)))
@@ -206,7 +207,7 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
+        >>> results = xhos.open_results("results/mine")
         >>> results.leaks("l1")["largest_scales"].dims
         ('channel',)
         """
@@ -232,7 +233,7 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
+        >>> results = xhos.open_results("results/mine")  # whose recipe has fisher: [l1]
         >>> results.fisher("l1", by="bands").dims
         ('parameter', 'band')
         """
@@ -256,9 +257,9 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> bool(results.bias("l1")["shift"] >= 0)
-        True
+        >>> results = xhos.open_results("results/baryons")
+        >>> results.bias("cl", area=14000)["offset"].dims
+        ('parameter',)
         """
         return read_dataset(self._file("bias", arm, None, point))
 
@@ -280,9 +281,9 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> isinstance(results.safe_cut("l1").cuts, list)
-        True
+        >>> results = xhos.open_results("results/baryons")
+        >>> type(results.safe_cut("cl_safe", area=14000)).__name__
+        'SafeCut'
         """
         return SafeCut(read_dataset(self._file("cut", arm, None, point)))
 
@@ -304,9 +305,9 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> list(results.posterior("l1").parameters)
-        ['s8']
+        >>> results = xhos.open_results("results/survey")
+        >>> list(results.posterior("cl").parameters)
+        ['Om', 's8', 'A_IA']
         """
         return load_posterior(self._file("posterior", arm, None, point))
 
@@ -334,8 +335,8 @@ class Results:
         Examples
         --------
         >>> import xhos
-        >>> results = xhos.open_results("results/example")
-        >>> "verdict" in results.read("calibration", "l1")
+        >>> results = xhos.open_results("results/survey")
+        >>> "verdict" in results.read("calibration", "cl")
         True
         """
         path = self._file(name, arm, source, point)
@@ -361,7 +362,7 @@ def open_results(folder: PathLike) -> Results:
     Examples
     --------
     >>> import xhos
-    >>> xhos.open_results("results/example").report.name
+    >>> xhos.open_results("results/survey").report.name
     'report.html'
     """
     path = existing(Path(folder) / "results.json")

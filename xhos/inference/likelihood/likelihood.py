@@ -111,7 +111,12 @@ def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
     marginals = {name: varied.marginal(name, x) for name in names[len(inferred) :]}
     if design.is_prior:
         marginals |= {n: drawn for n, drawn in nuisances.marginals(x).items() if n in inferred}
-    return design.prior.extended(marginals)
+    correlation = nuisances.correlation(x, names)
+    if not design.is_prior:
+        correlation[: len(inferred), : len(inferred)] = design.prior.to_dict()["correlation"]
+    values = design.prior.extended(marginals).to_dict()
+    values["correlation"] = correlation
+    return Prior(**values)
 
 
 def likelihood(

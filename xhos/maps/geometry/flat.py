@@ -15,6 +15,7 @@ from xhos.checks import InputError
 from xhos.maps.blocks import KernelCall
 from xhos.maps.geometry import placement
 from xhos.maps.geometry.filters import FlatFilters
+from xhos.maps.geometry.projections import Tangent
 from xhos.maps.geometry.shears import FlatShears
 from xhos.maps.geometry.wcs import arcmin_per
 from xhos.maps.geometry.windows import FlatMasks
@@ -105,6 +106,9 @@ class Flat:
 
     def as_images(self, planes: np.ndarray) -> np.ndarray:
         return planes
+
+    def projection(self, ra: float, dec: float) -> Tangent:
+        return Tangent(self, ra, dec)
 
     def extrema(self, kind: str) -> KernelCall:
         return KernelCall(kind)

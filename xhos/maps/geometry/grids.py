@@ -15,8 +15,6 @@ WITHIN = ("channel", *Flat.dims, *Healpix.dims)
 #: The coordinates that describe maps, and not their summaries.
 OF_MAPS = ("noise", "sphere_depth", "nz", "order", "nside")
 
-Grid = Flat | Healpix
-
 
 def has_pixels(array: object) -> bool:
     """Whether ``array`` holds maps or bands, as against a summary."""
@@ -49,7 +47,7 @@ def rows(maps: xr.DataArray) -> xr.DataArray:
     return maps.isel(dict.fromkeys(WITHIN, 0), drop=True, missing_dims="ignore")
 
 
-def geometry(maps: xr.DataArray) -> Grid:
+def geometry(maps: xr.DataArray) -> Geometry:
     """The grid of ``maps``, from their coordinates."""
     if not has_pixels(maps):
         raise InputError(
@@ -65,7 +63,7 @@ def geometry(maps: xr.DataArray) -> Grid:
     return healpix_grid(maps) if "cell" in maps.dims else flat_grid(maps)
 
 
-def plain_maps(maps: xr.DataArray, step: str) -> Grid:
+def plain_maps(maps: xr.DataArray, step: str) -> Geometry:
     """The grid of ``maps``, for a step that comes before the wavelet transform."""
     if "band" in maps.coords or "band" in maps.dims:
         raise InputError(

@@ -16,6 +16,7 @@ from xhos.core import rings
 from xhos.maps import labels
 from xhos.maps.blocks import KernelCall
 from xhos.maps.geometry.filters import SphereFilters
+from xhos.maps.geometry.projections import Sphere
 from xhos.maps.geometry.shears import SphereShears
 from xhos.maps.geometry.windows import SphereMasks
 from xhos.maps.geometry.wrapping import as_maps, stated
@@ -126,6 +127,9 @@ class Healpix:
         """Mollweide projections with east to the left. They are NaN outside the ellipse."""
         cells = _mollweide(self)
         return np.where(cells < 0, np.nan, planes[..., cells])
+
+    def projection(self, ra: float, dec: float) -> Sphere:
+        return Sphere(self)
 
     def extrema(self, kind: str) -> KernelCall:
         return KernelCall("sphere_extrema", minima=kind == "minima", nested=self.nested)

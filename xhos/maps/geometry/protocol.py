@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.maps.blocks import KernelCall
+from xhos.maps.geometry.projections import Projection
 
 if TYPE_CHECKING:
     from xhos.maps.geometry.filters import Bank
@@ -86,6 +87,9 @@ class Geometry(Hashable, Protocol):
 
     def as_images(self, planes: np.ndarray) -> np.ndarray:
         """(…, *dims) values as (…, row, column) pictures."""
+
+    def projection(self, ra: float, dec: float) -> Projection:
+        """Between the sky and the pixels, with a flat map centred on this place in radians."""
 
     def extrema(self, kind: str) -> KernelCall:
         """The kernel that counts "peaks" or "minima"."""

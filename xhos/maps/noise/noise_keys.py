@@ -146,8 +146,8 @@ def require_independent_features(x: xr.DataArray, row: np.ndarray) -> None:
         if features.drop_duplicates().duplicated(["name", "steps"]).any():
             raise _shared_bins_error(sorted(set(channels) - {""}))
     bins_by_sources: dict[tuple[str, ...], set[str]] = {}
-    for text in set(texts) - {""}:
-        steps = record.steps(x.isel(feature=np.argmax(texts == text)))
+    for text in set(texts):
+        steps = record.parsed(text)
         noise = record.last(steps, "noise")
         if noise is not None and record.last(steps, "directions") is None:
             bins = set(channels[texts == text]) - {"", *record.derived_channels(steps)}

@@ -65,7 +65,7 @@ def _recorded(
     return record.noted(maps, "noise", sigma=levels, **noted), ratios
 
 
-@step(takes="maps", gives="maps", sets="noise")
+@step(takes="maps", gives="maps", sets="noise", recorded=False)
 def assign_noise(maps: xr.DataArray, sigma_e: ArrayLike, n_gal: ArrayLike) -> xr.DataArray:
     """Record the shape noise that observed maps already hold, and draw none.
 

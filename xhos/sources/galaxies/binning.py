@@ -13,15 +13,15 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import alterations, labels
-from xhos.maps.components import COMPONENTS, signs
 from xhos.maps.geometry import placement
-from xhos.maps.geometry.flat import MAX_SIDE, Flat, flat_maps
+from xhos.maps.geometry.flat import MAX_SIDE, Flat
 from xhos.maps.geometry.grids import MAX_CHANNELS
-from xhos.maps.geometry.healpix import Healpix, healpix_maps
+from xhos.maps.geometry.healpix import Healpix
+from xhos.maps.geometry.projections import Projection, Sphere, Tangent, angles, unit_vectors
+from xhos.maps.geometry.shears import COMPONENTS, signs
 from xhos.maps.noise.shape_noise import assign_noise
 from xhos.sources.files.paths import Paths
 from xhos.sources.galaxies.columns import NamedArrays
-from xhos.sources.galaxies.projections import Projection, Sphere, Tangent, angles, unit_vectors
 from xhos.sources.galaxies.rows import EXPECTED, Galaxies, Rows
 
 #: Numbers summed over all pixels, bins and rotations.
@@ -157,10 +157,7 @@ def _dataset(
         galaxies.append(int(count.sum()))
 
     def maps(values: np.ndarray, *dims: str) -> xr.DataArray:
-        named = (*dims, "channel", *grid.dims)
-        if isinstance(grid, Healpix):
-            return healpix_maps(values, "ring", named)
-        return flat_maps(values.reshape(*values.shape[:-1], *grid.shape), grid.pixel_arcmin, named)
+        return grid.wrap(values, (*dims, "channel"))
 
     density = maps(n_gal)
     both = maps(shears, "rotation", "component").assign_coords(component=labels.text(COMPONENTS))

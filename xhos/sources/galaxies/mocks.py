@@ -10,10 +10,9 @@ from numpy.typing import ArrayLike
 from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import blocks, labels
-from xhos.maps.geometry.flat import Flat
 from xhos.maps.geometry.grids import WITHIN, plain_maps
+from xhos.maps.geometry.projections import Projection
 from xhos.sources.galaxies.columns import ROWS
-from xhos.sources.galaxies.projections import Projection, Sphere, Tangent
 
 MAX_GALAXIES = 10**10
 #: The centre of a flat mock, in degrees.
@@ -85,9 +84,9 @@ def galaxies(
     density = labels.per_channel("n_gal", n_gal, names) * grid.pixel_arcmin**2
     unevenness = checks.number("unevenness", unevenness, 0, 1)
     rng = np.random.default_rng(checks.integer("seed", seed))
-    projection = Tangent(grid, *np.radians(CENTRE)) if isinstance(grid, Flat) else Sphere(grid)
+    projection = grid.projection(*np.radians(CENTRE))
 
-    shear = shear.sortby(list(grid.dims)) if isinstance(grid, Flat) else shear
+    shear = shear.sortby(list(grid.dims)) if grid.has_border else shear
     ordered = shear.transpose("component", ..., *grid.dims)
     g1, g2 = blocks.to_host(ordered).reshape(2, len(names), -1)
     seen = np.isfinite(g1 + g2)

@@ -312,12 +312,13 @@ def _require_same_maps(point: Point) -> None:
     first, *others = (arm for arm in point.arms if not arm.joins)
 
     def settled(arm: Arm) -> list[str]:
-        return [step.identity for step in arm.steps if step.declaration.sets]
+        return [step.identity for step in arm.steps if step.declaration.sets or step.is_systematic]
 
     for arm in others:
         if settled(arm) != settled(first):
             raise point.document.error(
                 ("arms", arm.name),
-                f"{arm.name} and {first.name} get other noise or masks, so their posteriors cannot "
-                "be compared. Move those steps to prepare, and sweep over their settings.",
+                f"{arm.name} and {first.name} get other noise or masks or systematics, so their "
+                "posteriors cannot be compared. "
+                "Move those steps to prepare, and sweep over their settings.",
             )

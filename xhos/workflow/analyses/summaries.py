@@ -129,11 +129,16 @@ class Summaries(Analysis):
     place = 200
 
     def arrange(self, point: Point) -> None:
-        """Patches are new samples, so the steps up to them become part of each source."""
+        """Make the steps that say what the samples are a part of each source.
+
+        Those are the steps up to any patches, and any that only draw nuisances.
+        """
         steps = chains.tried(point.prepare, point.trial_source, point.inputs)
         ends = (i + 1 for i, step in enumerate(steps) if step.declaration.sets == "samples")
         end = max(ends, default=0)
-        early, point.prepare = steps[:end], steps[end:]
+        early = steps[:end] + [step for step in steps[end:] if step.name == "add_nuisances"]
+        point.prepare = [step for step in steps[end:] if step.name != "add_nuisances"]
+        point.source_steps = early
         if early:
             for name, source in point.sources.items():
                 cut_out = partial(chains.apply, source, early)
@@ -239,8 +244,9 @@ def _seeds(point: Point) -> dict[str, object]:
         for name, source in point.sources.items()
         if source.simulator is not None
     }
-    for step in (step for arm in point.arms for step in arm.chain if "seed" in step.arguments):
-        seeds[".".join(map(str, (*step.key, step.name)))] = step.arguments["seed"]
+    for step in point.steps:
+        if "seed" in step.arguments:
+            seeds[".".join(map(str, (*step.key, step.name)))] = step.arguments["seed"]
     return seeds
 
 

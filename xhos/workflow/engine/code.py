@@ -16,7 +16,7 @@ from pathlib import Path
 import cloudpickle
 
 import xhos
-from xhos.accessor import Accessor
+from xhos.accessor import Accessor, all_steps
 
 #: A module of xhos and a name at its top level, or a library and ``WHOLE``.
 Name = tuple[str, str]
@@ -105,9 +105,9 @@ def _module(module: str) -> tuple[dict[str, list[ast.stmt]], dict[str, Name]]:
 def _behind_accessor(method: str) -> list[Name]:
     """What ``.hos.method`` runs."""
     if method == "plot":
-        return [("xhos.plots.accessor", WHOLE)]
+        return [("xhos.accessor", "Accessor"), ("xhos.plots.accessor", WHOLE)]
     function = getattr(Accessor, method)
-    return [(function.__module__, function.__name__), ("xhos.maps.variables", WHOLE)]
+    return [("xhos.accessor", "_as_method"), (function.__module__, function.__name__)]
 
 
 class _Reader:
@@ -168,7 +168,12 @@ def _definition(module: str, name: str) -> tuple[str, frozenset[Name]]:
     if module.endswith(".cu"):
         return _hashed([_sources().get(module)]), frozenset()
     reader = _Reader(module)
-    if name == WHOLE:
+    if (module, name) == ("xhos.steps", "DECLARED"):  # which the steps' decorators fill
+        built_in = (step for step in all_steps().values() if step.is_built_in)
+        reader.uses |= {(step.function.__module__, f"@{step.name}") for step in built_in}
+    elif name.startswith("@"):
+        reader.read([getattr(node, "decorator_list", []) for node in reader.defined[name[1:]]])
+    elif name == WHOLE:
         reader.uses |= {(module, member) for member in (*reader.defined, *reader.imported)}
     elif name in reader.imported:
         reader.text.append(reader.imported[name])

@@ -55,8 +55,8 @@ def parse_arm(name: str, document: Document, inputs: Inputs) -> tuple[ArmSetting
     else:
         settings, steps = ArmSettings(), chains.parse_chain(document, key, inputs)
     for step in steps:
-        if step.declaration.sets == "samples":
-            message = f"{step.name} makes new samples, for all arms. Move it to prepare."
+        if step.declaration.sets == "samples" or step.name == "add_nuisances":
+            message = f"{step.name} says what the samples are, for all arms. Move it to prepare."
             raise document.error(step.key, message)
     if settings.join and (steps or settings.safe not in (None, False)):
         raise document.error(key, "an arm that joins others has no steps or cuts of its own.")

@@ -18,7 +18,7 @@ from xhos.workflow.engine.digests import fingerprint
 from xhos.workflow.engine.graphs import first_map
 from xhos.workflow.engine.tasks import Source
 from xhos.workflow.engine.user_code import UserFunction, portable
-from xhos.workflow.recipe.document import Document, Key, Plain, located
+from xhos.workflow.recipe.document import Document, Key, Plain, RecipeError, located
 from xhos.workflow.recipe.inputs import Inputs, given
 
 #: Frozen edges, by the position of their step in its chain.
@@ -55,10 +55,19 @@ class Step:
     @property
     def is_systematic(self) -> bool:
         """Whether it models an effect that real data hold already, and so leaves those alone."""
-        return False
+        if self.name == "apply":
+            return bool(self.arguments["systematic"])
+        return self.name in ("add_template", "add_nuisances")
 
     def as_systematic(self) -> "Step":
-        return self
+        """The step, in a place where every step models a systematic."""
+        step = self.with_arguments(systematic=True) if self.name == "apply" else self
+        if not step.is_systematic:
+            raise RecipeError(
+                f"{self.where}: systematics are made by apply, add_template and add_nuisances. "
+                f"Move {self.name} to prepare, where it reaches the observation too."
+            )
+        return step
 
     def with_arguments(self, **changed: object) -> "Step":
         identity = fingerprint(self.identity, changed)

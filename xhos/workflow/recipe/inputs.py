@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from pathlib import Path
 from typing import TypeVar, cast
 
+import numpy as np
 import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.neural.posterior import load_posterior
 from xhos.sources.files import paths
-from xhos.sources.files.mapfiles import open_mask
+from xhos.sources.files.mapfiles import open_maps, open_mask
 from xhos.sources.files.nz import read_nz
 from xhos.sources.suites.user_suite import suite_files
 from xhos.workflow.engine.digests import fingerprint
@@ -23,10 +24,28 @@ from xhos.workflow.recipe.document import Document, Key, Plain
 
 Made = TypeVar("Made")
 
+
+def _read_template(
+    path: str | list[str],
+    pixel_arcmin: float | None = None,
+    order: str | None = None,
+    variable: str | None = None,
+    dims: list[str] | None = None,
+    along: str | None = None,
+) -> xr.DataArray | np.ndarray:
+    """A template as ``open_maps`` gives it. A bare .npy is laid on the maps pixel by pixel."""
+    options = pixel_arcmin, order, variable, dims, along
+    if isinstance(path, str) and path.lower().endswith(".npy") and not any(options):
+        with paths.reading(Path(path)):
+            return np.load(path)
+    return open_maps(path, *options).compute()
+
+
 #: Arguments for which a recipe names a file, and the function wants what that holds.
 _READERS: dict[str, Callable[..., object]] = {
     "nz": read_nz,
     "mask": open_mask,
+    "template": _read_template,
     "posterior": load_posterior,
 }
 
@@ -94,7 +113,7 @@ class Inputs:
 
         def read() -> Identified:
             opened = reader(path, **options)
-            held = opened if isinstance(opened, xr.DataArray) else Path(str(path))
+            held = Path(str(path)) if reader is load_posterior else opened
             return Identified(opened, fingerprint(held))
 
         with document.at(key):

@@ -5,16 +5,21 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+import dask.array
+import numpy as np
 import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.maps import labels
 from xhos.maps.geometry.flat import flat_maps
 from xhos.maps.geometry.grids import has_pixels
 from xhos.maps.geometry.healpix import healpix_maps
 from xhos.maps.redshifts import assign_nz
 from xhos.sources.files.mapfiles import open_maps
 from xhos.sources.files.paths import existing
+from xhos.sources.nuisances import Nuisances
+from xhos.workflow.engine import code
 from xhos.workflow.engine.digests import contents, files_behind, files_read, fingerprint
 from xhos.workflow.engine.ledger import Entry, Ledger
 from xhos.workflow.engine.tasks import Source, Task
@@ -24,6 +29,8 @@ from xhos.workflow.recipe.inputs import Inputs, given, path_texts
 
 #: The arguments of xhos's readers that name files.
 _PATHS = ("files", "path", "maps", "table", "design", "nz", "root")
+#: What any source may be given, whether or not its reader takes it.
+_FOR_ANY = ("nz", "nuisances")
 #: What a recipe may say of the array that another's reader gives.
 _DESCRIBING = ("variable", "pixel_arcmin", "order", "dims")
 Reader = Callable[..., xr.DataArray]
@@ -59,7 +66,7 @@ def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
         data = data[checks.choice("variable", options.get("variable") or names[0], names)]
     elif "variable" in options:
         raise InputError(f"{entry} gives one array, so variable has no effect. Leave it out.")
-    if not hasattr(data, "shape"):
+    if not isinstance(data, xr.DataArray | np.ndarray | dask.array.Array):
         raise InputError(f"{entry} gives a {type(data).__name__}, where maps are needed.")
     if "pixel_arcmin" in options and "order" in options:
         raise InputError("pixel_arcmin is for flat maps, and order for HEALPix. Keep one.")
@@ -103,6 +110,17 @@ def _open_files(files: str | list[str], **options: object) -> xr.DataArray:
     return open_maps(files, **given(options))
 
 
+def _with(
+    maps: xr.DataArray, nz: xr.DataArray | None = None, nuisances: Plain | None = None
+) -> xr.DataArray:
+    """``maps`` with these redshift distributions, and with nuisances drawn for each."""
+    if nuisances:
+        if "sample" not in maps.dims:
+            raise InputError("nuisances are drawn for each sample, and this is a single map.")
+        maps = Nuisances.of(nuisances, labels.channels(maps), ["m"]).applied(maps)
+    return maps if nz is None else assign_nz(maps, nz)
+
+
 class Sources:
     """Opens the sources of a recipe, and enters those from outside xhos in the ledger."""
 
@@ -141,9 +159,12 @@ class Sources:
         spec = document.mapping(key)
         function, known, fixed = self._reader(document, key)
         if known is not None:
-            document.mapping(key, dict.fromkeys(["catalog", *known, "nz", "observed"]))
+            document.mapping(key, dict.fromkeys(["catalog", *known, *_FOR_ANY, "observed"]))
         if not (spec.get("catalog") or spec.get("files")):
             raise document.error(key, f"the source {key[-1]!r} needs either 'catalog' or 'files'.")
+        if spec.get("observed") is True and spec.get("nuisances"):
+            message = "an observation holds its nuisances already. Give them to the simulations."
+            raise document.error((*key, "nuisances"), message)
         written = self._inputs.arguments(
             document, key, _PATHS if known else (), skip=("catalog", "observed")
         )
@@ -153,20 +174,19 @@ class Sources:
 
         def opened() -> tuple[xr.DataArray, Entry | str]:
             values = given(arguments)
-            nz = None if "nz" in (known or ()) else values.pop("nz", None)
+            more = {name: values.pop(name, None) for name in _FOR_ANY if name not in (known or ())}
             if known:
                 checks.arguments(function.__name__, inspect.signature(function), (), values)
-            maps = function(**values)
-            maps = maps if nz is None else assign_nz(maps, nz)
+            maps = _with(function(**values), **more)
             if is_simulator:
                 plain = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
                 coords = contents(maps.coords.to_dataset())
                 return maps, fingerprint(function, plain, self._files(arguments), coords)
-            if known is None:
+            if not code.is_ours(function):  # which may read anything
                 return maps, self._ledger.enter(maps, None, None)
             # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
             files = [*self._files(arguments), *files_read(maps)]
-            return maps, self._ledger.enter(maps, [function, arguments], files)
+            return maps, self._ledger.enter(maps, [function, _with, arguments], files)
 
         with document.at(key):
             origin = str(document.origin((*key, "catalog")).folder), spec.get("catalog")

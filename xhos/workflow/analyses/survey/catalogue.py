@@ -7,8 +7,8 @@ import xarray as xr
 
 from xhos import checks
 from xhos.maps import blocks, labels
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.grids import Grid, geometry
+from xhos.maps.geometry.grids import geometry
+from xhos.maps.geometry.protocol import Geometry
 from xhos.sources.galaxies.binning import read_catalogue
 from xhos.sources.galaxies.mocks import CENTRE
 from xhos.workflow.engine.digests import fingerprint
@@ -26,10 +26,6 @@ MARGIN = 1.25
 _REAL, _MOCK, _MASK = (("survey", name) for name in ("catalogue", "mock", "mask"))
 _GALAXIES = ("sigma_e", "n_gal", "seed", "unevenness")
 _NOT_SET_HERE = ("nside", "pixel_arcmin", "rotations")
-
-
-def _on(grid: Grid) -> Plain:
-    return {"pixel_arcmin": grid.pixel_arcmin} if isinstance(grid, Flat) else {"nside": grid.nside}
 
 
 @dataclass(frozen=True)
@@ -53,12 +49,14 @@ class Systematics:
         return cls(kappa, shear)
 
 
-def _real(point: Point, grid: Grid) -> xr.Dataset:
+def _real(point: Point, grid: Geometry) -> xr.Dataset:
     document, known = point.document, inspect.signature(read_catalogue).parameters
     document.mapping(_REAL, [name for name in known if name not in _NOT_SET_HERE])
     document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
     arguments = point.inputs.arguments(document, _REAL, path_names=["path"])
-    arguments = {name: value for name, value in arguments.items() if value is not None} | _on(grid)
+    arguments = {
+        name: value for name, value in arguments.items() if value is not None
+    } | grid.resolution
     mask = point.inputs.argument(document, _MASK)
 
     def read() -> xr.Dataset:
@@ -71,7 +69,7 @@ def _real(point: Point, grid: Grid) -> xr.Dataset:
         return point.inputs.once(fingerprint("catalogue", arguments, mask), read)
 
 
-def _mock(point: Point, grid: Grid, effects: Systematics) -> tuple[xr.Dataset, xr.DataArray]:
+def _mock(point: Point, grid: Geometry, effects: Systematics) -> tuple[xr.Dataset, xr.DataArray]:
     """The maps of a mock catalogue, and the noiseless shear that it is drawn from."""
     document = point.document
     if unused := document.named(_REAL):
@@ -90,8 +88,8 @@ def _mock(point: Point, grid: Grid, effects: Systematics) -> tuple[xr.Dataset, x
         return given({name: arguments[name] for name in names if arguments.get(name) is not None})
 
     def observe() -> tuple[xr.Dataset, xr.DataArray]:
-        where = _on(grid)
-        if isinstance(grid, Flat):
+        where: Plain = dict(grid.resolution)
+        if grid.has_border:
             where |= {"centre": CENTRE, "pixels": [int(side / MARGIN) for side in grid.shape]}
         lensing = Step.of("shear", {"pixels": where.get("pixels")}, document, _MOCK)
         first = replace(sky, maps=blocks.loaded(first_map(sky.maps)), observed=False)
@@ -115,7 +113,7 @@ class Catalogue:
     columns: Plain
 
     @classmethod
-    def of(cls, point: Point, grid: Grid, effects: Systematics) -> "Catalogue":
+    def of(cls, point: Point, grid: Geometry, effects: Systematics) -> "Catalogue":
         settings = point.document.mapping(_REAL)
         if settings.get("path") is None:
             maps, sky = _mock(point, grid, effects)

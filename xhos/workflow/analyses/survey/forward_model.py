@@ -44,7 +44,7 @@ def _middle(catalogue: Catalogue, simulations: xr.DataArray) -> list[int] | None
             f"the catalogue has {catalogue.maps.sizes['channel']} bins, but the simulations have "
             f"{checks.listing(bins)}. Give them the survey's n(z)."
         )
-    if not isinstance(surveyed, Flat):
+    if not surveyed.has_border:
         return None
     needed = np.ceil(MARGIN * np.array(surveyed.shape))
     if (needed > simulated.shape).any():

@@ -127,7 +127,7 @@ def _arm(point: Point, seeded: Sequence[Arm], store: Store) -> Iterator[Row]:
 def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
     """Each nuisance of the simulations, as inferred, marginalised or fixed, and all left out."""
     train = point.get(Inference).train
-    maps, roles, varied = modelled.labelled(point, train), {}, set()
+    maps, roles, varied = point.sources[train].maps, {}, set()
     for name, parameter in modelled.parameters(point).items():
         if kind := modelled.nuisance_kind(name, maps):
             roles[name] = parameter["role"]
@@ -138,7 +138,7 @@ def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
         if kind not in varied:
             left_out.append(f"uncertainty in {meaning}")
     if any(step.is_systematic for step in point.prepare):
-        return roles, left_out + [f"{item}, unless your own steps add it" for item in UNMODELLED]
+        return roles, left_out + [f"{item}, beyond what your steps add" for item in UNMODELLED]
     return roles, [*left_out, *UNMODELLED]
 
 

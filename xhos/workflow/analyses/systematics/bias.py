@@ -110,7 +110,7 @@ class Bias(Analysis):
                 for name, arm in first.items()
                 if not _is_cut(arm)
             },
-            "searches": view.figure(systematics.searches, found=searches) if searches else None,
+            "searches": view.figure(systematics.searches, by_arm=searches) if searches else None,
             "responses": _responses(view, pair),
             "filters": _filters(view, pair),
         }

@@ -180,4 +180,4 @@ class Frontier(Analysis):
 
         count, frontiers = len(view.point.get(Inference).parameters), view.record["frontiers"]
         draw = systematics.frontier
-        return {"curves": [view.figure(draw, found=f, parameters=count) for f in frontiers]}
+        return {"curves": [view.figure(draw, record=f, parameters=count) for f in frontiers]}

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xhos.maps.geometry.flat import Flat
-from xhos.maps.geometry.healpix import Healpix
+if TYPE_CHECKING:
+    from xhos.maps.geometry.flat import Flat
+    from xhos.maps.geometry.healpix import Healpix
 
 #: Places within a HEALPix cell are those of cells with this many times its nside.
 _FINER = 256
@@ -25,7 +27,7 @@ def angles(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Tangent:
     """A gnomonic projection around (``ra``, ``dec``), where x points east and y north."""
 
-    grid: Flat
+    grid: "Flat"
     ra: float
     dec: float
 
@@ -64,7 +66,7 @@ class Tangent:
 class Sphere:
     """The same for HEALPix cells, whose axes are those of each place."""
 
-    grid: Healpix
+    grid: "Healpix"
 
     def pixels(self, ra: np.ndarray, dec: np.ndarray) -> np.ndarray:
         import healpy
