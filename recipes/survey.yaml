@@ -17,6 +17,7 @@ settings:
     dz: {mean: 0, sd: 0.015}
     A_IA: [-1.5, 1.5]
     baryon_strength: [0, 2]
+  systematics: null   # your own steps on the simulations, as {kappa: [...], shear: [...]}
   parameters: [Om, s8, A_IA]  # every other nuisance is marginalised
   ranges: {Om: [0.19, 0.33], s8: [0.72, 0.96], w0: -1}
   prior: null         # without one, the design is the prior
@@ -78,6 +79,7 @@ survey:
     sigma_e: 0.26
     n_gal: $n_gal
     unevenness: 0.3
+  systematics: $systematics
   mocks: mocks
   likelihood: $likelihood
 

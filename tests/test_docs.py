@@ -24,13 +24,23 @@ def blocks(page, language):
     )
 
 
+def file_named_by(block):
+    """A block that starts with a file's name, in a comment, is that file."""
+    match = re.match(r"{?# (\w+\.(py|yaml|html))\b", block)
+    return match and match[1]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {})
+    for block in filter(file_named_by, blocks(page, "(?:python|yaml|html)")):
+        Path(file_named_by(block)).write_text(block, encoding="utf-8")
+    exec("\n".join(block for block in blocks(page, "python") if not file_named_by(block)), {})
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in blocks(page, "yaml") if not file_named_by(text)]
+)
 def test_recipe_examples_pass_their_checks(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text)
     assert "stages to do" in xhos.dry_run(tmp_path / "example.yaml")

@@ -1,3 +1,6 @@
+import shutil
+
+import examples
 import numpy as np
 import pytest
 
@@ -32,6 +35,21 @@ def quick_biases(monkeypatch):
     """These tests follow a bias through a recipe. Its accuracy is tested with the diagnostics."""
     monkeypatch.setattr(bias, "_DRAWS", 2000)
     monkeypatch.setattr(bias, "_RESAMPLED_DRAWS", 100)
+
+
+@pytest.fixture
+def run_examples(tmp_path_factory, monkeypatch):
+    """Runs the docstrings' examples that open ``results/<name>``, on a copy of a finished run."""
+
+    def run(name, results, files=None):
+        monkeypatch.chdir(tmp_path_factory.mktemp("examples"))
+        shutil.copytree(results.folder, f"results/{name}")
+        for target, file in (files or {}).items():
+            shutil.copy(file, target)
+        assert examples.reading(name)
+        assert all(map(examples.passes, examples.reading(name)))
+
+    return run
 
 
 @pytest.fixture

@@ -50,8 +50,9 @@ def comparing(tmp_path):
     return write
 
 
-def test_arms_of_every_kind_are_compared_on_one_split(comparing, tmp_path):
+def test_arms_of_every_kind_are_compared_on_one_split(comparing, tmp_path, run_examples):
     results = xhos.run(comparing(), tmp_path / "out")
+    run_examples("mine", results)
     (table,) = results.record["comparisons"]
     foms = [results.draws("mine", seed=seed).hos.fom().median() for seed in (0, 1)]
     mine = table["arms"]["mine"]

@@ -21,7 +21,7 @@ def root(tmp_path_factory):
     return root
 
 
-def test_baryons(root, tmp_path):
+def test_baryons(root, tmp_path, run_examples):
     small = {
         "areas": [14000, 35000],
         "ell": [4, 14, 24, 34],
@@ -29,7 +29,10 @@ def test_baryons(root, tmp_path):
         "l1": {"edges": [-9, -2, 2, 9]},
     }
     dropped = {f"arms.{name}": None for name in ("peaks", "peaks_safe", "peaks_and_cl", "l1")}
-    results = xhos.run("baryons", tmp_path, {"cosmogrid": root, **QUICK, **small, **dropped})
+    settings = {"cosmogrid": root, "sweep.seed": [0], **QUICK, **small, **dropped}
+    del settings["seed"]
+    results = xhos.run("baryons", tmp_path, settings)
+    run_examples("baryons", results)
     tables = results.record["comparisons"]
     assert [table["area_deg2"] for table in tables] == pytest.approx([14000, 35000], rel=0.03)
     assert [table["arms"]["cl"]["published"]["tension"] for table in tables] == [2.21, 3.57]

@@ -1,6 +1,7 @@
 """A rerun gives what a run in a new folder does, whichever of its inputs has changed."""
 
 import os
+import shutil
 import sys
 
 import cloudpickle
@@ -12,6 +13,7 @@ import xarray as xr
 from planning import planned
 
 import xhos
+from xhos.workflow.engine.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -163,3 +165,69 @@ def test_a_log_that_a_statistic_writes_is_no_input(measure, tmp_path):
     script = f"def level(nu):\n    with open({str(log)!r}, 'a') as f: f.write('x')\n    return 1"
     (tmp_path / "mine.py").write_text(script)
     assert keys(tmp_path / "r.yaml") == keys(tmp_path / "r.yaml")
+
+
+@pytest.fixture
+def to_do(recipe, tmp_path):
+    """Runs a recipe with a mask and a statistic. Gives what is left to do in a project's folder."""
+    np.save(tmp_path / "mask.npy", np.indices((36, 44))[1] > 4)
+    np.savetxt(tmp_path / "level.txt", [2.0])
+    script = "import numpy as np, pathlib\n"
+    script += "L = np.loadtxt(pathlib.Path(__file__).with_name('level.txt'))\n"
+    (tmp_path / "mine.py").write_text(script + "def level(nu):\n    return L * np.nanstd(nu)")
+    arm = "  mine: [mask: {mask: mask.npy}, starlet: {bands: 1}, "
+    arm += 'measure: {function: "mine.py:level"}]'
+    xhos.run(recipe(append=arm), tmp_path / "out")
+
+    def left(folder=tmp_path):
+        lines = xhos.dry_run(folder / "r.yaml", folder / "out").splitlines()[:-1]
+        return {line.split()[1] for line in lines if "to do" in line}
+
+    return left
+
+
+def test_moving_copying_or_touching_the_project_redoes_nothing(
+    to_do, tmp_path, tmp_path_factory, no_compute
+):
+    for path in tmp_path.glob("*.*"):
+        path.chmod(0o600)
+        os.utime(path, (1e9, 1e9))
+    (tmp_path / "mine.py").write_text("# a comment\n" + (tmp_path / "mine.py").read_text())
+    assert to_do() == set()
+
+    copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("elsewhere") / "project")
+    before = {path.name for path in (copy / "out/stages").iterdir()}
+    xhos.run(copy / "r.yaml", copy / "out")
+    assert {path.name for path in (copy / "out/stages").iterdir()} == before
+    with no_compute():  # the maps were read once, to know them again
+        assert to_do(copy) == set()
+
+
+@pytest.mark.parametrize(
+    ("file", "redone"),
+    [("maps.npy", {"maps", "l1", "cl", "mine"}), ("mask.npy", {"mine"}), ("level.txt", {"mine"})],
+)
+def test_one_changed_bit_is_noticed_under_the_same_size_and_time(to_do, tmp_path, file, redone):
+    path = tmp_path / file
+    original, status = path.read_bytes(), path.stat()
+    changed = bytearray(original)
+    changed[0 if file == "level.txt" else -4] ^= 1
+    path.write_bytes(changed)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert to_do() == redone
+    path.write_bytes(original)
+    assert to_do() == set()
+
+
+def test_maps_that_change_during_a_run_are_not_known_again(recipe, tmp_path, kappa, monkeypatch):
+    """Its edges are from the old maps, and its checksums from the new."""
+    write = Store.write
+
+    def replacing(store, task, value):
+        write(store, task, value)
+        np.save(tmp_path / "maps.npy", 2 * kappa[:, :2])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "write", replacing)
+        xhos.run(recipe(), tmp_path / "out")
+    assert "stored" not in xhos.dry_run(tmp_path / "r.yaml", tmp_path / "out")

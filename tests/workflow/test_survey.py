@@ -81,6 +81,10 @@ def test_the_report_opens_with_the_scorecard_and_names_stay_text(results):
     assert COLUMN not in page
 
 
+def test_the_examples_that_read_a_survey(results, settings, run_examples):
+    run_examples("survey", results, {"survey.key": settings["key"]})
+
+
 def test_the_wrong_convention_fails_the_b_modes(results, settings, tmp_path, no_figures):
     shutil.copytree(results.folder, tmp_path, dirs_exist_ok=True)
     wrong = xhos.run(

@@ -50,9 +50,19 @@ class Analysis:
     """A part of a run. Subclass it as a dataclass, and give it only the methods that it needs.
 
     The fields are its settings, which a recipe gives in its ``section``. They are checked by their
-    annotations before any work. Set ``template`` to a Jinja file beside the module to give the
-    analysis a panel in the report. Analyses are planned by their ``order``, and shown by their
-    ``place``; your own come after xhos's.
+    annotations before any work.
+
+    Attributes
+    ----------
+    section
+        The part of a recipe that holds its settings. Yours is set by the name that the recipe or
+        the entry point gives it. Several of xhos's share one, and one with None is in every run.
+    template
+        The Jinja file of its panel in the report, beside the module.
+    order, place
+        Where it comes in planning, and in the report. By default that is after xhos's analyses.
+    heads_report
+        Whether it has one panel for the whole sweep, at the head of the report.
 
     Examples
     --------
@@ -68,12 +78,10 @@ class Analysis:
     ...         return {"scatter": xhos.Task(scatter, {"summary": arm.summary(self.source)})}
     """
 
-    #: Several analyses may share a section. Without one, an analysis is part of every run.
     section: ClassVar[str | None] = None
     template: ClassVar[str | None] = None
     order: ClassVar[int] = 100
     place: ClassVar[int] = 100
-    #: Whether it has one panel for the whole sweep, at the head of the report.
     heads_report: ClassVar[bool] = False
 
     def arrange(self, point: Point) -> None:
@@ -83,6 +91,12 @@ class Analysis:
         ----------
         point
             One point of the sweep, with its ``sources`` and its ``prepare`` steps.
+
+        Examples
+        --------
+        >>> def arrange(self, point):
+        ...     if "clean" not in point.sources:
+        ...         raise xhos.InputError("this needs a source named clean.")
         """
 
     def plan(self, point: Point) -> None:
@@ -92,6 +106,11 @@ class Analysis:
         ----------
         point
             One point of the sweep, with its ``arms``.
+
+        Examples
+        --------
+        >>> def plan(self, point):  # the first arm alone
+        ...     point.arms[0].add(self.tasks(point, point.arms[0]))
         """
         for arm in point.arms:
             arm.add(self.tasks(point, arm))
@@ -111,6 +130,12 @@ class Analysis:
         -------
         dict
             Each :class:`Task`, or dict of them, by a name of its own.
+
+        Examples
+        --------
+        >>> def tasks(self, point, arm):
+        ...     inputs = {"draws": arm.tasks["draws", "test"]}
+        ...     return {"correlation": xhos.Task(correlation, inputs)}
         """
         return {}
 
@@ -120,7 +145,7 @@ class Analysis:
         Parameters
         ----------
         point, arm
-            As for :meth:`tasks`.
+            One point of the sweep, and one of its arms that has finished.
         store
             The run's folder. ``store.read(arm.tasks[name])`` gives a task's result.
 
@@ -128,6 +153,11 @@ class Analysis:
         -------
         dict
             Numbers and text, or lists and dicts of them, by names of their own.
+
+        Examples
+        --------
+        >>> def record(self, point, arm, store):
+        ...     return {"correlation": store.read(arm.tasks["correlation"]).item()}
         """
         return {}
 
@@ -136,8 +166,10 @@ class Analysis:
 
         Parameters
         ----------
-        arm, store
-            As for :meth:`record`.
+        arm
+            An arm that has finished.
+        store
+            The run's folder.
         entry
             The arm's entry in ``results.json``.
 
@@ -145,6 +177,11 @@ class Analysis:
         -------
         xarray.Dataset
             Variables over any dimensions but ``arm`` and those of the sweep.
+
+        Examples
+        --------
+        >>> def table(self, arm, entry, store):
+        ...     return xr.Dataset({"correlation": entry["correlation"]})
         """
         return xr.Dataset()
 
@@ -161,6 +198,12 @@ class Analysis:
         -------
         dict
             Plain values, by names of their own.
+
+        Examples
+        --------
+        >>> @classmethod
+        ... def conclude(cls, view):
+        ...     return {"arms_run": sum(len(point.arms) for point in view.points)}
         """
         return {}
 
@@ -180,5 +223,11 @@ class Analysis:
         -------
         dict or None
             The template's further variables, or None for no panel.
+
+        Examples
+        --------
+        >>> def panel(self, view):
+        ...     task = view.point.arms[0].tasks["correlation"]
+        ...     return {"figure": view.figure(histogram, values=task)}
         """
         return {}

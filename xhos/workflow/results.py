@@ -258,7 +258,7 @@ class Results:
         --------
         >>> import xhos
         >>> results = xhos.open_results("results/baryons")
-        >>> results.bias("cl", area=14000)["offset"].dims
+        >>> results.bias("cl", area=14000, seed=0)["offset"].dims
         ('parameter',)
         """
         return read_dataset(self._file("bias", arm, None, point))
@@ -282,7 +282,7 @@ class Results:
         --------
         >>> import xhos
         >>> results = xhos.open_results("results/baryons")
-        >>> type(results.safe_cut("cl_safe", area=14000)).__name__
+        >>> type(results.safe_cut("cl_safe", area=14000, seed=0)).__name__
         'SafeCut'
         """
         return SafeCut(read_dataset(self._file("cut", arm, None, point)))

@@ -13,6 +13,7 @@ from xhos.inference.features import Features
 from xhos.inference.neural import planes
 from xhos.maps import alterations, blocks
 from xhos.maps.geometry.grids import geometry
+from xhos.maps.variables import chunk
 from xhos.maps.wavelets import starlet
 from xhos.summaries.vectors import vector
 from xhos.workflow.analysis import Analysis, View
@@ -96,7 +97,7 @@ def summarise(
 
 def summarise_in_memory(source: Source, parts: Parts) -> xr.DataArray:
     """The cut and joined summaries of a source, of which nothing reaches the disk."""
-    source = replace(source, maps=source.maps.hos.chunk())
+    source = replace(source, maps=chunk(source.maps))
     summaries = graphs.compute([chains.apply(source, chain, edges) for chain, edges, _ in parts])
     return combined([(summary, part[2]) for summary, part in zip(summaries, parts, strict=True)])
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import cloudpickle
 
 import xhos
-from xhos.accessor import Accessor, all_steps
+from xhos.accessor import all_steps
 
 #: A module of xhos and a name at its top level, or a library and ``WHOLE``.
 Name = tuple[str, str]
@@ -102,14 +102,6 @@ def _module(module: str) -> tuple[dict[str, list[ast.stmt]], dict[str, Name]]:
     return defined, imported
 
 
-def _behind_accessor(method: str) -> list[Name]:
-    """What ``.hos.method`` runs."""
-    if method == "plot":
-        return [("xhos.accessor", "Accessor"), ("xhos.plots.accessor", WHOLE)]
-    function = getattr(Accessor, method)
-    return [("xhos.accessor", "_as_method"), (function.__module__, function.__name__)]
-
-
 class _Reader:
     """Goes through definitions in one module, and notes their text and the names that they use."""
 
@@ -148,12 +140,8 @@ class _Reader:
                 self.uses.add((module, attribute if member == WHOLE else member))
                 self.text.append(module)
                 return True
-            case ast.Attribute(value=ast.Attribute(attr="hos", value=array), attr=method):
-                self.uses.update(_behind_accessor(method))
-                self.read(array)
-                return True
-            case ast.Attribute(attr="hos"):
-                self.uses.update((module, WHOLE) for module in _sources())
+            case ast.Attribute(attr="hos"):  # which may lead anywhere, so tasks import instead
+                self.text.append(installation())
             case ast.Import() | ast.ImportFrom():
                 self.uses.update(target for _, target in _imports(node))
         return False

@@ -110,13 +110,20 @@ class Task:
         A function of the result that gives all of it that later tasks read. Those that would get
         the same are then computed only once.
 
+    Attributes
+    ----------
+    key
+        A digest of the function's code and of the inputs.
+    needs, sources
+        The stored tasks and the sources that it reads, directly or through unstored tasks.
+
     Examples
     --------
-    >>> import xhos
-    >>> def spread(summary):
-    ...     return summary.std("sample")
-    >>> xhos.Task(spread, {"summary": [1, 2]}).kind
-    'spread'
+    >>> import xarray as xr, xhos
+    >>> def count(values):
+    ...     return xr.DataArray(len(values))
+    >>> xhos.Task(count, {"values": [1, 2]}) == xhos.Task(count, {"values": [1, 3]})
+    False
     """
 
     function: Callable[..., object]
@@ -131,9 +138,7 @@ class Task:
     quick: bool = False
     beside: Hashable = None
     essence: Callable[[Any], object] | None = None
-    #: A digest of the function's code and of the inputs.
     key: str = field(init=False)
-    #: The stored tasks and the sources that it reads, directly or through unstored tasks.
     needs: list["Task"] = field(init=False, default_factory=list)
     sources: list[Source] = field(init=False, default_factory=list)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from xhos import checks
 from xhos.accessor import all_steps
 from xhos.checks import InputError
-from xhos.maps.variables import each_variable
+from xhos.maps.variables import chunk, each_variable
 from xhos.steps import Declaration
 from xhos.summaries.edges import freeze_settings, measured_edges
 from xhos.workflow.engine.digests import fingerprint
@@ -182,7 +182,7 @@ def apply(source: Source, chain: Sequence[Step], edges: Edges | None = None) -> 
 def freeze(source: Source, chain: Sequence[Step]) -> xr.DataArray:
     """The edges of the last step of ``chain``, from the maps of ``source``, in this thread."""
     *earlier, step = chain
-    bands = apply(replace(source, maps=source.maps.hos.chunk()), earlier)
+    bands = apply(replace(source, maps=chunk(source.maps)), earlier)
     settings = {name: step.arguments[name] for name in ("sigma", "coarse")} | (step.freeze or {})
     with located(partial(str, step.where)):
         return measured_edges(bands, _statistic(step), **settings, scheduler="sync")

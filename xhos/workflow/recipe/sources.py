@@ -13,7 +13,6 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels
 from xhos.maps.geometry.flat import flat_maps
-from xhos.maps.geometry.grids import has_pixels
 from xhos.maps.geometry.healpix import healpix_maps
 from xhos.maps.redshifts import assign_nz
 from xhos.sources.files.mapfiles import open_maps
@@ -74,7 +73,11 @@ def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
         maps = flat_maps(data, options["pixel_arcmin"], options.get("dims"))
     elif "order" in options:
         maps = healpix_maps(data, options["order"], options.get("dims"))
-    elif isinstance(data, xr.DataArray) and has_pixels(data) and "dims" not in options:
+    elif (
+        isinstance(data, xr.DataArray)
+        and {"x", "order"} & set(data.coords)
+        and "dims" not in options
+    ):
         maps = data
     else:
         raise InputError(

@@ -1,0 +1,269 @@
+"""A user's own steps, nuisances, catalogs and analyses in a recipe."""
+
+import json
+import shutil
+from pathlib import Path
+
+import intake
+import numpy as np
+import pytest
+import xarray as xr
+from planning import planned
+
+import xhos
+from xhos.workflow.analyses.survey.forward_model import Survey
+from xhos.workflow.recipe import chains
+
+MINE = """\
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import xhos
+
+def leak(maps, A_psf):
+    return maps + A_psf
+
+def cropped(maps):
+    return maps[..., 1:]
+
+def broken(maps):
+    return 1 / 0
+
+def level(summary, how, factor):
+    return getattr(summary, how)("sample") * (np.loadtxt(factor) if factor else 1)
+
+def curve(values):
+    import matplotlib.pyplot as plt
+    return plt.plot(values.values.ravel())[0].figure
+
+@dataclass
+class Level(xhos.Analysis):
+    template = "level.html"
+
+    how: Literal["mean", "std"] = "mean"
+    factor: Path | None = None
+    source: str = "maps"
+
+    def tasks(self, point, arm):
+        inputs = {"summary": arm.summary(self.source), "how": self.how, "factor": self.factor}
+        return {"level": xhos.Task(level, inputs)}
+
+    def record(self, point, arm, store):
+        return {"highest": store.read(arm.tasks["level"]).max()}
+
+    def panel(self, view):
+        return {"figure": view.figure(curve, values=view.point.arms[0].tasks["level"])}
+
+class Closure(xhos.Analysis):
+    def tasks(self, point, arm):
+        return {"level": xhos.Task(lambda: arm, {})}
+
+class Misspelt(xhos.Analysis):
+    def tasks(self, point, arm):
+        return {"level": xhos.Task(level, {"sumary": 1})}
+
+class Bare(xhos.Analysis):
+    template = "nowhere.html"
+"""
+TEMPLATE = "<h2>{{ settings.how }}</h2>{% for name in arms %}{{ name }}{% endfor %}"
+TEMPLATE += "{{ picture(figure, 'A curve.') }}"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(MINE)
+    Path("level.html").write_text(TEMPLATE)
+
+
+def written(recipe):
+    Path("r.yaml").write_text(json.dumps(recipe))
+    return "r.yaml"
+
+
+def test_a_step_reads_the_nuisance_of_each_map_and_skips_an_observation(kappa, no_figures):
+    np.save("maps.npy", kappa)
+    files = {"files": "maps.npy", "pixel_arcmin": 5}
+    sources = {"maps": files | {"nuisances": {"A_psf": [1, 2]}}, "sky": files | {"observed": True}}
+    step = {"apply": {"function": "mine.py:leak", "systematic": True}}
+    mean = [
+        {"starlet": {"bands": 1}},
+        {"measure": {"function": "m.py:m", "sigma": 1, "coarse": True}},
+    ]
+    Path("m.py").write_text("def m(nu):\n    return nu.mean()")
+    results = xhos.run(written({"sources": sources, "prepare": [step], "arms": {"mean": mean}}))
+    leaky, sky = (results.summary("mean", name).isel(band=-1, term=0) for name in sources)
+    assert 1 < leaky.A_psf.min() < leaky.A_psf.max() < 2
+    np.testing.assert_allclose(leaky.values - sky.values, np.tile(leaky.A_psf, (4, 1)).T, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        ("cropped", "cropped must return real numbers in the shape"),
+        ("broken", r"broken failed at .*mine.py, line 15: ZeroDivisionError"),
+        ("leek", "Did you mean 'leak'"),
+        ("leak", "leak cannot take .* 'A_psf'"),
+    ],
+)
+def test_a_faulty_step_is_named_with_its_line_before_any_work(
+    recipe, no_compute, function, message
+):
+    path = recipe("prepare:\n", f"prepare:\n  - apply: {{function: mine.py:{function}}}\n")
+    with no_compute(), pytest.raises(xhos.InputError, match=rf"r\.yaml, line 8: .*{message}"):
+        xhos.run(path)
+
+
+SURVEY = {
+    **{"geometry": "flat", "pixels": 20, "pixel_arcmin": 20, "cosmologies": 40, "mocks": 40},
+    **{"ell": [100, 400], "arms.l1": None, "n_gal": 0.2, "compressor": "mse"},
+}
+
+
+def test_a_survey_puts_systematics_into_its_simulations_and_its_mock_catalogue_alone():
+    template = np.random.default_rng(0).normal(0, 0.5, (2, 16, 16))
+    np.save("psf.npy", template)
+    steps = {"shear": [{"add_template": {"template": "psf.npy", "amplitude": "A_psf"}}]}
+    settings = SURVEY | {"nuisances.A_psf": [0.5, 1], "systematics": steps}
+    (clean,), (leaky,) = planned("survey", SURVEY), planned("survey", settings)
+
+    def shears(name, steps):
+        both = (
+            chains.apply(p.sources[name], p.prepare[: n + steps])
+            for n, p in enumerate((clean, leaky))
+        )
+        return [shear.transpose(..., "channel", "component", "y", "x") for shear in both]
+
+    before, after = shears("mocks", 1)
+    added = after.A_psf.values[:, None, None, None] * template
+    np.testing.assert_allclose((after.values - before.values)[:, 0], added, atol=1e-5)
+    before, after = shears("observation", 1)
+    np.testing.assert_array_equal(after, leaky.sources["observation"].maps.transpose(*after.dims))
+    amplitude = leaky.get(Survey).galaxies.sky.A_psf.item()
+    assert np.median((after.values - before.values) / template) == pytest.approx(
+        amplitude, rel=0.05
+    )
+    rotated = leaky.arms[0].tasks["controls", "noise only"].inputs["chain"]
+    assert "add_template" not in [step.name for step in rotated]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"nuisances.A_psf": [0, 1]}, "no step reads the nuisance A_psf"),
+        ({"systematics": {"kappa": ["demean"]}}, "Move demean to prepare"),
+        ({"systematics": {"sheer": ["demean"]}}, "Did you mean 'shear'"),
+        (
+            {"analyses.level": "mine.py:Level", "level.source": "observation"},
+            "level would store what it makes of a blinded source",
+        ),
+    ],
+)
+def test_what_would_mislead_a_survey_is_refused(settings, message):
+    with pytest.raises(xhos.InputError, match=message):
+        xhos.dry_run("survey", overrides=SURVEY | settings)
+
+
+@pytest.fixture
+def group(kappa):
+    """A catalog with an entry that xhos reads, and one that Intake reads."""
+    shutil.copy(Path(__file__).parents[1] / "sources/group.yaml", ".")
+    np.save("observed.npy", kappa)
+    xr.Dataset({"kappa": (("sample", "channel", "y", "x"), kappa)}).to_netcdf("mocks.nc")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"catalog": "group.yaml:observed"},
+        {"catalog": "group.yaml:mocks", "pixel_arcmin": 2},
+        {"catalog": "ours:mocks", "pixel_arcmin": 2, "variable": "kappa"},
+    ],
+)
+def test_any_catalog_is_a_source_and_is_followed_when_it_changes(
+    group, kappa, source, no_figures, monkeypatch
+):
+    monkeypatch.setattr(intake, "cat", {"ours": intake.from_yaml_file("group.yaml")})
+    recipe = written({"sources": {"maps": source}, "arms": {"cl": ["cl"]}})
+    expected = xhos.flat_maps(kappa, 2).hos.cl()
+    np.testing.assert_array_equal(xhos.run(recipe).summary("cl"), expected)
+    assert "0 of 2 stages to do" in xhos.dry_run(recipe)
+    np.save("observed.npy", 2 * kappa)
+    xr.Dataset({"kappa": (("sample", "channel", "y", "x"), 2 * kappa)}).to_netcdf("new.nc")
+    Path("new.nc").replace("mocks.nc")
+    np.testing.assert_array_equal(xhos.run(recipe).summary("cl"), 4 * expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"catalog": "group.yaml"}, "name one entry"),
+        ({"catalog": "group.yaml:mokcs"}, "Did you mean 'mocks'"),
+        ({"catalog": "grup.yaml:mocks"}, "Did you mean 'group.yaml'"),
+        ({"catalog": "nobodys:mocks"}, "An installed catalog cannot be 'nobodys'"),
+        ({"catalog": "group.yaml:mocks"}, "does not say what grid"),
+        ({"catalog": "group.yaml:mocks", "pixel_arcmn": 2}, "pixel_arcmn"),
+    ],
+)
+def test_a_catalog_that_cannot_be_read_says_why(group, source, message):
+    with pytest.raises(xhos.InputError, match=f"line 1: .*{message}"):
+        xhos.dry_run(written({"sources": {"maps": source}, "arms": {"cl": ["cl"]}}))
+
+
+def test_an_analysis_has_a_section_a_record_and_a_panel_and_is_redone_alone(recipe):
+    Path("factor.txt").write_text("2")
+    path = recipe(
+        "  cl:", "  <b>:", "analyses: {level: mine.py:Level}\nlevel: {factor: factor.txt}"
+    )
+    results = xhos.run(path, "out")
+    expected = 2 * results.summary("l1").mean("sample")
+    np.testing.assert_allclose(results.read("level", "l1"), expected)
+    assert results.record["points"][0]["arms"]["l1"]["highest"] == expected.max()
+    assert "<h2>mean</h2>l1&lt;b&gt;" in results.report.read_text()
+    assert "A curve." in results.report.read_text()
+
+    assert "0 of" in xhos.dry_run(path, "out")
+    assert "2 of" in xhos.dry_run(path, "out", {"level.how": "std"})
+    Path("factor.txt").write_text("3")
+    assert "2 of" in xhos.dry_run(path, "out")
+
+    Path("level.html").write_text("{{ nothing.here }}")
+    with pytest.raises(xhos.InputError, match=r"Level failed.*'nothing' is undefined") as raised:
+        xhos.run(path, "out")
+    assert "A panel could not be made" in raised.value.results.report.read_text()
+
+
+def test_an_installed_analysis_needs_only_its_section(recipe, no_figures, monkeypatch):
+    site = Path("site-packages").absolute()
+    (site / "levels-1.dist-info").mkdir(parents=True)
+    (site / "levels-1.dist-info/METADATA").write_text("Name: levels\nVersion: 1")
+    (site / "levels-1.dist-info/entry_points.txt").write_text(
+        "[xhos.analyses]\nlevel = levels:Level"
+    )
+    Path("mine.py").rename(site / "levels.py")
+    Path("level.html").rename(site / "level.html")
+    monkeypatch.syspath_prepend(site)
+    results = xhos.run(recipe(append="level: {how: std}"), "out")
+    np.testing.assert_allclose(results.read("level", "cl"), results.summary("cl").std("sample"))
+    assert "<h2>std</h2>" in results.report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("analyses: {level: mine.py:Level}\nlevel: {how: max}", "16: level.how cannot be 'max'"),
+        ("analyses: {level: mine.py:Level}\nlevel: {hw: std}", "16: .*Did you mean 'how'"),
+        ("analyses: {level: mine.py:Level}\nlevel: {source: map}", "15: .*Did you mean 'maps'"),
+        ("analyses: {level: mine.py:level}", "15: level must be a subclass of xhos.Analysis"),
+        ("analyses: {level: mine.py:Closure}", "15: .*mine.py, line 44: .*top level of its file"),
+        ("analyses: {level: mine.py:Misspelt}", "15: .*Did you mean 'summary'"),
+        ("analyses: {level: mine.py:Bare}", "15: .*no template nowhere.html"),
+        ("analyses: {survey: mine.py:Level}", "15: survey is a section of xhos's own"),
+        ("analyses: {a: mine.py:Level, b: mine.py:Level}", "15: .*has a task named 'level'"),
+    ],
+)
+def test_a_faulty_analysis_is_named_before_any_work(recipe, no_compute, lines, message):
+    with no_compute(), pytest.raises(xhos.InputError, match=rf"r\.yaml, line {message}"):
+        xhos.run(recipe(append=lines))
