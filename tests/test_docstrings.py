@@ -4,7 +4,10 @@ import doctest
 import inspect
 
 import pytest
+from dask.base import tokenize
 from public import public_names
+
+from xhos.accessor import Accessor
 
 PUBLIC = public_names()
 EXAMPLES = {
@@ -12,6 +15,22 @@ EXAMPLES = {
     for name, item in PUBLIC.items()
     if ">>>" in (inspect.getdoc(item) or "")
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_trainings():
+    """Examples that make the very same call to ``fit`` get one posterior between them."""
+    fit, trained = Accessor.fit, {}
+
+    def remembered(accessor, *args, **kwargs):
+        key = tokenize(accessor._array, args, kwargs)
+        if key not in trained:
+            trained[key] = fit(accessor, *args, **kwargs)
+        return trained[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Accessor, "fit", remembered)
+        yield
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

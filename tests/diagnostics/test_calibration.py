@@ -10,7 +10,7 @@ from planted import calibration as planted
 from scipy import stats
 
 import xhos
-from xhos.inference.priors.moments import Moments
+from xhos.inference.priors.recording import Moments
 
 NOISE = np.array([0.2, 0.5, 2.0])  # the last parameter is barely constrained, as w0 is
 WIDTH = (1 + NOISE**-2) ** -0.5

@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import xhos
 from xhos.inference.neural import small_suites
-from xhos.inference.neural.networks.coordinates import Coordinates
+from xhos.inference.neural.networks.coordinates import FlowCoordinates
 from xhos.inference.neural.scaling import Scaling
 
 QUICK = {"flow_layers": 0, "max_steps": 700}
@@ -72,7 +72,7 @@ def test_calibration_takes_the_gain_from_the_density_until_the_draws_change(ridg
 def test_the_flows_coordinates_make_any_marginal_a_cut_normal(marginal):
     prior = xhos.Prior(a=marginal)
     coordinates, theta = (
-        Coordinates.of(prior),
+        FlowCoordinates.of(prior),
         prior.quantiles(np.linspace(0.01, 0.99, 50)[:, None]),
     )
     points = coordinates.of_parameters(prior, theta)

@@ -14,7 +14,7 @@ from scipy import special, stats
 from planted import SOUND
 from xhos import Training
 from xhos.inference.design import Design
-from xhos.inference.priors.moments import Moments
+from xhos.inference.priors.recording import Moments
 
 TRIALS = 100
 STATED = {"calibration": "1%"}

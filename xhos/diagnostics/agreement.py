@@ -61,15 +61,11 @@ def agreement(observed: Sequence[xr.DataArray], mocks: Sequence[xr.DataArray]) -
         verdict = "fail"
     elif excess.max() > 0:
         name, size = usual["parameter"].values[excess.argmax()], shared[excess.argmax()]
-        verdict, reason = (
-            "fail",
-            f"{reason}; but in the mocks {name} differs by {size:.2f} s.d. on average",
-        )
+        verdict = "fail"
+        reason += f"; but in the mocks {name} differs by {size:.2f} s.d. on average"
     elif allowed.max() > ALLOWED_SHIFT:
-        verdict, reason = (
-            "inconclusive",
-            f"{reason}; the {count} mocks' gaps scatter too much to tell",
-        )
+        verdict = "inconclusive"
+        reason += f"; the {count} mocks' gaps scatter too much to tell"
     return xr.Dataset(
         {
             "tension": tension.item(),

@@ -9,6 +9,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.merit import tension
 from xhos.inference.features import Features, finite_rows, require_independent
+from xhos.inference.likelihood.covariance import on_features
 from xhos.inference.neural.posterior import Posterior
 from xhos.inference.observations import OutlierWarning
 from xhos.maps import labels, masks
@@ -30,7 +31,8 @@ def require_twins(clean: xr.DataArray, contaminated: xr.DataArray) -> None:
     ours, theirs = (x.indexes.get("sample") for x in (clean, contaminated))
     if ours is None or theirs is None or not (ours.is_unique and theirs.is_unique):
         raise InputError(f"{_UNPAIRED} each needs its own distinct labels along sample.")
-    if len(alone := ours.symmetric_difference(theirs, sort=False)):
+    alone = ours.symmetric_difference(theirs, sort=False)
+    if len(alone):
         raise InputError(
             f"{_UNPAIRED} only one has the samples {checks.listing(alone, 3)}. Give the same "
             "simulations with and without the systematic, so that they share their noise."
@@ -43,18 +45,16 @@ def twins(
     """The clean vector, and both sets' (mock, feature) values, row by row of one simulation."""
     x = vector(clean)
     y = vector(checks.instance("contaminated", contaminated, xr.DataArray, "a summary"))
-    if {*x.dims, *y.dims} != {"sample", "feature"} or min(x.size, y.size) < MIN_MOCKS * x.sizes[
-        "feature"
-    ]:
+    fewest = min(part.sizes.get("sample", 1) for part in (x, y))
+    if {*x.dims, *y.dims} != {"sample", "feature"} or fewest < MIN_MOCKS:
         raise InputError(f"Each set needs {MIN_MOCKS} or more summaries, along sample alone.")
     y = Features.of(x).match(y)
     if paired:
         require_twins(x, y)
         y = y.sel(sample=x["sample"].values)
         ours, theirs = (noise_keys.per_row(part, ["sample"]) for part in (x, y))
-        if np.any(
-            (ours != theirs) & (ours != noise_keys.NOT_DRAWN) & (theirs != noise_keys.NOT_DRAWN)
-        ):
+        are_drawn = (ours != noise_keys.NOT_DRAWN) & (theirs != noise_keys.NOT_DRAWN)
+        if np.any(are_drawn & (ours != theirs)):
             raise InputError(_OTHER_SEEDS)
     require_independent(x, "clean mocks")
     require_independent(y, "contaminated mocks")
@@ -69,15 +69,44 @@ def twins(
 def bias(
     clean: xr.DataArray, contaminated: xr.DataArray, posterior: Posterior, paired: bool = True
 ) -> xr.Dataset:
-    """The ``tension`` and ``shift`` between the posteriors of two sets' mean summaries.
+    """How far a systematic moves the posterior, from these clean mocks and contaminated ones.
 
-    The ``contaminated`` mocks are these clean ones, with the same noise, and a systematic.
-    Two sets that have nothing in common need ``paired=False``.
+    It is the tension between the posteriors of the two sets' mean summaries. Errors come from
+    resampling the mocks.
+
+    Parameters
+    ----------
+    contaminated : xarray.DataArray
+        The same summary of the same four or more mocks, with the same noise, and the systematic.
+    posterior : xhos.Posterior
+        One that reads this summary.
+    paired : bool, default True
+        False for two sets that have nothing in common.
+
+    Returns
+    -------
+    xarray.Dataset
+        The ``tension`` in σ and the ``shift`` in posterior widths, each with its error; ``chance``,
+        the tension that 95% of random exchanges of clean and contaminated mocks stay under;
+        ``area_deg2`` and the number of ``mocks``; each parameter's ``offset`` in its own width; and
+        both posteriors' ``draws`` over (arm, draw, parameter).
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+    >>> clean = xr.DataArray(rng.normal(0.8, 0.04, (50, 4)), {"sample": range(50)}, x.dims)
+    >>> round(clean.hos.bias(clean + 0.02, posterior)["shift"].item())  # 0.02 is one width
+    1
     """
     x, ours, theirs = twins(clean, contaminated, checks.flag("paired", paired))
     checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
     template = x.isel(sample=0, drop=True).reset_coords(drop=True)
-    template = template.assign_coords({n: c for n, c in x.coords.items() if c.dims == ("feature",)})
+    template = template.assign_coords(on_features(x))
 
     def draws(means: np.ndarray, count: int) -> xr.DataArray:
         """Rows with one number get the same random numbers, which then cancel in a difference."""
@@ -95,24 +124,23 @@ def bias(
     else:
         sides = rng.permuted(np.tile(np.arange(len(pooled)) < count, (size, 1)), axis=1)
     shuffled = [side @ pooled / side.sum(axis=1)[:, None] for side in (sides, 1 - sides)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OutlierWarning)
+    with warnings.catch_warnings(action="ignore", category=OutlierWarning):
         resampled, by_chance = (
             tension(draws(first, _RESAMPLED_DRAWS), draws(second, _RESAMPLED_DRAWS))
             for first, second in ((weights[0] @ ours, weights[1] @ theirs), shuffled)
         )
-    found, records = tension(both[0], both[1]), Features.of(x).records
+    measured, records = tension(both[0], both[1]), Features.of(x).records
     figures = {
-        "tension": found.item(),
+        "tension": measured.item(),
         "tension_error": resampled.std().item(),
-        "shift": found["shift"].item(),
+        "shift": measured["shift"].item(),
         "shift_error": resampled["shift"].std().item(),
         # Of 41 alike, the measured one is among the largest two 4.9% of the time.
         "chance": np.quantile(by_chance, 0.95, method="higher"),
         "area_deg2": masks.area_deg2(records[0] if records else []),
         "mocks": count,
     }
-    values = np.array([own.values for own in both])
+    values = np.array(both)
     offsets = (values[1].mean(axis=0) - values[0].mean(axis=0)) / values[0].std(axis=0)
     return xr.Dataset(
         figures

@@ -54,7 +54,8 @@ class Key:
 
     @classmethod
     def read(cls, path: PathLike) -> "Key":
-        with reading(path := existing(path)):
+        path = existing(path)
+        with reading(path):
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             if stored["xhos_key"] != FORMAT:
                 raise InputError(f"{path} is a key from a later xhos. Upgrade xhos.")
@@ -75,18 +76,21 @@ class Key:
 
     def write(self, path: Path) -> None:
         """Store the key, for its owner alone to read."""
-        stored = Key.read(path) if path.exists() else None
-        if stored and (
-            stored.secret != self.secret or stored.spans | self.spans != self.spans | stored.spans
-        ):
-            raise InputError(f"Another run has just written the key {path}. Run this one again.")
-        if not stored or self.spans.keys() - stored.spans.keys():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic(path) as temporary:
-                temporary.touch(mode=0o600)
-                spans = self.spans | (stored.spans if stored else {})
-                content = {"xhos_key": FORMAT, "secret": self.secret, "spans": spans}
-                temporary.write_text(json.dumps(content), encoding="utf-8")
+        spans = self.spans
+        if path.exists():
+            stored = Key.read(path)
+            spans = self.spans | stored.spans
+            if stored.secret != self.secret or spans != stored.spans | self.spans:
+                raise InputError(
+                    f"Another run has just written the key {path}. Run this one again."
+                )
+            if spans == stored.spans:
+                return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as temporary:
+            temporary.touch(mode=0o600)
+            content = {"xhos_key": FORMAT, "secret": self.secret, "spans": spans}
+            temporary.write_text(json.dumps(content), encoding="utf-8")
 
     def _share(self, purpose: str) -> float:
         """A secret number between 0 and 1."""
@@ -138,9 +142,9 @@ class Key:
         near = disclosure.near_an_edge(true, prior, 1.5 + 1.5 * self._share("margin"))
 
         # A route that finds no posterior inside the prior says so, and gives the prior's own draws.
-        lost = draws["outlier"].values | np.isinf(
-            draws["rhat"].values if "rhat" in draws.coords else 0
-        )
+        lost = draws["outlier"].values
+        if "rhat" in draws.coords:
+            lost = lost | np.isinf(draws["rhat"].values)
         withheld = disclosure.piled_up(true, prior, simulated) | lost[..., None]
         shown = self._shifted(draws, np.where(withheld[..., None, :], np.nan, values))
 

@@ -42,7 +42,7 @@ def piled_up(theta: np.ndarray, prior: Prior, simulated: np.ndarray) -> np.ndarr
     is_narrow = spread < MAX_WIDTH * widths
     is_piled = is_narrow & ((gap < MIN_CLEARANCE * spread) | (gap < MIN_GAP * widths))
     reach = MIN_CLEARANCE**2 * covariance(theta) + np.diag(MIN_GAP * widths) ** 2
-    for polygon in prior.to_dict()["polygons"]:
+    for polygon in prior.polygons:
         pair = [prior.names.index(name) for name in polygon]
         matrix = reach[..., pair, :][..., pair]
         crosses = _nears_outline(mean[..., pair], matrix, [*polygon.values()])

@@ -1,18 +1,16 @@
 """Checking draws, and deriving further parameters from them."""
 
-import json
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.priors.prior import Prior
 from xhos.maps import labels
 
-Formula = Callable[[Mapping[str, Any]], Any]
+Formula = Callable[[Mapping[str, xr.Variable]], ArrayLike]
 
 DERIVED: dict[str, Formula] = {"S8": lambda p: p["s8"] * np.sqrt(p["Om"] / 0.3)}
 
@@ -28,14 +26,13 @@ def parameter_names(draws: xr.DataArray) -> list[str]:
     return [str(name) for name in draws["parameter"].values]
 
 
-def select(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
+def select(draws: xr.DataArray, parameters: str | Sequence[str] | None = None) -> xr.DataArray:
     """The draws of ``parameters``, by default all but the derived, as (…, draw, parameter)."""
     known = parameter_names(draws)
     if parameters is not None:
-        names = [
-            checks.choice("A parameter", n, known) for n in checks.names("parameters", parameters)
-        ]
-        draws = draws.isel(parameter=[known.index(name) for name in names])
+        names = checks.names("parameters", parameters)
+        positions = [known.index(checks.choice("A parameter", name, known)) for name in names]
+        draws = draws.isel(parameter=positions)
     elif "derived" in draws.coords and not draws["derived"].all():
         draws = draws.isel(parameter=np.flatnonzero(~draws["derived"].values))
     if draws.sizes["draw"] <= draws.sizes["parameter"] + 1:
@@ -43,21 +40,6 @@ def select(draws: xr.DataArray, parameters: Any = None) -> xr.DataArray:
             f"{draws.sizes['draw']} draws are too few for a covariance. Draw hundreds."
         )
     return draws.transpose(..., "draw", "parameter")
-
-
-def recorded_prior(draws: xr.DataArray) -> tuple[Prior | None, bool]:
-    """The prior that the draws were made under, if known, and whether it was given explicitly."""
-    if "prior" not in draws.coords:
-        return None, False
-    text = labels.read(draws, "prior").item()
-    try:
-        recorded = json.loads(text)
-        return Prior(**recorded["prior"]), recorded["from"] == "given"
-    except (ValueError, TypeError, KeyError):
-        raise InputError(
-            "The coordinate 'prior' is the record that a posterior puts on its draws. Drop it from "
-            "draws of your own."
-        ) from None
 
 
 def require_unblinded(draws: xr.DataArray) -> None:
@@ -69,14 +51,33 @@ def require_unblinded(draws: xr.DataArray) -> None:
         )
 
 
-def derive(
-    draws: xr.DataArray, *names: str, **formulas: Callable[[Mapping[str, Any]], Any]
-) -> xr.DataArray:
-    """Add parameters to draws: ``derive("S8")``, or ``derive(h=lambda p: p["H0"] / 100)``."""
+def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
+    """Add parameters that follow from the others to draws that are not blinded.
+
+    Parameters
+    ----------
+    *names : str
+        Those that xhos knows: "S8" is σ₈·√(Ωm/0.3), from ``s8`` and ``Om``.
+    **formulas : callable
+        For each new name, a function of the parameters' values by name.
+
+    Returns
+    -------
+    xarray.DataArray
+        The draws with a longer ``parameter``, on which ``derived`` marks the new ones. If the draws
+        carry the true parameters, they carry the new ones' too.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).normal([0.3, 0.8], [0.02, 0.05], (50_000, 2))
+    >>> draws = xr.DataArray(values, {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
+    >>> more = draws.hos.derive("S8", OL=lambda p: 1 - p["Om"])
+    >>> more.mean("draw").values.round(2)
+    array([0.3, 0.8, 0.8, 0.7])
+    """
     require_unblinded(draws)
-    built_in = {
-        checks.choice("A derived parameter", n, list(DERIVED)): DERIVED.get(n) for n in names
-    }
+    built_in = {n: DERIVED[checks.choice("A derived parameter", n, list(DERIVED))] for n in names}
     for name, formula in (built_in | formulas).items():
         known = parameter_names(draws)
         if name in known or not callable(formula):
@@ -90,15 +91,12 @@ def derive(
             ) from None
         was_derived = draws["derived"].values if "derived" in draws.coords else [False] * len(known)
         joined = xr.Variable.concat([*columns.values(), values], "parameter").transpose(*draws.dims)
-        kept: dict[Any, Any] = {
-            n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims
-        }
-        kept |= {
-            "parameter": labels.text([*known, name]),
-            "derived": ("parameter", [*was_derived, True]),
-        }
+        kept: dict[Hashable, object] = {"parameter": labels.text([*known, name])}
+        kept |= {n: c.variable for n, c in draws.coords.items() if "parameter" not in c.dims}
+        kept["derived"] = ("parameter", [*was_derived, True])
         if all(n in kept for n in known):
-            truths = dict(zip(known, xr.broadcast(*(draws[n] for n in known)), strict=True))
-            kept[name] = truths[known[0]].variable.copy(data=np.asarray(formula(truths)))
+            broadcast = xr.broadcast(*(draws[n] for n in known))
+            truths = {n: values.variable for n, values in zip(known, broadcast, strict=True)}
+            kept[name] = truths[known[0]].copy(data=np.asarray(formula(truths)))
         draws = xr.DataArray(joined, kept, name=draws.name)
     return draws

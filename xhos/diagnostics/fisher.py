@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,10 @@ import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.inference import regression
 from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, require_independent
 from xhos.inference.likelihood.covariance import whitener
-from xhos.inference.quadratic import polynomial
 from xhos.maps import labels
 from xhos.maps.noise import noise_keys
 from xhos.summaries.vectors import summary_dims, vector
@@ -52,7 +51,7 @@ def require_around(theta: np.ndarray, point: np.ndarray, names: Sequence[str]) -
         )
 
 
-def require_alike(fiducial: xr.DataArray, varied: Any) -> None:
+def require_alike(fiducial: xr.DataArray, varied: xr.DataArray) -> None:
     """Raise unless ``varied`` is the ``fiducial`` vector's summary, of many samples."""
     if "sample" not in checks.instance("varied", varied, xr.DataArray, "a summary").dims:
         raise InputError("varied must hold many simulations along sample.")
@@ -76,13 +75,13 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
     theta = parameters_of(varied, names)
     require_around(theta, point, names)
     offsets = (theta - point) / theta.std(axis=0)
-    terms = polynomial(offsets)
+    terms = regression.affordable_terms(offsets)
     weights = _nearness(offsets, terms.shape[1])
     leading = {dim: size for dim, size in varied.sizes.items() if dim not in summary_dims(varied)}
     position = xr.Variable("sample", np.arange(leading["sample"])).set_dims(leading).values.ravel()
     folds = pd.factorize(varied["sample"].values)[0][position] % FOLDS
     noise_keys.require_independent_rows(varied, list(leading), "varied simulations", folds)
-    found = []
+    by_fold = []
     for fold in range(FOLDS):
         samples = np.unique(position[(folds == fold) & (weights > 0)])
         rows = np.isin(position, samples)
@@ -93,9 +92,9 @@ def slopes(varied: xr.DataArray, names: Sequence[str], point: np.ndarray) -> np.
                 f"Give {FOLDS} or more realisations of each step, or a larger design."
             )
         values = finite_rows(vector(varied.isel(sample=samples)))
-        fitted = np.linalg.pinv(terms[rows] * root)[1 : 1 + len(names)] * root.T
-        found.append(fitted @ values / theta.std(axis=0)[:, None])
-    return np.array(found)
+        fitted = regression.coefficients(terms[rows], values, weights[rows])
+        by_fold.append(fitted[1 : 1 + len(names)] / theta.std(axis=0)[:, None])
+    return np.array(by_fold)
 
 
 def _information(mocks: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,29 +114,57 @@ def fisher(
     parameters: str | Sequence[str],
     by: str | Sequence[str] | None = None,
 ) -> xr.DataArray:
-    """The Fisher information in this summary of fiducial mocks, with its ``error``.
+    """The Fisher information in the parts of this summary of fiducial mocks.
 
-    ``varied`` is the same summary of steps around the fiducial, or of a whole design. There is
-    one figure for each cell of the dimensions ``by``, by default band and ν or ℓ, which reads
-    all the features in that cell together.
+    A cell's information is dᵀC⁻¹d over its features, for the slopes d in one parameter and the
+    mocks' covariance C. The slopes are fitted to eight separate parts of the simulations, and only
+    those of different parts are multiplied. So their noise adds no information, and a cell without
+    any can be slightly negative.
+
+    Parameters
+    ----------
+    varied : xarray.DataArray
+        The same summary of eight or more realisations of steps up and down from the fiducial, or
+        of a whole design around it.
+    parameters : str or sequence of str
+        Coordinates of both sets. The information on each is with the others fixed.
+    by : str or sequence of str, optional
+        The dimensions whose cells each get a figure. By default they are band, and ν or ℓ.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over ``parameter`` and the dimensions ``by``, in one over each parameter's unit squared.
+        Its ``error`` is a coordinate.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> mocks = xr.DataArray(rng.normal(0.8, 0.04, (200, 4)), {"s8": 0.8}, x.dims)
+    >>> information = mocks.hos.fisher(x, "s8")
+    >>> round(information.item() ** -0.5, 2)
+    0.02
     """
     names = checks.names("parameters", parameters)
     point = fiducial_point(fiducial, names)
     dims = summary_dims(fiducial)
-    by = [d for d in dims if d in ("band", "snr", "ell")] if by is None else checks.names("by", by)
-    by = [checks.choice("by", dim, dims) for dim in by]
+    if by is None:
+        by = [dim for dim in dims if dim in ("band", "snr", "ell")]
+    by = [checks.choice("by", dim, dims) for dim in checks.names("by", by)]
     x = vector(fiducial)
     require_alike(x, varied)
     require_independent(x, "fiducial mocks")
     mocks, folds = finite_rows(x), slopes(varied, names, point)
 
     shape = [fiducial.sizes[dim] for dim in by]
-    features = xr.Variable(
-        dims, np.arange(mocks.shape[1]).reshape([fiducial.sizes[d] for d in dims])
-    )
-    cells = features.transpose(*by, ...).values.reshape(math.prod(shape), -1)
-    found = np.array([_information(mocks[:, cell], folds[..., cell]) for cell in cells])
-    value, error = found.transpose(1, 2, 0).reshape(2, len(names), *shape)
+    positions = np.arange(mocks.shape[1]).reshape([fiducial.sizes[dim] for dim in dims])
+    cells = xr.Variable(dims, positions).transpose(*by, ...).values.reshape(math.prod(shape), -1)
+    by_cell = np.array([_information(mocks[:, cell], folds[..., cell]) for cell in cells])
+    value, error = by_cell.transpose(1, 2, 0).reshape(2, len(names), *shape)
     kept = {n: c.variable for n, c in fiducial.coords.items() if set(c.dims) <= set(by)}
     kept = {name: coord for name, coord in kept.items() if name not in names}
     coords = {**kept, "parameter": labels.text(names), "error": (("parameter", *by), error)}

@@ -10,7 +10,7 @@ from xhos.checks import InputError
 from xhos.diagnostics.fisher import parameters_of, require_around
 from xhos.inference.features import finite_rows
 from xhos.inference.likelihood.covariance import often_varies, whitener
-from xhos.inference.quadratic import slopes_and_scatter
+from xhos.inference.regression import slopes_and_scatter
 from xhos.maps.noise import noise_keys
 from xhos.summaries.vectors import vector
 
@@ -90,8 +90,8 @@ class Forecast:
             shift, fom = judged(products, len(precision))
             for position, gone in enumerate(cut[usable] for cut in cuts):
                 if gone.any() and not gone.all():
-                    inner, own = precision[np.ix_(gone, gone)], pulls[:, gone]
-                    left = judged(products - own @ np.linalg.solve(inner, own.T), np.sum(~gone))
+                    inner, lost = precision[np.ix_(gone, gone)], pulls[:, gone]
+                    left = judged(products - lost @ np.linalg.solve(inner, lost.T), np.sum(~gone))
                     merits[position] = (shift - left[0]) / (max(np.log(fom / left[1]), 0) + _TOLL)
             if not merits:
                 return order

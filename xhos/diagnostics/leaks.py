@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
-from scipy import linalg
 
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import UNSEEN_BELOW
 from xhos.diagnostics.merit import covariance
+from xhos.inference import grouping, regression
 from xhos.inference.design import cosmology_groups, has_truth, truth
 from xhos.inference.neural.posterior import Posterior
 from xhos.inference.observations import OutlierWarning
@@ -30,7 +30,7 @@ _DRAWS = 300
 _FLIPS = 3999
 
 #: A shift in posterior widths, and the largest that would pass; NaN if the check cannot be made.
-Finding = tuple[float, float]
+ShiftAndLimit = tuple[float, float]
 
 
 def _in_widths(offsets: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -48,19 +48,6 @@ def _moves(usual: np.ndarray, changed: np.ndarray) -> np.ndarray:
     return _in_widths(offsets, (covariance(usual) + covariance(changed)) / 2)
 
 
-def _flipped(sums: np.ndarray) -> np.ndarray:
-    """The (flip, …) totals of (group, …) ``sums``, with a random sign for each group."""
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (_FLIPS, len(sums)))
-    return np.tensordot(signs, sums, 1)
-
-
-def _by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The (group, …) sums of (mock, …) ``values``."""
-    sums = np.zeros((groups.max() + 1, *values.shape[1:]))
-    np.add.at(sums, groups, values)
-    return sums
-
-
 def _critical(by_chance: np.ndarray) -> float:
     """What one more value like those of the flips exceeds ``FALSE_ALARM`` of the time."""
     return float(np.sort(by_chance)[-round(FALSE_ALARM * (_FLIPS + 1))])
@@ -68,24 +55,25 @@ def _critical(by_chance: np.ndarray) -> float:
 
 def _explained(
     shifts: np.ndarray, causes: np.ndarray, known: np.ndarray, groups: np.ndarray
-) -> Finding:
+) -> ShiftAndLimit:
     """The part of (mock, parameter) ``shifts`` that follows ``causes`` once ``known`` is fitted.
 
     Chance is measured by flipping the signs of whole ``groups`` of mocks. That holds where some
     mocks scatter more than others, and where those of a group share an error.
     """
-    fitted = linalg.orth(known)
-    shifts, left = (terms - fitted @ (fitted.T @ terms) for terms in (shifts, causes))
+    fitted = np.linalg.matrix_rank(known)
+    shifts, left = regression.residuals(known, shifts), regression.residuals(known, causes)
     directions, sizes, _ = np.linalg.svd(left, full_matrices=False)
     directions = directions[:, sizes > 1e-8 * np.linalg.norm(causes)]
     count, added = directions.shape
-    if not added or count < 3 * (added + fitted.shape[1]):
+    if not added or count < 3 * (added + fitted):
         return np.nan, np.nan
-    sums = _by_group(directions[:, :, None] * shifts[:, None, :], groups)
+    sums = grouping.sums(directions[:, :, None] * shifts[:, None, :], groups)
     explained = np.sum(sums.sum(axis=0) ** 2, axis=0)
-    sums *= np.sqrt(count / (count - fitted.shape[1]))  # fitting took some of the scatter away
+    sums *= np.sqrt(count / (count - fitted))  # fitting took some of the scatter away
     by_chance = np.sum(sums**2, axis=(0, 1)).clip(1e-300)
-    critical = _critical(np.max(np.sum(_flipped(sums) ** 2, axis=1) / by_chance, axis=1))
+    flipped = grouping.totals_by_chance(sums, _FLIPS)
+    critical = _critical(np.max(np.sum(flipped**2, axis=1) / by_chance, axis=1))
     shift = np.sqrt((explained - by_chance).clip(0) / count)
     limit = np.maximum(np.sqrt(max(critical - 1, 0) * by_chance / count), TOLERANCE)
     if (shift <= limit).all():
@@ -94,11 +82,11 @@ def _explained(
     return shift[worst], limit[worst]
 
 
-def _excess(moves: np.ndarray, repeated: np.ndarray) -> Finding:
+def _excess(moves: np.ndarray, repeated: np.ndarray) -> ShiftAndLimit:
     """The r.m.s. of (mock, parameter) ``moves``, beyond that of a plain repetition of the chain."""
     excess = np.sum(moves**2 - repeated**2, axis=1) / len(moves)
-    limit = np.sqrt(max(_critical(_flipped(excess)), 0)) if repeated.any() else 0
-    return np.sqrt(max(excess.sum(), 0)), max(limit, TOLERANCE)
+    by_chance = _critical(grouping.totals_by_chance(excess, _FLIPS)) if repeated.any() else 0
+    return np.sqrt(max(excess.sum(), 0)), max(np.sqrt(max(by_chance, 0)), TOLERANCE)
 
 
 def _verdict(shift: float, limit: float) -> str:
@@ -124,10 +112,39 @@ def _places(maps: xr.DataArray) -> np.ndarray:
 def leaks(
     maps: xr.DataArray, posterior: Posterior, chain: Callable[[xr.DataArray], xr.DataArray]
 ) -> xr.Dataset:
-    """Whether ``posterior`` moves with these mocks' means, orientation or place on the sky.
+    """Whether a posterior moves with these mocks' means, orientation or place on the sky.
 
-    ``chain`` takes the maps to what the posterior reads. Each check has a ``shift`` in
-    posterior widths, the ``limit`` that it may reach, and a ``verdict``.
+    No survey has that information, and calibration cannot see it. The check "constant" adds ± its
+    own s.d. to each map, "rotation" turns it, and "place" looks for errors that follow the
+    coordinates ``lon`` and ``lat``, or else ``patch``. A shift is a leak above 0.1 widths, if
+    chance would give it less than 0.5% of the time. It takes 30 or more held-out flat maps.
+
+    Parameters
+    ----------
+    posterior : xhos.Posterior
+        The one to check.
+    chain : callable
+        The steps from these maps to what the posterior reads, noise included.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``check``: the ``shift`` of the mean in posterior widths, the ``limit`` that it may
+        reach, and a ``verdict`` of "pass", "leak", "inconclusive" or "not applicable". An
+        inconclusive check has the number of ``mocks_needed``.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)
+    >>> fields = s8[:, None, None, None] * rng.standard_normal((400, 1, 16, 16))
+    >>> maps = xhos.flat_maps(fields, 5).assign_coords(s8=("sample", s8))
+    >>> def chain(maps):  # it reads no mean
+    ...     return maps.hos.cl([300, 1000, 2000], periodic=True)
+    >>> posterior = chain(maps).hos.fit("s8", flow_layers=0, max_steps=100)
+    >>> posterior.unseen(maps).hos.leaks(posterior, chain).verdict.values
+    array(['pass', 'pass', 'not applicable'], dtype=object)
     """
     checks.instance("posterior", posterior, Posterior, "an xhos.Posterior")
     checks.instance("chain", chain, Callable, "a function from maps to what the posterior reads")
@@ -141,11 +158,9 @@ def leaks(
     maps = blocks.loaded(alterations.checked(maps).transpose("sample", ..., *grid.dims))
 
     def draws(values: np.ndarray) -> np.ndarray:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", OutlierWarning)
-            return posterior.sample(
-                chain(alterations.sealed(maps.copy(data=values))), _DRAWS
-            ).values
+        changed = alterations.sealed(maps.copy(data=values))
+        with warnings.catch_warnings(action="ignore", category=OutlierWarning):
+            return posterior.sample(chain(changed), _DRAWS).values
 
     values, theta = maps.values, truth(maps, names, ["sample"])
     usual = draws(values)
@@ -156,7 +171,7 @@ def leaks(
     if findings["constant"][0] > TOLERANCE:  # which may be no more than a chain's new noise
         findings["constant"] = _excess(moves, _moves(usual, draws(values)))
 
-    trend = np.column_stack([np.ones(len(theta)), theta / np.abs(theta).max(axis=0).clip(1e-300)])
+    trend = regression.linear_terms(theta / np.abs(theta).max(axis=0).clip(1e-300))
     groups, known = cosmology_groups(maps, theta, ["sample"]), trend
     if groups.max() + 1 < MIN_MOCKS:  # too few to flip whole, so each one's mean error is fitted
         groups, known = np.arange(len(theta)), np.eye(groups.max() + 1)[groups]
@@ -173,22 +188,32 @@ def leaks(
     shift, limit = np.array(list(findings.values())).T
     # Chance falls as one over the root of the mocks' number, and for an r.m.s., as the fourth root.
     powers = np.array([4 if check == "constant" else 2 for check in findings])
-    columns = {
-        "shift": shift,
-        "limit": limit,
-        "verdict": labels.text([_verdict(*finding) for finding in findings.values()]),
-        "mocks_needed": np.where(
-            limit > MAX_LIMIT, np.ceil(len(theta) * (limit / MAX_LIMIT) ** powers), np.nan
-        ),
-    }
-    return xr.Dataset(
-        {name: ("check", column) for name, column in columns.items()},
-        {"check": labels.text(list(findings))},
-    )
+    needed = np.ceil(len(theta) * (limit / MAX_LIMIT) ** powers)
+    needed[limit <= MAX_LIMIT] = np.nan
+    verdicts = labels.text([_verdict(*finding) for finding in findings.values()])
+    columns = {"shift": shift, "limit": limit, "verdict": verdicts, "mocks_needed": needed}
+    variables = {name: ("check", column) for name, column in columns.items()}
+    return xr.Dataset(variables, {"check": labels.text(list(findings))})
 
 
 def largest_scales(maps: xr.DataArray) -> xr.DataArray:
-    """Each channel's share of variance in a tilt across the patch, which comes from outside."""
+    """Each channel's share of variance in a tilt across the patch, which comes from outside.
+
+    Cross maps that are built on the sphere and then cut into patches have much of theirs there.
+    A report marks shares over 10%.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over ``channel``: the variance of the best-fitting planes over that of the flat maps.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> ramp = np.indices((16, 16)).sum(axis=0).astype(float)
+    >>> xhos.flat_maps(ramp, 5).hos.largest_scales().values.round(3)
+    array([1.])
+    """
     grid = only_flat(plain_maps(maps, "largest_scales"), "largest_scales")
     maps = masks.demean(maps).transpose(..., "channel", *grid.dims, missing_dims="ignore")
     names = labels.channels(maps)

@@ -22,7 +22,25 @@ def _per_posterior(draws: xr.DataArray, values: np.ndarray, name: str) -> xr.Dat
 
 
 def marginals(draws: xr.DataArray) -> xr.Dataset:
-    """Each parameter's mean, standard deviation, median and central 68% interval."""
+    """Each parameter's mean, standard deviation, median and central 68% interval.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``mean``, ``sd``, ``low``, ``median`` and ``high`` over (…, parameter), in the parameters'
+        units. ``low`` and ``high`` are the quantiles 0.159 and 0.841.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).normal([0.3, 0.8], [0.02, 0.05], (50_000, 2))
+    >>> draws = xr.DataArray(values, {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
+    >>> draws.hos.marginals().to_pandas().round(2)
+               mean    sd   low  median  high
+    parameter
+    Om          0.3  0.02  0.28     0.3  0.32
+    s8          0.8  0.05  0.75     0.8  0.85
+    """
     draws = select(draws, parameter_names(draws))
     mean = draws.mean("draw")
     low, median, high = np.quantile(draws.values, special.ndtr([-1, 0, 1]), axis=-2)
@@ -31,7 +49,26 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
 
 
 def fom(draws: xr.DataArray, parameters: str | Sequence[str] | None = None) -> xr.DataArray:
-    """Each posterior's figure of merit 1/√det Cov, by default of the fitted parameters."""
+    """Each posterior's figure of merit, 1/√det Cov.
+
+    Parameters
+    ----------
+    parameters : str or sequence of str, optional
+        Those of the covariance. By default they are the fitted ones, without any derived.
+
+    Returns
+    -------
+    xarray.DataArray
+        One for each posterior, in one over the product of the parameters' units.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).normal([0.3, 0.8], [0.02, 0.05], (50_000, 2))
+    >>> draws = xr.DataArray(values, {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
+    >>> round(draws.hos.fom().item(), -2)  # 1 / (0.02 × 0.05)
+    1000.0
+    """
     draws = select(draws, parameters)
     is_derived = "derived" in draws.coords and draws["derived"].any()
     if "blinded" in draws.coords and is_derived and draws.sizes["parameter"] > 1:
@@ -77,7 +114,32 @@ def allowed_shift(threshold: float, degrees_of_freedom: int = 1) -> float:
 def tension(
     draws: xr.DataArray, other: xr.DataArray, parameters: str | Sequence[str] | None = None
 ) -> xr.DataArray:
-    """The tension with other draws in σ. Its coordinates are ``Q`` and ``shift``."""
+    """The tension between these draws and others, from their means and covariances.
+
+    Q = Δμᵀ(C₁ + C₂)⁻¹Δμ is a χ² with a degree of freedom for each parameter. The tension is the
+    Gaussian σ with the same two-sided tail.
+
+    Parameters
+    ----------
+    other : xarray.DataArray
+        Draws for the same samples, or for a single one.
+    parameters : str or sequence of str, optional
+        Those to compare. By default they are the fitted ones, without any derived.
+
+    Returns
+    -------
+    xarray.DataArray
+        In σ, for each posterior. Its coordinates are ``Q``, and ``shift`` = √(2Q) in widths.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).normal([0.3, 0.8], [0.02, 0.05], (50_000, 2))
+    >>> draws = xr.DataArray(values, {"parameter": ["Om", "s8"]}, ("draw", "parameter"))
+    >>> tension = draws.hos.tension(draws + [0, 0.1], "s8")  # two widths apart
+    >>> round(tension["shift"].item(), 1), round(tension.item(), 1)
+    (2.0, 1.4)
+    """
     draws = select(draws, parameters)
     other = select(other, parameter_names(draws)).drop_vars("parameter", errors="ignore")
     try:
@@ -86,13 +148,10 @@ def tension(
         raise InputError(
             "Both sets of draws must be for the same samples, or one for a single one."
         ) from None
-    draws, other = (
-        part.transpose(..., "draw", "parameter")
-        for part in xr.broadcast(draws, other, exclude=["draw", "parameter"])
-    )
+    draws, other = xr.broadcast(draws, other, exclude=["draw", "parameter"])
+    draws = draws.transpose(..., "draw", "parameter")
     first, second = draws.values, other.transpose(*draws.dims).values
-    q = _squared_distance(
-        first.mean(axis=-2) - second.mean(axis=-2), covariance(first) + covariance(second)
-    )
+    offset = first.mean(axis=-2) - second.mean(axis=-2)
+    q = _squared_distance(offset, covariance(first) + covariance(second))
     sigma = _per_posterior(draws, sigmas(q, first.shape[-1]), "tension")
     return sigma.assign_coords(Q=(sigma.dims, q), shift=(sigma.dims, np.sqrt(2 * q)))

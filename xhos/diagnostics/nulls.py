@@ -14,7 +14,7 @@ from xhos.checks import InputError
 from xhos.inference.design import Design
 from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.likelihood import covariance
-from xhos.inference.likelihood.unweighted import Rarity, Unweighted
+from xhos.inference.outliers import Rarity
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 
@@ -31,17 +31,17 @@ def parts(x: xr.DataArray, between: str) -> list[np.ndarray]:
     """The features of each range of ℓ, or those that read each bin; none unless there are two."""
     if "ell_high" not in x.coords:
         return []
-    found = []
     if checks.choice("between", between, SPLITS) == "bands":
         reach = x["ell_high"].values
         ranges = np.array_split(np.unique(reach[np.isfinite(reach)]), RANGES)
-        found = [np.isin(reach, own) for own in ranges if len(own)]
-    elif (single := x["frame"].values != "whitened").any():  # a whitened channel reads every bin
-        own = x.isel(feature=single)
-        for name in sorted({*own["channel_i"].values, *own["channel_j"].values} - {""}):
-            found.append(single.copy())
-            found[-1][single] = cuts.matching(own, channel=name)
-    return found if len({own.tobytes() for own in found}) > 1 else []
+        selections = [np.isin(reach, edges) for edges in ranges if len(edges)]
+    else:
+        is_apart = x["frame"].values != "whitened"  # a whitened channel reads every bin
+        apart, selections = x.isel(feature=is_apart), []
+        for name in sorted({*apart["channel_i"].values, *apart["channel_j"].values} - {""}):
+            selections.append(is_apart.copy())
+            selections[-1][is_apart] = cuts.matching(apart, channel=name)
+    return selections if len({part.tobytes() for part in selections}) > 1 else []
 
 
 def _estimates(
@@ -92,17 +92,42 @@ def null_test(
     parameters: str | Sequence[str] | None = None,
     between: str | None = None,
 ) -> xr.DataArray:
-    """The p-value that this observed summary is like those of ``simulations``.
+    """The p-value that this observed summary is like those of simulations.
 
-    With ``parameters``, it is ranked among those of like amplitude. ``between`` "bands" or
-    "bins" tests instead whether those parts of it give the same parameters.
+    It is the share of the simulations that lie further out: in χ² about the others' mean, or in
+    what simulations seldom or never give. So it holds for any distribution of the features, and is
+    never below one over their number.
+
+    Parameters
+    ----------
+    simulations : xarray.DataArray
+        The same summary of at least ten more simulations than it has features.
+    parameters : str or sequence of str, optional
+        Coordinates that the simulations vary. The observation is then ranked among the fifth of
+        them, or at least 200, that are nearest to it in amplitude.
+    between : {"bands", "bins"}, optional
+        Test instead whether ranges of ℓ, or redshift bins, give the same ``parameters``.
+
+    Returns
+    -------
+    xarray.DataArray
+        p for each observation. Its coordinates are ``chi2``, ``dof``, ``rarity``, and the number of
+        ``simulations`` that it was ranked among.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).standard_normal((99, 3))
+    >>> simulations = xr.DataArray(values, dims=("sample", "feature"))
+    >>> xr.DataArray([0, 9, 0], dims="feature").hos.null_test(simulations).item()  # first of 100
+    0.01
     """
     checks.instance("simulations", simulations, xr.DataArray, "a summary of many simulations")
     x, ours = covariance.mock_rows(simulations)
     y = Features.of(x).match(vector(observed))
     theirs, like = finite_rows(y).astype(float), None
     white = covariance.whitener(ours)
-    rarity = Rarity.of(Unweighted.of(ours, white), ours)
+    rarity = Rarity(ours, white, ours)
     rare = rarity(theirs)
     if parameters is not None:
         theta = Design.of(x, parameters, None).theta
@@ -110,10 +135,10 @@ def null_test(
         whole = _estimates(ours, theirs, theta)
         like = _nearest(*whole, theta)
         if between is not None:
-            each = [_estimates(ours[:, own], theirs[:, own], theta) for own in parts(x, between)]
+            each = [_estimates(ours[:, i], theirs[:, i], theta) for i in parts(x, between)]
             if not each:
                 raise InputError(f"The summary does not have two {between} that it reads apart.")
-            ours, theirs = (np.hstack([e[i] - whole[i] for e in each]) for i in range(2))
+            ours, theirs = (np.hstack([part[i] - whole[i] for part in each]) for i in range(2))
             white = covariance.whitener(ours)
     elif between is not None:
         raise InputError(f"{between} are compared by the parameters that they give. Name those.")
@@ -123,7 +148,7 @@ def null_test(
     among = [expected] * len(chi2) if like is None else [expected[rows] for rows in like]
     p = [_p_value(*pair) for pair in zip(np.column_stack([chi2, rare]), among, strict=True)]
     rows = row_labels(y)
-    found = rows.copy(data=np.reshape(p, rows.shape)).rename("p")
-    coords = {"chi2": (rows.dims, chi2.reshape(rows.shape)), "dof": white.shape[1]}
-    coords["rarity"] = rows.dims, rare.reshape(rows.shape)
-    return found.assign_coords(coords | {"simulations": len(among[0])})
+    result = rows.copy(data=np.reshape(p, rows.shape)).rename("p")
+    result = result.assign_coords(chi2=(rows.dims, chi2.reshape(rows.shape)), dof=white.shape[1])
+    rarities = rows.dims, rare.reshape(rows.shape)
+    return result.assign_coords(rarity=rarities, simulations=len(among[0]))

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import xarray as xr
@@ -19,23 +19,50 @@ from xhos.maps import labels
 from xhos.summaries import cuts
 from xhos.summaries.vectors import vector
 
-Cut = dict[str, Any]
+
+class Cut(TypedDict, total=False):
+    """The arguments of one ``.hos.cut``."""
+
+    band: int
+    channel: str | list[str]
+    snr: list[float | None]
+    lmax: float | dict[str, float]
 
 
 @dataclass(frozen=True)
 class SafeCut:
-    """The result of a search.
+    """The result of a search for a safe cut. ``.hos.safe_cut`` makes one.
 
-    ``table`` has the Fisher estimates of ``tension``, ``shift`` and ``fom``, and the ``features``
-    kept, from the tightest cut to none: against ``lmax``, or for a search in ν the number of cuts
-    ``made``. A row is ``safe`` while the shift, in posterior widths, stays within the table's
-    ``allowed_shift``. ``unused`` lists the mocks that the search did not read.
+    Parameters
+    ----------
+    stored : xarray.Dataset
+        All of the result, in a form that NetCDF holds.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> def spectra(s8):
+    ...     fields = s8[:, None, None, None] * rng.standard_normal((len(s8), 1, 16, 16))
+    ...     maps = xhos.flat_maps(fields, 5).assign_coords(s8=("sample", s8))
+    ...     return maps.hos.cl([300, 1000, 1500, 2000], periodic=True)
+    >>> clean, varied = spectra(np.full(20, 0.8)), spectra(rng.uniform(0.6, 1.0, 200))
+    >>> contaminated = clean * [1, 1, 0.8]  # feedback, in the last band power alone
+    >>> search = clean.hos.safe_cut(contaminated, varied, "s8")
+    >>> search.is_safe, search.cuts
+    (True, [{'lmax': 1500.0}])
     """
 
     stored: xr.Dataset
 
     @property
     def table(self) -> xr.Dataset:
+        """The Fisher estimates of ``tension``, ``shift`` and ``fom``, and the ``features`` kept.
+
+        Its rows run from the tightest cut to none: against ``lmax``, or for a search in ν the
+        number of cuts ``made``. A row is ``safe`` while the shift, in posterior widths, stays
+        within the coordinate ``allowed_shift``.
+        """
         return self.stored.drop_dims("unused").drop_vars("cuts", errors="ignore")
 
     def __repr__(self) -> str:
@@ -50,6 +77,7 @@ class SafeCut:
 
     @property
     def is_safe(self) -> bool:
+        """Whether any cut that was tried is safe."""
         return bool(self.table["safe"].any())
 
     @property
@@ -65,6 +93,7 @@ class SafeCut:
 
     @property
     def unused(self) -> np.ndarray:
+        """The labels of the mocks that the search did not read, to confirm the cut on."""
         return self.stored["unused"].values
 
     @property
@@ -82,10 +111,37 @@ class SafeCut:
         """Those of the one ``.hos.cut`` that a search in ℓmax gives."""
         if len(self.cuts) > 1:
             raise InputError("This search makes several cuts. They are listed in .cuts.")
-        return next(iter(self.cuts), {})
+        return self.cuts[0] if self.cuts else {}
 
     def apply(self, summary: xr.DataArray, anyway: bool = False) -> xr.DataArray:
-        """``summary`` as a vector with the cut made, which must be safe unless ``anyway``."""
+        """Make the cut.
+
+        Parameters
+        ----------
+        summary : xarray.DataArray
+            The summary that was searched, of any maps.
+        anyway : bool, default False
+            If no cut is safe, make the tightest that was tried instead of raising.
+
+        Returns
+        -------
+        xarray.DataArray
+            The vector of what is kept, over (…, feature).
+
+        Examples
+        --------
+        >>> import numpy as np, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> def spectra(s8):
+        ...     fields = s8[:, None, None, None] * rng.standard_normal((len(s8), 1, 16, 16))
+        ...     maps = xhos.flat_maps(fields, 5).assign_coords(s8=("sample", s8))
+        ...     return maps.hos.cl([300, 1000, 1500, 2000], periodic=True)
+        >>> clean, varied = spectra(np.full(20, 0.8)), spectra(rng.uniform(0.6, 1.0, 200))
+        >>> contaminated = clean * [1, 1, 0.8]  # feedback, in the last band power alone
+        >>> search = clean.hos.safe_cut(contaminated, varied, "s8")
+        >>> search.apply(contaminated).ell_high.values
+        array([1000., 1500.])
+        """
         if not (self.is_safe or anyway):
             raise InputError(
                 "No cut is safe. Pass anyway=True to make the tightest that was tried."
@@ -100,12 +156,14 @@ def _merged(made: list[Cut]) -> list[Cut]:
     """Each plane's last cut, which is its lowest, with a band's equal ones as one."""
     last = {(cut["band"], cut.get("channel")): position for position, cut in enumerate(made)}
     merged: dict[str, Cut] = {}
+    channels: dict[str, list[str]] = {}
     for cut in (made[position] for position in sorted(last.values())):
         key = repr((cut["band"], cut.get("snr")))
-        earlier = merged.pop(key, {}).get("channel", [])
-        merged[key] = cut | (
-            {"channel": sorted([*earlier, cut["channel"]])} if "channel" in cut else {}
-        )
+        merged.pop(key, None)  # so that it takes the place of its latest part
+        merged[key] = cut.copy()
+        if "channel" in cut:
+            channels.setdefault(key, []).append(str(cut["channel"]))
+            merged[key]["channel"] = sorted(channels[key])
     return list(merged.values())
 
 
@@ -118,13 +176,14 @@ def ceilings(x: xr.DataArray) -> list[Cut]:
     for channel, low in (("channel_i", "snr_low"), ("channel_j", "snr_j_low")):
         for band, name, edge in zip(*(x[n].values for n in ("band", channel, low)), strict=True):
             if name:
-                own = lows.setdefault((int(band), "" if mixed else str(name)), set())
-                own |= {math.ceil(100 * edge) / 100} if edge > 0 else set()
-    return [
-        {"band": band} | ({"channel": name} if name else {}) | above
-        for (band, name), edges in lows.items()
-        for above in ({}, *({"snr": [edge, None]} for edge in sorted(edges)))
-    ]
+                edges = lows.setdefault((int(band), "" if mixed else str(name)), set())
+                if edge > 0:
+                    edges.add(math.ceil(100 * edge) / 100)
+    tried: list[Cut] = []
+    for (band, name), edges in lows.items():
+        plane = Cut(band=band, channel=name) if name else Cut(band=band)
+        tried += [plane, *(plane | Cut(snr=[edge, None]) for edge in sorted(edges))]
+    return tried
 
 
 def _in_snr(x: xr.DataArray, forecast: Forecast) -> tuple[list[np.ndarray], xr.Dataset]:
@@ -132,25 +191,30 @@ def _in_snr(x: xr.DataArray, forecast: Forecast) -> tuple[list[np.ndarray], xr.D
     gone = [cuts.matching(x, **cut) for cut in tried]
     order = forecast.cheapest_first(gone)
     kept = ~np.logical_or.accumulate([np.zeros(len(gone[0]), bool), *(gone[i] for i in order)])
-    reach = [x["ell_high"].values[own].max() for own in kept[::-1]]
+    reach = [x["ell_high"].values[features].max() for features in kept[::-1]]
     coords = {"made": np.arange(len(kept))[::-1], "lmax": ("made", reach)}
     made = labels.text(json.dumps([tried[i] for i in order]))
     return list(kept[::-1]), xr.Dataset({"cuts": made}, coords)
 
 
-def _in_lmax(x: xr.DataArray, channel: Any) -> tuple[list[np.ndarray], xr.Dataset]:
+def _in_lmax(x: xr.DataArray, channel: str | None) -> tuple[list[np.ndarray], xr.Dataset]:
     reach, sliding = cuts.reach(x, channel)
-    tried = [0.0] * (not sliding.all()) + np.unique(reach[sliding]).tolist()
+    tried = np.unique(reach[sliding]).tolist()
+    if not sliding.all():  # then something is left even if all that slides is cut
+        tried.insert(0, 0.0)
     coords = {"lmax": tried, "channel": labels.text("" if channel is None else str(channel))}
     return [~sliding | (reach <= lmax) for lmax in tried], xr.Dataset(coords=coords)
 
 
-def require_searchable(x: xr.DataArray, channel: Any = None, snr: Any = False) -> None:
+def require_searchable(x: xr.DataArray, channel: str | None = None, snr: bool = False) -> None:
     """Raise unless the features of ``x`` can be searched in this way."""
     checks.instance("channel", channel, str | int | None, "one channel's label")
     if checks.flag("snr", snr) and channel is not None:
         raise InputError("A search in ν tries every channel. Leave out channel.")
-    ceilings(x) if snr else cuts.reach(x, channel)
+    if snr:
+        ceilings(x)
+    else:
+        cuts.reach(x, channel)
 
 
 def safe_cut(
@@ -170,21 +234,40 @@ def safe_cut(
 
     Parameters
     ----------
-    contaminated
+    contaminated : xarray.DataArray
         The same mocks, with the same noise, and the systematic.
-    varied
+    varied : xarray.DataArray
         The same summary of the training set.
-    parameters
+    parameters : str or sequence of str
         Those to fit. The shift is in all of them together.
-    threshold
+    threshold : float, default 0.3
         The bias allowed, in σ.
-    channel
+    channel : str, optional
         The one channel to cut; by default all are.
-    snr
+    snr : bool, default False
         Whether to choose among cuts in channel, band and ν instead.
-    degrees_of_freedom
+    degrees_of_freedom : int, default 1
         The number with which ``threshold`` becomes a shift in posterior widths, however many
         parameters are fitted. 0.3σ allows 0.42 widths with one, and 1.52 with three.
+
+    Returns
+    -------
+    xhos.SafeCut
+        The last cut before the estimated shift first passes that limit, with a table of all.
+
+    Examples
+    --------
+    >>> import numpy as np, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> def spectra(s8):
+    ...     fields = s8[:, None, None, None] * rng.standard_normal((len(s8), 1, 16, 16))
+    ...     maps = xhos.flat_maps(fields, 5).assign_coords(s8=("sample", s8))
+    ...     return maps.hos.cl([300, 1000, 1500, 2000], periodic=True)
+    >>> clean, varied = spectra(np.full(20, 0.8)), spectra(rng.uniform(0.6, 1.0, 200))
+    >>> contaminated = clean * [1, 1, 0.8]  # feedback, in the last band power alone
+    >>> search = clean.hos.safe_cut(contaminated, varied, "s8")
+    >>> search.lmax
+    1500.0
     """
     names = checks.names("parameters", parameters)
     threshold = checks.number("threshold", threshold, 0, 100)
@@ -196,7 +279,7 @@ def safe_cut(
     forecast = Forecast.of(varied, names, point, np.mean(theirs[:half] - ours[:half], axis=0))
 
     kept, table = _in_snr(x, forecast) if snr else _in_lmax(x, channel)
-    shift, fom = np.transpose([forecast.judge(own) for own in kept])
+    shift, fom = np.transpose([forecast.judge(features) for features in kept])
     tension = sigmas(shift**2 / 2, len(names))
     columns = {"tension": tension, "shift": shift, "fom": fom, "features": np.sum(kept, axis=1)}
     # A shift that dips under the limit again has crossed zero by accident.

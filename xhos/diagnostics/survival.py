@@ -14,22 +14,38 @@ from xhos.maps import frames, labels, record
 from xhos.maps.geometry.grids import has_pixels
 from xhos.maps.noise.shape_noise import required_noise
 
-#: The redshifts that bound the nearest shell.
-NEAREST = (0.0, 0.1)
-
 
 def survival(
     bands: xr.DataArray, nz: xr.DataArray, z: Sequence[float] = (0.0, 0.1)
 ) -> xr.DataArray:
-    """Per nulled and cut band, the share left of a contaminant between the redshifts ``z``.
+    """For each of these nulled and cut bands, the share left of a contaminant in nearby matter.
 
-    It is the contaminant's signal-to-noise ratio in the kept channels, over that in all.
+    It is the length of a shell's whitened lensing weights in the kept channels, over that in all.
+
+    Parameters
+    ----------
+    nz : xarray.DataArray
+        The source bins' redshift distributions, over (channel, z).
+    z : pair of float, default (0, 0.1)
+        The redshifts that bound the shell.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over ``band``, without the coarse map: the share of the signal-to-noise ratio that is left.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> z = np.linspace(0, 2, 41)
+    >>> nz = xr.DataArray(np.exp(-((z - [[0.5], [1]]) ** 2) / 0.02), {"z": z}, ("channel", "z"))
+    >>> maps = xhos.flat_maps(np.zeros((2, 16, 16)), 5).hos.add_noise(0.26, 10, seed=1)
+    >>> bands = maps.hos.bnt(nz).hos.starlet(2).hos.cut(channel="1", band=1)
+    >>> bands.hos.survival(nz).values.round(1)  # only the first nulled channel sees much of it
+    array([0., 1.])
     """
-    if (
-        not (has_pixels(bands) and "band" in bands.dims)
-        or frames.frame(bands) == "whitened"
-        or record.has_cross_maps(bands)
-    ):
+    are_bands = has_pixels(bands) and "band" in bands.dims
+    if not are_bands or frames.frame(bands) == "whitened" or record.has_cross_maps(bands):
         raise InputError("survival reads bands of redshift bins after bnt and cut, before whiten.")
     noise, span = required_noise(bands, "survival"), checks.increasing("z", z, 1).ravel()
     checks.number("z", span[0], 0, MAX_REDSHIFT)

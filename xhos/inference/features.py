@@ -1,7 +1,7 @@
 """What a posterior was trained on, and refusing vectors that were made another way."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,10 @@ _REMEDY = "Prepare it with the same steps and settings as the training maps."
 
 @dataclass(frozen=True)
 class Features:
-    """A vector's length, feature names and distinct records; ``origins`` index the records."""
+    """A vector's length and feature names, and the distinct records of steps among its features.
+
+    ``origins`` has the position in ``records`` of each feature's own.
+    """
 
     size: int
     names: list[str] | None
@@ -31,46 +34,52 @@ class Features:
         distinct: dict[str, int] = {}
         texts: Iterable[str] = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
         origins = [distinct.setdefault(text, len(distinct)) for text in texts]
-        return cls(
-            x.sizes["feature"], names, [json.loads(text or "[]") for text in distinct], origins
-        )
+        records = [json.loads(text or "[]") for text in distinct]
+        return cls(x.sizes["feature"], names, records, origins)
 
-    def require_same(self, found: "Features") -> None:
-        """Raise unless ``found`` describes the same features, made in the same way."""
-        if self.records and not found.records:
+    def require_same(self, other: "Features") -> None:
+        """Raise unless ``other`` describes the same features, made in the same way."""
+        if self.records and not other.records:
             raise InputError(f"The observation has no record of how it was made. {_REMEDY}")
         # Other steps explain other names, so they are reported first.
-        pairs = zip(self.origins, found.origins, strict=False)
-        for ours, theirs in dict.fromkeys(pairs if self.names == found.names else list(pairs)[:1]):
-            if difference := record.difference(self.records[ours], found.records[theirs]):
+        pairs = list(zip(self.origins, other.origins, strict=False))
+        if self.names != other.names:  # then the features cannot be paired, beyond the first
+            pairs = pairs[:1]
+        for ours, theirs in dict.fromkeys(pairs):
+            if difference := record.difference(self.records[ours], other.records[theirs]):
                 hint = _MASK_REMEDY if "has mask" in difference else ""
                 raise InputError(
                     f"The observation was made another way than the training set: {difference}. "
                     f"{_REMEDY}{hint}"
                 )
-        if self.names and found.names and self.names != found.names:
-            lacking, extra = set(self.names) - set(found.names), set(found.names) - set(self.names)
+        if self.names and other.names and self.names != other.names:
+            lacking, extra = set(self.names) - set(other.names), set(other.names) - set(self.names)
             raise InputError(
                 "The observation has other features than the training set: it lacks "
                 f"{checks.listing(sorted(lacking), 2)}, "
                 f"and adds {checks.listing(sorted(extra), 2)}. "
                 "Use the same channels, edges, statistics and cuts for both."
             )
-        if found.size != self.size:
+        if other.size != self.size:
             raise InputError(
-                f"The observation has {found.size} features, not {self.size}. {_REMEDY}"
+                f"The observation has {other.size} features, not {self.size}. {_REMEDY}"
             )
 
     def match(self, x: xr.DataArray) -> xr.DataArray:
         """``x`` with its features in the training order, if it was made as the training set was."""
-        found = Features.of(x)
-        if self.names and found.names and len(set(self.names)) == found.size:
-            position = {name: i for i, name in enumerate(found.names)}
-            if self.names != found.names and position.keys() == set(self.names):
+        other = Features.of(x)
+        if self.names and other.names and len(set(self.names)) == other.size:
+            position = {name: i for i, name in enumerate(other.names)}
+            if self.names != other.names and position.keys() == set(self.names):
                 x = x.isel(feature=[position[name] for name in self.names])
-                found = Features.of(x)
-        self.require_same(found)
+                other = Features.of(x)
+        self.require_same(other)
         return x
+
+
+def row_dims(x: xr.DataArray) -> list[Hashable]:
+    """The dimensions that count the rows of a vector."""
+    return [dim for dim in x.dims if dim != "feature"]
 
 
 def row_labels(x: xr.DataArray) -> xr.DataArray:
@@ -81,8 +90,7 @@ def row_labels(x: xr.DataArray) -> xr.DataArray:
 
 def require_independent(x: xr.DataArray, what: str, groups: np.ndarray | None = None) -> None:
     """Raise if rows of a vector hold the same noise, unless they are in one of the ``groups``."""
-    rows = [dim for dim in x.dims if dim != "feature"]
-    noise_keys.require_independent_rows(x, rows, what, groups)
+    noise_keys.require_independent_rows(x, row_dims(x), what, groups)
 
 
 def finite_rows(x: xr.DataArray) -> np.ndarray:

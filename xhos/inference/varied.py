@@ -1,16 +1,16 @@
 """Which of the simulations' coordinates are parameters, and which only label or restate them."""
 
-import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import stats
 
 from xhos.cosmology.models import FIDUCIAL
+from xhos.inference import grouping, regression
 from xhos.inference.design import has_truth, per_row, truth
+from xhos.inference.features import row_dims
 from xhos.inference.likelihood import covariance
 from xhos.sources import nuisances
 from xhos.sources.files.parameters import bare
@@ -21,8 +21,8 @@ _LABELS = re.compile(r"permutation|patch|lon|lat|noisekey|reali[sz]ation|rotatio
 _NUISANCES = re.compile(rf"({'|'.join(nuisances.KINDS)})_?\d*")
 #: Parameters that say again what others do, however few cosmologies there are to show it.
 _RESTATED = {"H0": {"h"}, "h": {"H0"}, "S8": {"Om", "s8"}, "As": {"s8"}}
-#: So does a column of whose spread a simple function of others leaves under this share: the first
-#: for a known parameter, and the second for any other, which may come from a Boltzmann code.
+#: A column also restates others if a simple function of them explains all but this share of its
+#: spread. The second is for columns that xhos does not know, which may come from a Boltzmann code.
 MAX_UNEXPLAINED = 0.02
 MAX_UNEXPLAINED_UNKNOWN = 0.15
 #: Points beyond the number of terms that such a function must fit.
@@ -55,15 +55,12 @@ def _restates(column: np.ndarray, others: np.ndarray, share: float) -> bool:
     if not np.isfinite(points).all():
         return False
     for table in (points, _logarithms(points)):
-        *given, target = stats.zscore(table).T
-        linear = [np.ones(len(table)), *given]
-        products = [a * b for a, b in itertools.combinations_with_replacement(given, 2)]
-        for terms in (linear, linear + products):
-            if (spare := len(table) - len(terms)) < _SPARE_POINTS:
-                continue
-            basis = np.column_stack(terms)
-            left = target - basis @ np.linalg.lstsq(basis, target)[0]
-            if np.sum(left**2) / spare < share**2:
+        scaled = stats.zscore(table)
+        given, target = scaled[:, :-1], scaled[:, -1]
+        for terms in (regression.linear_terms(given), regression.quadratic_terms(given)):
+            spare = len(table) - terms.shape[1]
+            unexplained = np.sum(regression.residuals(terms, target) ** 2)
+            if spare >= _SPARE_POINTS and unexplained / spare < share**2:
                 return True
     return False
 
@@ -74,8 +71,7 @@ def candidates(x: xr.DataArray, parameters: Sequence[str]) -> list[str]:
     One that follows from those before it is left out too, as S8 is beside Om and s8. Those that
     xhos knows come first. No value of ``x`` itself is read.
     """
-    leading = [dim for dim in x.dims if dim != "feature"]
-    drawn = nuisances.marginals(x)
+    leading, drawn = row_dims(x), nuisances.marginals(x)
     names = [
         name
         for name in dict.fromkeys([*FIDUCIAL, *drawn, *map(str, x.coords)])
@@ -112,30 +108,22 @@ def depends_on(
         return False
     scaled = np.zeros(len(column))
     scaled[finite] = stats.zscore(column[finite])
-    fitted = np.linalg.qr(basis)[0]
-    powers, residuals = (
-        table - fitted @ (fitted.T @ table)
-        for table in (np.column_stack([scaled, scaled**2]), values[:, np.ptp(values, axis=0) > 0])
-    )
+    powers = regression.residuals(basis, np.column_stack([scaled, scaled**2]))
+    residuals = regression.residuals(basis, values[:, np.ptp(values, axis=0) > 0])
     if len(residuals) > 5 * residuals.shape[1] + covariance.SPARE:
         residuals = residuals @ covariance.whitener(residuals)
     else:
         residuals = residuals / residuals.std(axis=0).clip(1e-300)
 
-    groups = np.unique(groups, return_inverse=True)[1]
-    signs = np.random.default_rng(0).choice(
-        np.array([-1, 1], np.float32), (_SIGN_CHANGES, groups.max() + 1)
-    )
     for power in powers.T[powers.std(axis=0) > 1e-8]:
-        evidence = np.zeros((groups.max() + 1, residuals.shape[1]), np.float32)
-        np.add.at(evidence, groups, (power[:, None] * residuals).astype(np.float32))
-        by_chance = np.linalg.norm(signs @ evidence, axis=1)
+        evidence = grouping.sums((power[:, None] * residuals).astype(np.float32), groups)
+        by_chance = np.linalg.norm(grouping.totals_by_chance(evidence, _SIGN_CHANGES), axis=1)
         if np.mean(by_chance >= np.linalg.norm(evidence.sum(axis=0))) < DEPENDENCE_RATE / 2:
             return True
     return False
 
 
-def marginal(name: str, x: xr.DataArray) -> Any:
+def marginal(name: str, x: xr.DataArray) -> object:
     """The prior of a parameter that is marginalised, in a form that ``Prior`` takes.
 
     It is the distribution that xhos drew a nuisance from, and uniform for a cosmological parameter.
@@ -149,7 +137,7 @@ def marginal(name: str, x: xr.DataArray) -> Any:
         return low, high
     gaussian = {"mean": mean, "sd": sd, "low": low, "high": high}
     # Mean log densities. Uniform keeps its place unless another is e³ times as likely.
-    forms: list[tuple[float, Any]] = [
+    forms: list[tuple[float, object]] = [
         (3 / len(values) - np.log(high - low), (low, high)),
         (stats.norm.logpdf(values, mean, sd).mean(), gaussian),
     ]

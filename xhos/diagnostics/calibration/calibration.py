@@ -64,18 +64,46 @@ def _coverage(
     )
     tests = ["TARP coverage", "the coverage of the highest density"]
     tests += [f"the ranks of {name}" for name in names]
-    return measured, verdicts.coverage_faults(
-        tests, deviation, chance, mocks.effective_cosmologies()
-    )
+    faults = verdicts.coverage_faults(tests, deviation, chance, mocks.effective_cosmologies())
+    return measured, faults
 
 
 def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
-    """Coverage, offsets, widths and information gain for many mocks, with a ``verdict``.
+    """Whether these posteriors of many mocks cover the truth as often as they claim.
 
-    The verdict is "pass", "fail", "uninformative" or "inconclusive", and ``reason`` says why.
-    Mocks from cosmologies that training saw are left out.
+    The draws must carry each mock's true parameters as coordinates. Cosmologies that training saw
+    are left out, and the rest are weighted to the prior. A pass rules out a bias of 0.3 widths, and
+    a posterior that is 25% too narrow, in every direction and in each half of the data. A right
+    posterior fails at most 1% of the time.
 
-    Dimensions such as ``arm`` hold other posteriors for the same mocks, and each gets its verdict.
+    Parameters
+    ----------
+    seed : int, default 0
+        For the bootstrap, and for TARP's random points.
+
+    Returns
+    -------
+    xarray.Dataset
+        The ``verdict`` is "pass", "fail", "uninformative" or "inconclusive", and ``reason`` says
+        why. ``offset`` is in posterior widths and ``width`` is the claimed one over the real one,
+        both over (region, direction). The coverage curves over ``level`` are TARP (Lemos et al.
+        2023), that of the highest density, and each parameter's ranks (Talts et al. 2018).
+        ``information_gain`` is in nats. Each has its error or its noise. A dimension such as
+        ``arm``, which holds other posteriors for the same mocks, gets a verdict for each.
+
+    Examples
+    --------
+    A unit normal prior, seen through unit noise, has posteriors of variance ½.
+
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> truth = rng.standard_normal(1000)
+    >>> means = (truth + rng.standard_normal(1000)) / 2
+    >>> values = rng.normal(means[:, None, None], 0.5**0.5, (1000, 100, 1))
+    >>> coords = {"parameter": ["a"], "a": ("sample", truth)}
+    >>> draws = xr.DataArray(values, coords, ("sample", "draw", "parameter"))
+    >>> draws.hos.calibration().verdict.item(), (draws + 0.5).hos.calibration().verdict.item()
+    ('pass', 'fail')
     """
     fitted = parameter_names(select(draws))
     if {"Om", "s8", "S8"} <= set(fitted):  # as in most samplers' chains
@@ -104,13 +132,9 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
     else:
         gains, density_levels = (column[mocks.rows] for column in recorded)
     gain, gain_error = mocks.average(gains[:, None], np.ones(len(gains), bool))
-    tarp_levels, ranks = (
-        scores.tarp_levels(*fitted_parts, rng),
-        scores.sbc_ranks(values, theta, rng),
-    )
-    coverage, faults = _coverage(
-        np.column_stack([tarp_levels, density_levels, ranks]), names, mocks, seed
-    )
+    tarp_levels = scores.tarp_levels(*fitted_parts, rng)
+    uniform = np.column_stack([tarp_levels, density_levels, scores.sbc_ranks(values, theta, rng)])
+    coverage, faults = _coverage(uniform, names, mocks, seed)
     measured = coverage.merge(pulls.offsets_and_widths(values, theta, names, len(fitted), mocks))
     measured = measured.assign(
         information_gain=gain.item(),

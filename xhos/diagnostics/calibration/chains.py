@@ -20,9 +20,7 @@ def require_free(draws: np.ndarray, names: list[str]) -> None:
     sizes = np.linalg.norm(rows, axis=0)
     _, singular, combinations = np.linalg.svd(rows / sizes.clip(1e-300), full_matrices=False)
     if singular[-1] < 1e-6:
-        tied = [
-            name for name, part in zip(names, combinations[-1], strict=True) if abs(part) > 0.01
-        ]
+        tied = np.array(names)[np.abs(combinations[-1]) > 0.01]
         raise InputError(
             f"In these draws {checks.listing(tied)} cannot vary freely. Select the parameters that "
             "were sampled, and add those that follow from them with .hos.derive."

@@ -1,6 +1,5 @@
 """The mocks that test a posterior, and averages over them with their errors."""
 
-import json
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +8,10 @@ from scipy import stats
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.diagnostics.draws import recorded_prior
+from xhos.inference import grouping
 from xhos.inference.design import cosmology_groups, has_truth, row_weights, truth
-from xhos.inference.priors.moments import Moments
+from xhos.inference.priors.recording import recorded_moments, recorded_prior
 from xhos.inference.priors.weights import effective_size
-from xhos.maps import labels
 from xhos.maps.noise import noise_keys
 
 RESAMPLES = 2000
@@ -61,9 +59,10 @@ class HeldOutMocks:
         noise_keys.require_independent_rows(mocks, leading, "mocks", groups)
 
         rows = np.flatnonzero(weights > 0)
-        groups = np.unique(groups[rows], return_inverse=True)[1]
+        groups = grouping.numbered(groups[rows])
         controls = np.empty((len(rows), 0))
-        if moments := _prior_moments(mocks, names):
+        moments = recorded_moments(mocks, names)
+        if moments is not None and has_truth(mocks, moments.names, leading):
             cosmologies = effective_size(np.bincount(groups, weights[rows]))
             most = int(cosmologies / COSMOLOGIES_PER_MOMENT)
             controls = moments.centred_terms(truth(mocks, moments.names, leading)[rows], most)
@@ -90,9 +89,7 @@ class HeldOutMocks:
 
     def _by_cosmology(self, values: np.ndarray) -> np.ndarray:
         """The weighted (cosmology, column) sums of (mock, column) values."""
-        sums = np.zeros((self.cosmologies, values.shape[1]))
-        np.add.at(sums, self.groups, values * self.weights[:, None])
-        return sums
+        return grouping.sums(values * self.weights[:, None], self.groups)
 
     def average(self, values: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The means over the prior of (mock, column) ``values``, and their errors.
@@ -123,9 +120,7 @@ class HeldOutMocks:
         rng = np.random.default_rng(seed)
         # Many cosmologies are pooled into blocks, which bounds the work and changes no error.
         blocks = rng.permutation(self.cosmologies) % _BLOCKS
-        count = blocks.max() + 1
-        sums = np.zeros((count, values.shape[1]))
-        np.add.at(sums, blocks, self._by_cosmology(values))
+        count, sums = blocks.max() + 1, grouping.sums(self._by_cosmology(values), blocks)
         repeats = np.vstack([np.ones(count), rng.standard_exponential((RESAMPLES, count))])
         return repeats @ sums / (repeats @ np.bincount(blocks[self.groups], self.weights))[:, None]
 
@@ -151,15 +146,3 @@ def _weights(mocks: xr.DataArray, theta: np.ndarray, names: list[str]) -> np.nda
     if not weights.any():
         raise InputError("None of these mocks lies inside the prior. Use posterior.unseen(x).")
     return weights
-
-
-def _prior_moments(mocks: xr.DataArray, names: list[str]) -> Moments | None:
-    """Those of the prior that was given, or of the design that stood for one; None if unknown."""
-    prior, given = recorded_prior(mocks)
-    if prior is not None and given:
-        return Moments.of(names, prior.ordered(names).sample(2**14).values)
-    if "design_moments" in mocks.coords and not mocks["design_moments"].dims:
-        moments = Moments(**json.loads(labels.read(mocks, "design_moments").item()))
-        if has_truth(mocks, moments.names, mocks.dims):
-            return moments
-    return None

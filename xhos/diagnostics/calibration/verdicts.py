@@ -32,9 +32,7 @@ MIN_GAIN = 0.05
 _FAULTS_NAMED = 3
 
 
-def _with_uncertain_errors(
-    sigmas: np.ndarray | float, cosmologies: np.ndarray | float
-) -> np.ndarray:
+def _widened(sigmas: np.ndarray | float, cosmologies: np.ndarray | float) -> np.ndarray:
     """A limit in σ, widened by Student's t for what few cosmologies leave unknown of σ itself."""
     return np.asarray(stats.t.isf(stats.norm.sf(sigmas), np.maximum(cosmologies / 2 - 1, 1)))
 
@@ -46,7 +44,7 @@ def coverage_faults(
     alarm = FALSE_ALARM / 3 / len(tests)
     sigmas = stats.norm.isf(alarm / 2)
     limits = np.quantile(chance, 1 - alarm, axis=0)
-    limits *= _with_uncertain_errors(sigmas, cosmologies) / sigmas
+    limits *= _widened(sigmas, cosmologies) / sigmas
     return [
         f"{test}: off by {off:.2f}"
         for test, off, limit in zip(tests, deviation, limits, strict=True)
@@ -63,9 +61,9 @@ def _limits(measured: xr.Dataset, searched: int, parameters: int) -> np.ndarray:
     alarm = FALSE_ALARM / 3 / measured["offset"].size
     is_picked = np.isin(measured["direction"], [MOST_OFFSET, NARROWEST])
     is_fitted = np.array([name.endswith(FITTED_SPLITS) for name in measured["region"].values])
-    freedom = np.where(is_picked, searched, 1) + 2 * parameters * is_fitted[:, None]
+    freedom = np.where(is_picked, searched, 1) + np.where(is_fitted, 2 * parameters, 0)[:, None]
     sigmas = np.sqrt(stats.chi2.isf(alarm, freedom))
-    return _with_uncertain_errors(sigmas, measured["region_cosmologies"].values[:, None])
+    return _widened(sigmas, measured["region_cosmologies"].values[:, None])
 
 
 def _place(measured: xr.Dataset, region: int, direction: int) -> tuple[str, str]:
@@ -131,10 +129,8 @@ def judged(measured: xr.Dataset, coverage_faults: list[str], parameters: int) ->
     offset = (abs(measured["offset"]) + CONFIDENCE * measured["offset_error"]).max().item()
     relative_error = measured["width_error"] / measured["width"]
     width = (measured["width"] * np.exp(-CONFIDENCE * relative_error)).min().item()
-    gain, gain_error = (
-        measured["information_gain"].item(),
-        measured["information_gain_error"].item(),
-    )
+    gain = measured["information_gain"].item()
+    gain_error = measured["information_gain_error"].item()
     effective, needed = measured["effective_cosmologies"].item(), _cosmologies_needed(measured)
 
     count = f"{int(effective + 1e-6)} effective cosmologies"
@@ -143,10 +139,8 @@ def judged(measured: xr.Dataset, coverage_faults: list[str], parameters: int) ->
     faults = [*_pull_faults(measured, parameters), *coverage_faults]
     is_ruled_out = offset < SERIOUS_OFFSET and width > SERIOUS_WIDTH
     if effective < FEWEST_COSMOLOGIES:
-        verdict, reason = (
-            "inconclusive",
-            f"{count} are too few to judge; {more} from all over the prior",
-        )
+        verdict = "inconclusive"
+        reason = f"{count} are too few to judge; {more} from all over the prior"
     elif faults:
         verdict, reason = "fail", "; ".join(faults[:_FAULTS_NAMED])
     elif gain < max(MIN_GAIN, 3 * gain_error):

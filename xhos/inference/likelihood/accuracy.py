@@ -1,7 +1,6 @@
 """The emulator's check: how far its errors move the posterior, in the worst direction."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,7 @@ from scipy import sparse, stats
 from scipy.spatial import KDTree
 
 from xhos.inference.likelihood import linearised
-from xhos.inference.likelihood.linearised import (
-    FALSE_ALARM_RATE,
-    HARMFUL_SHIFT,
-    MARGIN,
-    MAX_SHIFT,
-    Linearised,
-)
+from xhos.inference.likelihood.linearised import MARGIN, MAX_SHIFT, Finding, Linearised
 
 #: Each held-out simulation is paired with up to this many others.
 PARTNERS = 4
@@ -25,20 +18,6 @@ MAX_NEIGHBOURHOOD = 6
 QUIET = 0.5
 #: Held-out simulations may scatter this many times as far as the likelihood expects.
 MAX_SCATTER = 1.3
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A measured ``size``, and what to do about it unless the ``verdict`` is a pass."""
-
-    size: float
-    verdict: str
-    remedy: str = ""
-
-
-def worst(findings: Sequence[Finding]) -> Finding:
-    """The largest of those with the gravest verdict."""
-    return max(findings, key=lambda one: (linearised.VERDICTS.index(one.verdict), one.size))
 
 
 def _freedom(mocks: int, features: int) -> float:
@@ -56,7 +35,8 @@ def at_mocks(posterior: Linearised, residuals: np.ndarray) -> Finding:
     noise = np.linalg.eigvalsh(posterior.noise).clip(1e-30) / count
     # Without a bias, shift² is a weighted sum of χ² (Satterthwaite), under a noisy covariance.
     freedom = noise.sum() ** 2 / np.sum(noise**2)
-    chance = noise.sum() * stats.f.isf(FALSE_ALARM_RATE, freedom, _freedom(count, features))
+    ratio = stats.f.isf(linearised.FALSE_ALARM_RATE, freedom, _freedom(count, features))
+    chance = noise.sum() * ratio
     verdict = linearised.verdict(shift, shift + MARGIN * np.sqrt(noise.max()), shift**2 > chance)
     needed = max(math.ceil(count * chance / MAX_SHIFT**2), 2 * count)
     remedies = {
@@ -131,7 +111,7 @@ def over_design(held: HeldOut) -> Finding:
         excess = held.weights * (np.sum(held.shifts**2, axis=1) - noise)
         by_noise = math.sqrt(2 * np.sum((held.weights * noise) ** 2))
         findings.append(_judged(held, np.bincount(held.cosmologies, excess), by_noise, tries))
-    return worst(findings)
+    return linearised.worst(findings)
 
 
 def _shared_bias(held: HeldOut, partners: sparse.csr_array, tries: int) -> Finding:
@@ -150,10 +130,11 @@ def _judged(held: HeldOut, by_cosmology: np.ndarray, by_noise: float, tries: int
     error = max(by_noise, by_cosmology.std(ddof=1) * math.sqrt(count))
     least = held.leverage * held.weights @ np.sum(held.shifts**2, axis=1)
     bias, at_most = math.sqrt(max(square, 0)), math.sqrt(max(square, least) + MARGIN * error)
-    sigmas = stats.norm.isf(FALSE_ALARM_RATE / tries)
+    sigmas = stats.norm.isf(linearised.FALSE_ALARM_RATE / tries)
     verdict = linearised.verdict(bias, at_most, square > sigmas * by_noise)
 
-    factor = max(2, least / MAX_SHIFT**2, (sigmas * error / (HARMFUL_SHIFT**2 - MAX_SHIFT**2)) ** 2)
+    room = linearised.HARMFUL_SHIFT**2 - MAX_SHIFT**2
+    factor = max(2, least / MAX_SHIFT**2, (sigmas * error / room) ** 2)
     remedies = {
         "pass": "",
         "inconclusive": f"{count} cosmologies cannot tell: give about {math.ceil(count * factor)}",
@@ -174,13 +155,14 @@ def scatter(held: HeldOut, mocks: int, features: int) -> Finding:
     squares = (held.shifts @ axes[:, -1]) ** 2
     by_simulations = np.sum((weights * (squares - weights @ squares)) ** 2) / variances[-1] ** 2
     # The largest of several variances is high by chance, and the mocks' covariance has an error.
-    rate = FALSE_ALARM_RATE / 2 / size**2
+    rate = linearised.FALSE_ALARM_RATE / 2 / size**2
     chance = stats.f.isf(rate, 2 / max(by_simulations, 1e-9), _freedom(mocks, features))
     ratio = math.sqrt(variances[-1])
     if ratio <= MAX_SCATTER:
         return Finding(ratio, "pass")
     if variances[-1] <= chance:
-        is_for_mocks = 2 / _freedom(mocks, features) > by_simulations
-        count, what = (mocks, "mocks") if is_for_mocks else (len(weights), "simulations")
+        count, what = len(weights), "simulations"
+        if 2 / _freedom(mocks, features) > by_simulations:  # the mocks' error is the larger
+            count, what = mocks, "mocks"
         return Finding(ratio, "inconclusive", f"{count} {what} cannot tell: give about {3 * count}")
     return Finding(ratio, "fail", "give all that the simulations vary as coordinates")

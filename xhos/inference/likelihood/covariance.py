@@ -1,6 +1,6 @@
 """A covariance from a finite number of mocks: its inverse, what it costs, and its checks."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -79,9 +79,9 @@ def whitener(mocks: np.ndarray) -> np.ndarray:
 def left_out_chi2(mocks: np.ndarray, white: np.ndarray) -> np.ndarray:
     """Each mock's χ² under the mean and the covariance of the others."""
     n, size = len(mocks), white.shape[1]
-    own = np.sum(((mocks - mocks.mean(axis=0)) @ white) ** 2, axis=1) / hartlap(n, size)
-    others = n**2 * (n - 2) * own / ((n - 1) * ((n - 1) ** 2 - n * own).clip(1e-9))
-    return others * hartlap(n - 1, size)
+    with_it = np.sum(((mocks - mocks.mean(axis=0)) @ white) ** 2, axis=1) / hartlap(n, size)
+    without_it = n**2 * (n - 2) * with_it / ((n - 1) * ((n - 1) ** 2 - n * with_it).clip(1e-9))
+    return without_it * hartlap(n - 1, size)
 
 
 def mock_rows(mocks: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
@@ -93,14 +93,15 @@ def mock_rows(mocks: xr.DataArray) -> tuple[xr.DataArray, np.ndarray]:
     return x, finite_rows(x).astype(float)
 
 
-def on_features(x: xr.DataArray) -> dict[Any, Any]:
+def on_features(x: xr.DataArray) -> dict[Hashable, xr.Variable]:
     """The coordinates of a vector that label its features."""
     return {name: c.variable for name, c in x.coords.items() if c.dims == ("feature",)}
 
 
 def convergence(values: np.ndarray) -> xr.Dataset:
     """Whether these (mock, feature) values are enough, from ever larger parts of them."""
-    require_variation(white := whitener(values))
+    white = whitener(values)
+    require_variation(white)
     total, size = len(values), white.shape[1]
     counts = np.unique(np.linspace(min(size + 4 * SPARE, total), total, 5).astype(int))
     ratios = []
@@ -109,18 +110,17 @@ def convergence(values: np.ndarray) -> xr.Dataset:
         ratios.append(left_out_chi2(values[:count], white) / white.shape[1] * (1 - 1 / count))
     misfit, error = ratios[-1].mean() - 1, ratios[-1].std() / np.sqrt(total)
     widening = np.sqrt([added_variance(count, size, 0) for count in counts])
-    faults = [f"its noise widens errors by {widening[-1] - 1:.0%}"] * int(
-        widening[-1] > MAX_WIDENING
-    )
-    faults += [f"unseen mocks have {1 + misfit:.2f} times the χ² expected"] * int(
-        abs(misfit) > MAX_MISFIT + 2 * min(error, MAX_MISFIT)
-    )
+    faults = []
+    if widening[-1] > MAX_WIDENING:
+        faults.append(f"its noise widens errors by {widening[-1] - 1:.0%}")
+    if abs(misfit) > MAX_MISFIT + 2 * min(error, MAX_MISFIT):
+        faults.append(f"unseen mocks have {1 + misfit:.2f} times the χ² expected")
     reason = "; ".join(faults) + ": give more mocks, or fewer bins" if faults else "converged"
     return xr.Dataset(
         {
             "hartlap": hartlap(total, size),
             "widening": ("mocks", widening),
-            "unseen_chi2": ("mocks", [own.mean() for own in ratios]),
+            "unseen_chi2": ("mocks", [ratio.mean() for ratio in ratios]),
             "verdict": labels.text("fail" if faults else "pass"),
             "reason": labels.text(reason),
         },
@@ -129,9 +129,27 @@ def convergence(values: np.ndarray) -> xr.Dataset:
 
 
 def covariance(mocks: xr.DataArray) -> xr.Dataset:
-    """The ``covariance`` of a summary over mocks, and its ``precision``, which is unbiased.
+    """The covariance of a summary over fiducial mocks, its inverse, and whether it has converged.
 
-    ``widening`` and ``unseen_chi2`` show it converge with the ``mocks``, to a ``verdict``.
+    For N mocks of p features, the inverse has Hartlap's factor (N − p − 2)/(N − 1), which makes it
+    unbiased. Features that vary in under 5% of the mocks get no weight in it. N must be at least
+    p + 10.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``covariance`` and ``precision`` over (feature, other), and the factor ``hartlap``. Against
+        the number of ``mocks``: the ``widening`` of errors by the covariance's own noise (Dodelson
+        & Schneider 2013), and ``unseen_chi2``, each mock's χ² under the others over what it should
+        be. The ``verdict`` is "pass" or "fail", and ``reason`` says why.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> values = np.random.default_rng(0).normal(0, [1, 2], (5000, 2))
+    >>> result = xr.DataArray(values, dims=("sample", "feature")).hos.covariance()
+    >>> np.diag(result.covariance).round(), result.verdict.item()
+    (array([1., 4.]), 'pass')
     """
     x, values = mock_rows(mocks)
     white, dims = whitener(values), ("feature", "other")

@@ -17,7 +17,8 @@ ROWS_PER_AXIS = 10
 #: A change counts if it is this many times its own error.
 SIGNIFICANCE = 3
 #: At the mocks' amplitude, the simulations must have the mocks' variance to within this factor.
-#: Otherwise their residuals are of another kind, as those of predictions without noise are.
+#: If they are noiseless predictions, say, their scatter tells nothing about the covariance, which
+#: is then left unscaled.
 MAX_MISMATCH = 2
 
 
@@ -42,7 +43,7 @@ def _without_noise(slopes: np.ndarray, error: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Growth:
+class CovarianceScaling:
     """The logarithm of the covariance is linear in the amplitude, and zero at ``fiducial``.
 
     It is diagonal, with these ``slopes``, once the axes are turned by ``rotation``.
@@ -55,7 +56,7 @@ class Growth:
     @classmethod
     def of(
         cls, amplitudes: np.ndarray, residuals: np.ndarray, fiducial: float, informative: int
-    ) -> "Growth":
+    ) -> "CovarianceScaling":
         """From simulations' (row, axis) residuals, in units of the mocks' scatter.
 
         Only the first ``informative`` axes bear on the parameters, so the rest are left alone.

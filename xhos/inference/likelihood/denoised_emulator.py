@@ -19,13 +19,12 @@ def signal_shares(singular: np.ndarray, shape: tuple[int, int], noise: float) ->
     """
     rows, columns = np.sqrt(shape) * noise
     power = np.maximum(singular, rows + columns).clip(1e-30) ** 2
-    return np.sqrt(
-        ((1 - (rows + columns) ** 2 / power) * (1 - (rows - columns) ** 2 / power)).clip(0)
-    )
+    above_noise = (1 - (rows + columns) ** 2 / power) * (1 - (rows - columns) ** 2 / power)
+    return np.sqrt(above_noise.clip(0))
 
 
 @dataclass(frozen=True)
-class Axes:
+class DenoisedEmulator:
     """The mean of (whitened − ``centre``) @ ``directions`` is monomials @ ``response``.
 
     As fitted, the mean moves most along the first axis, which so measures the amplitude. It moves
@@ -40,7 +39,7 @@ class Axes:
     @classmethod
     def of(
         cls, monomials: np.ndarray, fitted: np.ndarray, whitened: np.ndarray, weights: np.ndarray
-    ) -> "Axes":
+    ) -> "DenoisedEmulator":
         """From simulations' (row, term) and (row, feature) values, and the fit between them.
 
         ``weights`` are those of the rows in that fit, and are at most 1.
@@ -56,7 +55,7 @@ class Axes:
         response[0] = -typical[1:] @ response[1:]
         return cls(typical @ fitted, directions.T, response, int(np.count_nonzero(shares)))
 
-    def turned(self, rotation: np.ndarray) -> "Axes":
+    def turned(self, rotation: np.ndarray) -> "DenoisedEmulator":
         """The same mean along other axes, which are the columns of ``rotation``."""
         return replace(
             self, directions=self.directions @ rotation, response=self.response @ rotation
@@ -64,5 +63,6 @@ class Axes:
 
     def split(self, whitened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (row, axis) values, and the χ² of each row that lies along no axis."""
-        values = (offsets := whitened - self.centre) @ self.directions
+        offsets = whitened - self.centre
+        values = offsets @ self.directions
         return values, np.sum((offsets - values @ self.directions.T) ** 2, axis=1)

@@ -1,19 +1,20 @@
 """An emulator of the mean vector: a polynomial, as long as held-out cosmologies favour."""
 
 import heapq
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference import varied
+from xhos.inference import regression, varied
 from xhos.inference.design import Design, truth
-from xhos.inference.features import finite_rows
+from xhos.inference.features import finite_rows, row_dims
 from xhos.inference.likelihood import covariance
 from xhos.summaries.vectors import vector
 
@@ -31,15 +32,15 @@ def _terms(strengths: np.ndarray, count: int) -> np.ndarray:
     """
     costs, size = -np.log(_DECAY * (strengths / strengths.max()).clip(0.02)), len(strengths)
     chosen: list[tuple[int, ...]] = [(), *((i,) for i in range(size))]
-    waiting: list[Any] = [
-        (costs[i] + costs[j], (i, j)) for i in range(size) for j in range(i, size)
-    ]
+    pairs = itertools.combinations_with_replacement(range(size), 2)
+    waiting: list[tuple[float, tuple[int, ...]]] = [(costs[i] + costs[j], (i, j)) for i, j in pairs]
     heapq.heapify(waiting)
     while waiting and len(chosen) < count:
         cost, term = heapq.heappop(waiting)
         chosen.append(term)
-        for i in range(term[-1], size) if len(term) < MAX_DEGREE else ():
-            heapq.heappush(waiting, (cost + costs[i], (*term, i)))
+        if len(term) < MAX_DEGREE:
+            for i in range(term[-1], size):
+                heapq.heappush(waiting, (cost + costs[i], (*term, i)))
     return np.array([term + (size,) * (MAX_DEGREE - len(term)) for term in chosen])
 
 
@@ -49,6 +50,13 @@ def _monomials(offsets: np.ndarray, terms: np.ndarray) -> np.ndarray:
     for factor in terms.T[1:]:
         values *= padded[..., factor]
     return values
+
+
+def _labelled(values: ArrayLike) -> xr.DataArray:
+    """A number or a list as an array, with any list along ``sample``."""
+    if isinstance(values, xr.DataArray):
+        return values
+    return xr.DataArray(values, dims=["sample"] if np.ndim(values) else [])
 
 
 def _best_length(
@@ -76,13 +84,39 @@ def _best_length(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Emulator:
-    """Call it with a mapping of ``parameters`` to values, for the mean vector there.
+    """A summary's mean as a polynomial in the parameters. ``.hos.emulator`` makes one.
 
-    The first ``required`` of them must be given. The rest are what else the simulations vary, and
-    default to their means.
+    Call it with a mapping of parameters to values, or with an array that has them as coordinates,
+    for the mean vector there over (…, feature). The mean is ``monomials(θ) @ coefficients``.
 
-    ``errors`` has, for each feature, the r.m.s. ``residual`` of held-out cosmologies, which
-    includes their own scatter, and the emulator's ``error`` alone, from a jackknife.
+    Parameters
+    ----------
+    parameters : list of str
+        Those that were asked for, and then whatever else the simulations vary.
+    required : int
+        How many of them a call must give. The rest default to their means.
+    centre, width : numpy.ndarray
+        Each parameter's mean and standard deviation in the design, in its own unit.
+    limits : numpy.ndarray
+        The (2, parameter) lowest and highest values that a call may ask for.
+    terms : numpy.ndarray
+        Each term's factors, as (term, 5) positions in ``parameters``. One past the last is 1.
+    coefficients : numpy.ndarray
+        Over (term, feature).
+    errors : xarray.Dataset
+        For each feature, the r.m.s. ``residual`` of held-out cosmologies, which includes their own
+        scatter, and the emulator's ``error`` alone, from a jackknife.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> emulator = x.hos.emulator("s8")
+    >>> emulator({"s8": [0.7, 0.9]}).mean("feature").values.round(1)
+    array([0.7, 0.9])
     """
 
     parameters: list[str]
@@ -101,28 +135,65 @@ class Emulator:
         )
 
     def monomials(self, theta: np.ndarray) -> np.ndarray:
-        """The (…, term) values at (…, parameter) points."""
+        """The polynomial's terms, which are products of (θ − centre)/width.
+
+        Parameters
+        ----------
+        theta : numpy.ndarray
+            (…, parameter) points, with every one of ``parameters``.
+
+        Returns
+        -------
+        numpy.ndarray
+            Over (…, term). The first term is 1, and the linear ones follow.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> emulator = x.hos.emulator("s8")
+        >>> emulator.monomials(emulator.centre)[:2]
+        array([1., 0.])
+        """
         return _monomials((theta - self.centre) / self.width, self.terms)
 
     def slopes(self, theta: np.ndarray) -> np.ndarray:
-        """The (…, parameter, term) derivatives of the monomials at (…, parameter) points."""
+        """The derivatives of the monomials, by finite differences.
+
+        Parameters
+        ----------
+        theta : numpy.ndarray
+            (…, parameter) points, with every one of ``parameters``.
+
+        Returns
+        -------
+        numpy.ndarray
+            Over (…, parameter, term). Times ``coefficients``, they are the slopes of the mean.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> emulator = x.hos.emulator("s8")
+        >>> (emulator.slopes(np.array([0.8])) @ emulator.coefficients).round()
+        array([[1., 1., 1., 1.]])
+        """
         steps = 1e-6 * self.width
         moved = self.monomials(theta[..., None, :] + np.diag(steps))
         return (moved - self.monomials(theta)[..., None, :]) / steps[:, None]
 
-    def __call__(self, theta: Any) -> xr.DataArray:
+    def __call__(self, theta: Mapping[str, ArrayLike] | xr.DataArray) -> xr.DataArray:
         known = theta.coords if isinstance(theta, xr.DataArray) else theta
         if missing := [name for name in self.parameters[: self.required] if name not in known]:
             raise InputError(f"The emulator also needs {checks.listing(missing)}.")
-        given = (
-            known.get(name, mean) for name, mean in zip(self.parameters, self.centre, strict=True)
-        )
-        columns = xr.broadcast(
-            *(
-                c if isinstance(c, xr.DataArray) else xr.DataArray(c, dims=["sample"] * np.ndim(c))
-                for c in given
-            )
-        )
+        means = zip(self.parameters, self.centre, strict=True)
+        columns = xr.broadcast(*(_labelled(known.get(name, mean)) for name, mean in means))
         points = checks.finite("theta", np.stack(columns, axis=-1))
         outside = (points < self.limits[0]) | (points > self.limits[1])
         for name, far, span in zip(self.parameters, outside.T, self.limits.T, strict=True):
@@ -131,12 +202,12 @@ class Emulator:
                     f"The simulations support {name} only from {span[0]:.3g} to {span[1]:.3g}."
                 )
         values = self.monomials(points) @ self.coefficients
-        found = xr.DataArray(values, columns[0].coords, (*columns[0].dims, "feature"))
-        return found.assign_coords(self.errors.coords)
+        mean = xr.DataArray(values, columns[0].coords, (*columns[0].dims, "feature"))
+        return mean.assign_coords(self.errors.coords)
 
 
 @dataclass(frozen=True)
-class Fit:
+class EmulatorFit:
     """An emulator, the rows that it was fitted to, and its coefficients without each fold."""
 
     emulator: Emulator
@@ -151,10 +222,10 @@ class Fit:
         return self.cosmologies % FOLDS
 
 
-def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str]) -> Fit:
+def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str]) -> EmulatorFit:
     """Over the design's parameters and some ``others``."""
     names = [*design.prior.names, *others]
-    theta = truth(x, names, [dim for dim in x.dims if dim != "feature"])[rows]
+    theta = truth(x, names, row_dims(x))[rows]
     for name, column in zip(names, theta.T, strict=True):
         if not np.isfinite(column).all():
             raise InputError(f"The simulations vary {name}, so it must be finite. Fill it in.")
@@ -167,7 +238,7 @@ def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str
     centre = np.average(theta, axis=0, weights=weights)
     width = np.sqrt(np.average((theta - centre) ** 2, axis=0, weights=weights)).clip(1e-300)
     offsets = (theta - centre) / width
-    linear = np.column_stack([np.ones(len(theta)), offsets])
+    linear = regression.linear_terms(offsets)
     if cosmologies < 2 * FOLDS or any(
         np.linalg.matrix_rank(linear[folds != fold]) < least for fold in range(FOLDS)
     ):
@@ -176,7 +247,7 @@ def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str
             f"{checks.listing(names)} and test it. Give a design that varies each on its own."
         )
 
-    slopes = np.linalg.lstsq(linear * roots, values * roots)[0]
+    slopes = regression.coefficients(linear, values, weights)
     scale = ((values - linear @ slopes) * roots).std(axis=0)
     scale = np.where(scale > 1e-12 * np.abs(values).max(axis=0), scale, np.inf)
     count = min(MAX_TERMS, len(np.unique(theta, axis=0)) // 4)
@@ -189,34 +260,27 @@ def _fit(x: xr.DataArray, design: Design, rows: np.ndarray, others: Sequence[str
     terms, basis, target = terms[:length], basis[:, :length], values * roots
 
     fits = np.array(
-        [np.linalg.lstsq(basis[folds != f], target[folds != f])[0] for f in range(FOLDS)]
+        [regression.coefficients(basis[folds != f], target[folds != f]) for f in range(FOLDS)]
     )
     residuals = np.vstack([target[folds == f] - basis[folds == f] @ fits[f] for f in range(FOLDS)])
     spread = np.linalg.qr(basis, "r") @ (fits - fits.mean(axis=0))
+    residual = np.sqrt(np.sum(residuals**2, axis=0) / weights.sum())
+    error = np.sqrt(np.sum(spread**2, axis=(0, 1)) / weights.sum() * (1 - 1 / FOLDS))
     errors = xr.Dataset(
-        {
-            "residual": ("feature", np.sqrt(np.sum(residuals**2, axis=0) / weights.sum())),
-            "error": (
-                "feature",
-                np.sqrt(np.sum(spread**2, axis=(0, 1)) / weights.sum() * (1 - 1 / FOLDS)),
-            ),
-        },
-        covariance.on_features(x),
+        {"residual": ("feature", residual), "error": ("feature", error)}, covariance.on_features(x)
     )
     margin = 0.05 * np.ptp(theta, axis=0)
     limits = np.array([theta.min(axis=0) - margin, theta.max(axis=0) + margin])
-    coefficients = np.linalg.lstsq(basis, target)[0]
-    required = len(design.prior.names)
+    coefficients, required = regression.coefficients(basis, target), len(design.prior.names)
     fitted = Emulator(names, required, centre, width, limits, terms, coefficients, errors)
-    return Fit(fitted, theta, values, weights, groups, fits)
+    return EmulatorFit(fitted, theta, values, weights, groups, fits)
 
 
-def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
+def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> EmulatorFit:
     """From some ``rows`` of a vector of simulations, over every parameter that they vary.
 
     A coordinate that xhos does not know is a parameter if the summary measurably depends on it.
     """
-    leading = [dim for dim in x.dims if dim != "feature"]
     candidates = varied.candidates(x, design.prior.names)
     others = [name for name in candidates if varied.is_known(name, x)]
     while True:
@@ -226,8 +290,8 @@ def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
             name
             for name in candidates
             if name not in others
-            if varied.depends_on(
-                truth(x, [name], leading)[rows, 0], basis, fit.values, fit.cosmologies
+            and varied.depends_on(
+                truth(x, [name], row_dims(x))[rows, 0], basis, fit.values, fit.cosmologies
             )
         ]
         if not more:
@@ -236,7 +300,33 @@ def fit_emulator(x: xr.DataArray, design: Design, rows: np.ndarray) -> Fit:
 
 
 def emulator(simulations: xr.DataArray, parameters: str | Sequence[str]) -> Emulator:
-    """An emulator of this summary's mean over ``parameters``, with held-out ``errors``."""
+    """An emulator of this summary's mean over the parameters, from these simulations.
+
+    It is a polynomial of up to 300 terms and fifth order, with terms in order of their expected
+    size. Five folds of cosmologies choose their number. It also spans whatever else the
+    simulations vary, if xhos knows that as a parameter or the summary measurably depends on it.
+
+    Parameters
+    ----------
+    parameters : str or sequence of str
+        Coordinates of the samples, over ten or more cosmologies.
+
+    Returns
+    -------
+    xhos.Emulator
+        Call it with a mapping of values. Its ``errors`` are measured on held-out cosmologies.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> emulator = x.hos.emulator("s8")
+    >>> emulator.errors.residual.values.round(2)  # the simulations' own noise
+    array([0.04, 0.04, 0.04, 0.04])
+    """
     x = vector(simulations)
     design = Design.of(x, parameters, None)
     return fit_emulator(x, design, np.arange(len(design.theta))).emulator

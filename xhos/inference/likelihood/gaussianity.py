@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -12,7 +11,7 @@ from scipy import stats
 from xhos.checks import InputError
 from xhos.inference.features import finite_rows, require_independent
 from xhos.inference.likelihood import covariance, linearised
-from xhos.inference.likelihood.linearised import Linearised
+from xhos.inference.likelihood.linearised import Finding, Linearised
 from xhos.maps import labels
 from xhos.summaries.vectors import vector
 
@@ -27,18 +26,10 @@ _ENDS = np.arange(-2, 3)
 _END_VARIANCE = 6 / 2**2 + 24 / 12**2
 
 
-@dataclass(frozen=True)
-class Distortion:
-    """The most that skew and tails move an end of an interval, in widths."""
+def distortion(shifts: np.ndarray, directions: Sequence[str], tries: int = 1) -> Finding:
+    """The most that skew and tails move an end of an interval, in widths.
 
-    size: float
-    verdict: str
-    reason: str
-
-
-def distortion(shifts: np.ndarray, directions: Sequence[str], tries: int = 1) -> Distortion:
-    """From the mocks' (mock, direction) best fits, in units of the posterior's width.
-
+    ``shifts`` are the mocks' (mock, direction) best fits, in units of the posterior's width.
     Their quantiles are smoothed by a cubic in the normal's, as in a Cornish–Fisher expansion.
     The directions stand for so many independent ``tries``.
     """
@@ -48,32 +39,23 @@ def distortion(shifts: np.ndarray, directions: Sequence[str], tries: int = 1) ->
     cubics = polynomial.polyfit(normal, np.sort(scaled, axis=0), 3)
     sizes = np.abs(polynomial.polyval(_ENDS, cubics) - _ENDS).max(axis=1) * spread
     chances = stats.shapiro(scaled[:5000], axis=0).pvalue * tries
-    errors = np.sqrt(_END_VARIANCE / count) * spread
-    verdicts = [
-        linearised.verdict(
-            size, size + linearised.MARGIN * error, chance < linearised.FALSE_ALARM_RATE
-        )
-        for size, error, chance in zip(sizes, errors, chances, strict=True)
-    ]
-    worst = max(
-        range(len(sizes)),
-        key=lambda i: (linearised.VERDICTS.index(verdicts[i]), sizes[i]),
-    )
+    at_most = sizes + linearised.MARGIN * (np.sqrt(_END_VARIANCE / count) * spread)
+    verdicts = map(linearised.verdict, sizes, at_most, chances < linearised.FALSE_ALARM_RATE)
+    worst = linearised.worst(list(map(Finding, sizes.tolist(), verdicts, directions)))
     reason = (
-        f"skew and tails move an interval's end by {sizes[worst]:.2f} widths, "
-        f"along {directions[worst]}"
+        f"skew and tails move an interval's end by {worst.size:.2f} widths, along {worst.comment}"
     )
-    if verdicts[worst] == "fail":
+    if worst.verdict == "fail":
         reason += ": use wider bins, or the neural route"
-    elif verdicts[worst] == "inconclusive":
+    elif worst.verdict == "inconclusive":
         # So many that the limit lies beyond chance.
         sigmas = stats.norm.isf(linearised.FALSE_ALARM_RATE / 2 / tries)
         needed = max(math.ceil(_END_VARIANCE * (sigmas / linearised.MAX_SHIFT) ** 2), 2 * count)
         reason += f", but {count} mocks cannot tell: give about {needed}"
-    return Distortion(float(sizes[worst]), verdicts[worst], reason)
+    return Finding(worst.size, worst.verdict, reason)
 
 
-def of_best_fits(posterior: Linearised, residuals: np.ndarray, names: Sequence[str]) -> Distortion:
+def of_best_fits(posterior: Linearised, residuals: np.ndarray, names: Sequence[str]) -> Finding:
     """For the mocks' (mock, feature) residuals: along each parameter, each principal axis of the
     posterior, and the directions in which the best fits' third and fourth moments are largest."""
     shifts = posterior.shifts(residuals - residuals.mean(axis=0))
@@ -84,14 +66,8 @@ def of_best_fits(posterior: Linearised, residuals: np.ndarray, names: Sequence[s
     squares, variance = np.sum(shifts**2, axis=1), np.cov(shifts.T)
     excess = (shifts.T * squares) @ shifts / len(shifts)
     excess -= np.trace(variance) * variance + 2 * variance @ variance
-    vectors = np.vstack(
-        [
-            posterior.root,
-            np.linalg.eigh(posterior.root)[1].T,
-            squares @ shifts,
-            np.linalg.eigh(excess)[1][:, -1],
-        ]
-    )
+    axes, longest_tails = np.linalg.eigh(posterior.root)[1].T, np.linalg.eigh(excess)[1][:, -1]
+    vectors = np.vstack([posterior.root, axes, squares @ shifts, longest_tails])
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     directions = [
         *names,
@@ -120,7 +96,7 @@ def by_feature(values: np.ndarray) -> xr.Dataset:
     return xr.Dataset({name: ("feature", column) for name, column in columns.items()})
 
 
-def _of_amplitude(values: np.ndarray) -> Distortion:
+def _of_amplitude(values: np.ndarray) -> Finding:
     """For the best fit of a factor that scales all of the (mock, feature) values."""
     values = values[:, covariance.often_varies(values)]
     covariance.require_variation(values)
@@ -136,18 +112,35 @@ def _of_amplitude(values: np.ndarray) -> Distortion:
 
 
 def gaussianity(mocks: xr.DataArray) -> xr.Dataset:
-    """Each feature's ``skewness``, ``kurtosis`` and ``p`` over mocks, and a ``verdict``.
+    """Whether a summary is Gaussian over 20 or more fiducial mocks.
 
-    Mocks alone do not show which features a posterior rests on. So the ``verdict`` is for the best
-    fit of an overall amplitude, and is no pass if any feature is not Gaussian.
+    Each feature gets D'Agostino and Pearson's test. Mocks alone do not show which features a
+    posterior rests on. So the verdict is for the best fit of an overall amplitude, and is no pass
+    if any feature is not Gaussian. ``likelihood(...).checks`` judges the parameters themselves.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``feature``: ``skewness``, excess ``kurtosis``, the test's ``p``, and whether it is
+        ``gaussian`` at a false discovery rate of 1%. The ``verdict`` is "pass", "inconclusive" or
+        "fail", and ``reason`` says why.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> values = np.column_stack([rng.normal(size=500), rng.exponential(size=500)])
+    >>> xr.DataArray(values, dims=("sample", "feature")).hos.gaussianity().gaussian.values
+    array([ True, False])
     """
     x = vector(mocks)
     require_independent(x, "mocks")
     values = finite_rows(x).astype(float)
     require_enough(len(values))
     amplitude, table = _of_amplitude(values), by_feature(values)
-    verdict, reason = amplitude.verdict, amplitude.reason
-    if verdict == "pass" and (count := int((~table["gaussian"]).sum())):
+    verdict, reason = amplitude.verdict, amplitude.comment
+    count = int((~table["gaussian"]).sum())
+    if verdict == "pass" and count:
         verdict = "inconclusive"
         reason += (
             f", but {count} of {values.shape[1]} features are not Gaussian. That matters only if "

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import xarray as xr
@@ -13,16 +13,16 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.inference import varied
 from xhos.inference.design import Design, has_truth, truth
-from xhos.inference.features import Features, finite_rows, row_labels
+from xhos.inference.features import Features, finite_rows, row_dims, row_labels
 from xhos.inference.likelihood import covariance, gaussianity, mcmc
-from xhos.inference.likelihood.covariance_scaling import Growth
-from xhos.inference.likelihood.denoised_emulator import Axes
+from xhos.inference.likelihood.covariance_scaling import CovarianceScaling
+from xhos.inference.likelihood.denoised_emulator import DenoisedEmulator
 from xhos.inference.likelihood.emulator import Emulator, fit_emulator
-from xhos.inference.likelihood.unweighted import Rarity, Unweighted
 from xhos.inference.likelihood.validation import Validation
 from xhos.inference.neural.settings import Training
-from xhos.inference.observations import MAX_DRAWS, Trained, warn_of
-from xhos.inference.priors.prior import Prior
+from xhos.inference.observations import MAX_DRAWS, Route, warn_of_outliers
+from xhos.inference.outliers import Rarity
+from xhos.inference.priors.prior import Prior, PriorLike
 from xhos.sources import nuisances
 from xhos.summaries.vectors import vector
 
@@ -38,15 +38,58 @@ def _sharpness(mocks: int, features: int, fitted: int) -> float:
 
 
 @dataclass(eq=False, repr=False)
-class Likelihood(Trained):
-    """An explicit likelihood with its prior. ``checks`` says whether its parts can be trusted."""
+class Likelihood(Route):
+    """An explicit likelihood with its prior. ``.hos.likelihood`` makes one.
+
+    Parameters
+    ----------
+    prior : xhos.Prior
+        Over the inferred parameters. If none was given, it is the design's outline.
+    seen : numpy.ndarray
+        The (cosmology, parameter) points that the emulator was fitted to.
+    features : object
+        The names of the features and how they were made, which an observation must match.
+    emulator : xhos.Emulator
+        Of the mean.
+    sampled : xhos.Prior
+        Over the inferred parameters, and then all that are marginalised.
+    white : numpy.ndarray
+        W over (feature, axis), such that W·Wᵀ is the mocks' unbiased inverse covariance.
+    denoised : object
+        The whitened mean along its principal axes, less the noise that its fit took in.
+    scaling : object
+        How the covariance changes with the amplitude of the signal.
+    rarity : object
+        Scores what an observation has in the features that have no weight.
+    mocks : int
+        How many gave the covariance.
+    family : {"student", "gaussian"}
+        The form of the density.
+    origin : {"given", "the design"}
+        Where the prior came from.
+    checks : xarray.Dataset
+        The verdicts ``covariance``, ``emulator`` and ``gaussianity``, each with its reason and
+        its figures. They say whether the likelihood can be trusted.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> mocks = xr.DataArray(rng.normal(0.8, 0.04, (200, 4)), {"s8": 0.8}, x.dims)
+    >>> likelihood = x.hos.likelihood(mocks, "s8")
+    >>> likelihood.parameters, likelihood.checks.covariance.item()
+    (['s8'], 'pass')
+    """
 
     features: Features
     emulator: Emulator
-    sampled: Prior  # over the parameters, and then all that is marginalised
+    sampled: Prior
     white: np.ndarray
-    axes: Axes
-    growth: Growth
+    denoised: DenoisedEmulator
+    scaling: CovarianceScaling
     rarity: Rarity
     mocks: int
     family: str
@@ -64,7 +107,7 @@ class Likelihood(Trained):
             f"  marginalised: {checks.listing(others, 64)}\n  {'; '.join(verdicts)}"
         )
 
-    def _log_likelihood(self, chi2: Any, library: Any) -> Any:
+    def _log_likelihood(self, chi2: np.ndarray, library: ModuleType) -> np.ndarray:
         """Percival et al.'s (2022) forms, whose widths match the scatter of the best fit."""
         n, size, fitted = self.mocks, self.white.shape[1], len(self.parameters)
         if self.family == "gaussian":
@@ -73,26 +116,54 @@ class Likelihood(Trained):
         chi2 = chi2 / (covariance.hartlap(n, size) * (n - 1))
         return -library.log1p(chi2) * (fitted + 2 + (n - 2 + added) / added) / 2
 
-    def _observed(self, x: Any) -> tuple[xr.DataArray, mcmc.Model, mcmc.Observed]:
+    def _observed(self, x: xr.DataArray) -> tuple[xr.DataArray, mcmc.Model, mcmc.Observed]:
         """Which observations are outliers, and each with the scatter at its own best fit."""
         x = self.features.match(vector(checks.instance("x", x, xr.DataArray, "a summary")))
         features = finite_rows(x)
-        values, floor = self.axes.split(features @ self.white)
-        model = mcmc.Model(self.sampled, self.emulator, self.axes.response, self._log_likelihood)
+        values, floor = self.denoised.split(features @ self.white)
+        response = self.denoised.response
+        model = mcmc.Model(self.sampled, self.emulator, response, self._log_likelihood)
         modes, _ = model.best_fit(mcmc.Observed(values, np.ones_like(values), floor))
         best = model.mean(modes[:, 0])
-        scatter = self.growth.scatter(best)
+        scatter = self.scaling.scatter(best)
         least = floor + np.sum(((values - best) / scatter) ** 2, axis=1)
         rows = row_labels(x)
         far = least > 3 * stats.chi2.isf(1e-6, self.white.shape[1])
         far |= self.rarity(features) > self.rarity.simulated.max()
-        warn_of(outside := rows.copy(data=far.reshape(rows.shape)))
+        outside = rows.copy(data=far.reshape(rows.shape))
+        warn_of_outliers(outside)
         return outside, model, mcmc.Observed(values, scatter, floor)
 
     def sample(self, x: xr.DataArray, draws: int = 2000, seed: int = 0) -> xr.DataArray:
-        """Draw (…, draw, parameter) for one observation or many, as ``Posterior.sample`` does.
+        """Draw from the posterior of one observation or many, by Hamiltonian Monte Carlo.
 
-        ``rhat`` is each observation's largest Gelman–Rubin ratio; under 1.02 its chains agree.
+        Parameters
+        ----------
+        x : xarray.DataArray
+            Summaries that were made as the simulations' were.
+        draws : int, default 2000
+            How many for each observation.
+        seed : int, default 0
+            Sets the chains' random numbers.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over (…, draw, parameter), with the observations' coordinates. ``rhat`` is each one's
+            largest Gelman–Rubin ratio, and under 1.02 its chains agree. ``outlier`` marks those
+            that no parameters fit, and ``seen`` the cosmologies that the emulator was fitted to.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> mocks = xr.DataArray(rng.normal(0.8, 0.04, (200, 4)), {"s8": 0.8}, x.dims)
+        >>> draws = x.hos.likelihood(mocks, "s8").sample(mocks.mean("sample"))
+        >>> round(draws.mean().item(), 2), round(draws.std().item(), 2)
+        (0.8, 0.02)
         """
         outside, model, data = self._observed(x)
         most = MAX_DRAWS // outside.size // len(model.prior.names)
@@ -101,8 +172,8 @@ class Likelihood(Trained):
         if (typical := np.median(rhat)) >= mcmc.MAX_RHAT:
             message = f"The chains disagree (R̂ = {typical:.3f}). Ask for more draws."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        found = self._labelled(theta[..., : len(self.parameters)], outside, self.origin)
-        return found.assign_coords(rhat=(outside.dims, rhat.reshape(outside.shape)))
+        labelled = self._labelled(theta[..., : len(self.parameters)], outside, self.origin)
+        return labelled.assign_coords(rhat=(outside.dims, rhat.reshape(outside.shape)))
 
 
 def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
@@ -118,15 +189,50 @@ def likelihood(
     simulations: xr.DataArray,
     mocks: xr.DataArray,
     parameters: str | Sequence[str],
-    prior: Any = None,
+    prior: PriorLike | None = None,
     family: str = "student",
     seed: int = 0,
     test: float = 0.15,
 ) -> Likelihood:
-    """A "student" or "gaussian" likelihood, whose ``sample`` runs MCMC.
+    """An explicit likelihood, with a mean that is emulated from these simulations.
 
-    Its mean is emulated from these simulations, but for a ``test`` share of their cosmologies,
-    and its covariance comes from ``mocks``. Their other nuisances are marginalised.
+    Its covariance comes from the mocks, and grows with the signal as the simulations' scatter does.
+    Both families have the forms of Percival et al. (2022), whose widths match the scatter of the
+    best fit under a covariance from few mocks. Whatever else the simulations vary is marginalised.
+
+    Parameters
+    ----------
+    mocks : xarray.DataArray
+        The same summary of mocks of one cosmology, with their parameters as coordinates. They must
+        number at least 20, and ten more than the features.
+    parameters : str or sequence of str
+        The coordinates of the simulations to infer.
+    prior : xhos.Prior or mapping, optional
+        Over exactly those. By default it is uniform within the design's outline, and a nuisance
+        that xhos drew has the distribution that it was drawn from.
+    family : {"student", "gaussian"}, default "student"
+        The form of the density.
+    seed : int, default 0
+        Chooses the test set, as it does in ``fit``.
+    test : float, default 0.15
+        The share of the cosmologies that the emulator leaves out, for calibration.
+
+    Returns
+    -------
+    xhos.Likelihood
+        Its ``sample`` runs MCMC, and its ``checks`` say whether it can be trusted.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> mocks = xr.DataArray(rng.normal(0.8, 0.04, (200, 4)), {"s8": 0.8}, x.dims)
+    >>> x.hos.likelihood(mocks, "s8")
+    <xhos.Likelihood, student, over s8 from 4 features and 200 mocks>
+    ...
     """
     checks.choice("family", family, FAMILIES)
     x, settings = vector(simulations), Training(test=test)
@@ -135,7 +241,7 @@ def likelihood(
     _, values = covariance.mock_rows(mocks)
     rows = np.concatenate(design.split(settings, checks.integer("seed", seed))[:2])
     fit = fit_emulator(x, design, rows)
-    emulator, leading = fit.emulator, [dim for dim in mocks.dims if dim != "feature"]
+    emulator, leading = fit.emulator, row_dims(mocks)
     if missing := [name for name in emulator.parameters if not has_truth(mocks, [name], leading)]:
         raise InputError(
             f"The mocks have no coordinate {checks.listing(missing)}, which the simulations vary. "
@@ -152,19 +258,15 @@ def likelihood(
     gaussianity.require_enough(len(values))
 
     monomials, whitened = emulator.monomials(fit.theta), fit.values @ white
-    axes = Axes.of(monomials, emulator.coefficients @ white, whitened, fit.weights)
-    means, fiducial = monomials @ axes.response, np.mean(at_mocks @ axes.response[:, 0])
-    growth = Growth.of(means[:, 0], axes.split(whitened)[0] - means, fiducial, axes.informative)
-    axes = axes.turned(growth.rotation)
-    validation = Validation(
-        fit,
-        white,
-        axes,
-        growth,
-        _sharpness(len(values), white.shape[1], len(design.prior.names)),
-        design.prior.names,
-        np.atleast_2d(np.cov(sampled.sample(_PRIOR_DRAWS).values.T)),
-    )
+    denoised = DenoisedEmulator.of(monomials, emulator.coefficients @ white, whitened, fit.weights)
+    means, fiducial = monomials @ denoised.response, np.mean(at_mocks @ denoised.response[:, 0])
+    residuals = denoised.split(whitened)[0] - means
+    scaling = CovarianceScaling.of(means[:, 0], residuals, fiducial, denoised.informative)
+    denoised = denoised.turned(scaling.rotation)
+    inferred = design.prior.names
+    sharpness = _sharpness(len(values), white.shape[1], len(inferred))
+    prior_covariance = np.atleast_2d(np.cov(sampled.sample(_PRIOR_DRAWS).values.T))
+    validation = Validation(fit, white, denoised, scaling, sharpness, inferred, prior_covariance)
     return Likelihood(
         prior=design.prior,
         seen=np.unique(design.theta[rows], axis=0),
@@ -172,11 +274,11 @@ def likelihood(
         emulator=emulator,
         sampled=sampled,
         white=white,
-        axes=axes,
-        growth=growth,
-        rarity=Rarity.of(Unweighted.of(values, white), np.vstack([fit.values, values])),
+        denoised=denoised,
+        scaling=scaling,
+        rarity=Rarity(values, white, np.vstack([fit.values, values])),
         mocks=len(values),
         family=family,
-        origin="the design" if design.is_prior else "given",
+        origin=design.prior_origin,
         checks=validation.checks(theta, values, scatter),
     )

@@ -1,5 +1,6 @@
 """The posterior where the mean is linear in the parameters, and how far it may be moved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,20 @@ def verdict(shift: float, at_most: float, is_significant: bool) -> str:
     if shift > MAX_SHIFT and is_significant:
         return "fail"
     return "pass" if shift <= MAX_SHIFT and at_most <= HARMFUL_SHIFT else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a check measured, its verdict, and what to tell the user of that."""
+
+    size: float
+    verdict: str
+    comment: str = ""
+
+
+def worst(findings: Sequence[Finding]) -> Finding:
+    """The largest of those with the gravest verdict."""
+    return max(findings, key=lambda finding: (VERDICTS.index(finding.verdict), finding.size))
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,16 @@ each observation by the curvature at its best fit.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xhos.inference.likelihood.emulator import Emulator
 from xhos.inference.priors.prior import Prior
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 WARM_UP = 200
 MAX_LEAPFROGS = 15
@@ -46,12 +50,15 @@ class Observed:
 
 @dataclass(frozen=True)
 class Model:
-    """The mean along each axis is monomials @ ``response``, and ``log_likelihood`` takes a χ²."""
+    """The mean along each axis is monomials @ ``response``, for the ``emulator``'s monomials.
+
+    ``log_likelihood`` takes a χ², and the library whose array that is: NumPy, or ``tf.math``.
+    """
 
     prior: Prior
     emulator: Emulator
     response: np.ndarray
-    log_likelihood: Callable[[Any, Any], Any]
+    log_likelihood: Callable[[np.ndarray, ModuleType], np.ndarray]
 
     def theta(self, latent: np.ndarray) -> np.ndarray:
         return self.prior.from_latent((latent @ self.prior.root.T).clip(_GRID[0], _GRID[-1]))
@@ -80,16 +87,18 @@ class Model:
             means = self.mean(latent[:, None] + steps)
             slopes = (means[:, 1:] - means[:, :1]) / data.scatter[:, None] / 1e-4
             curvature = slopes @ slopes.swapaxes(1, 2) + np.eye(size)
-            pull = (
-                slopes @ ((data.values - means[:, 0]) / data.scatter)[..., None] - latent[..., None]
-            )
+            misfits = (data.values - means[:, 0]) / data.scatter
+            pull = slopes @ misfits[..., None] - latent[..., None]
             step = np.linalg.solve(curvature, pull)[..., 0]
             latent += 0.5 * step / np.abs(step).max(axis=1, keepdims=True).clip(1)
         return latent, curvature
 
 
-def _log_posterior(model: Model, data: Observed) -> Callable[[Any], Any]:
-    """Of (observation, chain, parameter) latent points."""
+def _log_posterior(model: Model, data: Observed) -> Callable[["tf.Tensor"], "tf.Tensor"]:
+    """As a function of (observation, chain, parameter) latent points.
+
+    TensorFlow lacks SciPy's distributions, so each parameter is interpolated in a table.
+    """
     from xhos.inference.backend import tf
 
     emulator, size = model.emulator, len(model.prior.names)
@@ -97,14 +106,14 @@ def _log_posterior(model: Model, data: Observed) -> Callable[[Any], Any]:
     table = ((table - emulator.centre) / emulator.width).T
     picks = [np.eye(size + 1)[:, factor] for factor in emulator.terms.T if factor.min() < size]
     table, root, response, *picks = (
-        tf.constant(own, tf.float32)
-        for own in (table.ravel(), model.prior.root.T, model.response, *picks)
+        tf.constant(array, tf.float32)
+        for array in (table.ravel(), model.prior.root.T, model.response, *picks)
     )
     values, scatter, floor = (
-        tf.constant(own[:, None], tf.float32) for own in (data.values, data.scatter, data.floor)
+        tf.constant(part[:, None], tf.float32) for part in (data.values, data.scatter, data.floor)
     )
 
-    def log_posterior(latent: Any) -> Any:
+    def log_posterior(latent: "tf.Tensor") -> "tf.Tensor":
         at = tf.clip_by_value((latent @ root - _GRID[0]) / (_GRID[1] - _GRID[0]), 0, len(_GRID) - 2)
         below = tf.stop_gradient(tf.where(tf.math.is_nan(at), 0.0, tf.floor(at)))
         index = tf.cast(below, tf.int32) + len(_GRID) * tf.range(size)
@@ -120,7 +129,7 @@ def _log_posterior(model: Model, data: Observed) -> Callable[[Any], Any]:
 
 
 def _run(
-    model: Model, data: Observed, chains: int, warm_up: int, steps: int, seed: Any
+    model: Model, data: Observed, chains: int, warm_up: int, steps: int, seed: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     from xhos.inference.backend import tf, tfp
 
@@ -143,18 +152,20 @@ def _run(
     lengths = rng.integers(1, MAX_LEAPFROGS + 1, warm_up + steps, np.int32)
     seeds = rng.integers(2**31, size=(len(lengths), 2), dtype=np.int32)
 
-    def advance(turn: Any, before: Any, states: Any) -> Any:
-        (state, results), inner = before, before[1].inner_results
+    def advance(
+        turn: "tf.Tensor", state: "tf.Tensor", results: Any, states: "tf.TensorArray"
+    ) -> tuple[object, ...]:
+        inner = results.inner_results
         accepted = inner.accepted_results._replace(num_leapfrog_steps=tf.gather(lengths, turn))
         results = results._replace(inner_results=inner._replace(accepted_results=accepted))
         state, results = kernel.one_step(state, results, seed=tf.gather(seeds, turn))
-        return turn + 1, (state, results), states.write(turn, state)
+        return turn + 1, state, results, states.write(turn, state)
 
-    def run() -> Any:
-        first = tf.constant(start), kernel.bootstrap_results(start)
+    def run() -> tuple["tf.Tensor", "tf.Tensor"]:
         empty = tf.TensorArray(tf.float32, len(lengths))
-        states = tf.while_loop(lambda turn, *_: turn < len(lengths), advance, (0, first, empty))[2]
-        states = states.stack()[warm_up:]
+        first = 0, tf.constant(start), kernel.bootstrap_results(start), empty
+        last = tf.while_loop(lambda turn, *_: turn < len(lengths), advance, first)
+        states = last[-1].stack()[warm_up:]
         by_chain = tf.transpose(states, [0, 2, 1, 3])
         # TensorFlow Probability gives the ratio of variances, of which R̂ is the root.
         return states, tf.sqrt(tfp.mcmc.potential_scale_reduction(by_chain, split_chains=True))
@@ -170,13 +181,15 @@ def sample(model: Model, data: Observed, draws: int, seed: int) -> tuple[np.ndar
     steps, together = max(-(-draws // chains), MIN_STEPS), CHAINS // chains
     kept, rhats = np.empty((len(data), draws, len(model.prior.names))), np.full(len(data), np.inf)
     for longer in LENGTHS:
-        left, turns = np.flatnonzero(rhats >= MAX_RHAT), (longer * WARM_UP, longer * steps)
-        for start in range(0, len(left), batch := together // longer):
-            rows = left[start : start + batch]
+        unsettled, batch = np.flatnonzero(rhats >= MAX_RHAT), together // longer
+        turns = longer * WARM_UP, longer * steps
+        for start in range(0, len(unsettled), batch):
+            rows = unsettled[start : start + batch]
             theta, rhats[rows] = _run(model, data[rows], chains, *turns, [seed, start])
             for row, points, inside in zip(rows, theta, model.prior.contains(theta), strict=True):
                 # With few draws inside a prior's polygons, the chains have not found the posterior.
-                rhats[row] = rhats[row] if inside.sum() >= min(draws, 500) else np.inf
+                if inside.sum() < min(draws, 500):
+                    rhats[row] = np.inf
                 points = points[inside] if inside.any() else model.prior.sample(draws, seed).values
                 order = np.random.default_rng(0).permutation(len(points))
                 kept[row] = points[np.resize(order, draws)]

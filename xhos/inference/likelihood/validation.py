@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from xhos.inference import grouping
 from xhos.inference.likelihood import accuracy, covariance, gaussianity
-from xhos.inference.likelihood.covariance_scaling import Growth
-from xhos.inference.likelihood.denoised_emulator import Axes
-from xhos.inference.likelihood.emulator import Fit
-from xhos.inference.likelihood.linearised import Linearised
+from xhos.inference.likelihood.covariance_scaling import CovarianceScaling
+from xhos.inference.likelihood.denoised_emulator import DenoisedEmulator
+from xhos.inference.likelihood.emulator import EmulatorFit
+from xhos.inference.likelihood.linearised import Linearised, worst
 from xhos.maps import labels
 
 #: Held-out simulations are thinned to about this many, but no cosmology to under the second.
@@ -21,10 +22,10 @@ MIN_EACH = 5
 class Validation:
     """The parts of a likelihood. ``sharpness`` is the factor on χ² in its log density."""
 
-    fit: Fit
+    fit: EmulatorFit
     white: np.ndarray
-    axes: Axes
-    growth: Growth
+    denoised: DenoisedEmulator
+    scaling: CovarianceScaling
     sharpness: float
     parameters: list[str]
     prior_covariance: np.ndarray
@@ -34,10 +35,10 @@ class Validation:
 
     def _in_units_of_scatter(self, whitened: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """(row, any, feature) differences, over the scatter that the likelihood takes at theta."""
-        means = self.fit.emulator.monomials(theta) @ self.axes.response
-        factors = 1 / self.growth.scatter(means) - 1
-        along = whitened @ self.axes.directions * factors[:, None]
-        return (whitened + along @ self.axes.directions.T) * np.sqrt(self.sharpness)
+        means = self.fit.emulator.monomials(theta) @ self.denoised.response
+        factors = 1 / self.scaling.scatter(means) - 1
+        along = whitened @ self.denoised.directions * factors[:, None]
+        return (whitened + along @ self.denoised.directions.T) * np.sqrt(self.sharpness)
 
     def _held_out(self, noise_share: float) -> accuracy.HeldOut:
         fit, emulator = self.fit, self.fit.emulator
@@ -47,44 +48,42 @@ class Validation:
         shifts, noise = np.empty((len(kept), size)), np.empty((len(kept), size, size))
         for fold, coefficients in enumerate(fit.without_fold):
             seen = fit.folds != fold
-            axes = Axes.of(
+            denoised = DenoisedEmulator.of(
                 monomials[seen], coefficients @ self.white, whitened[seen], fit.weights[seen]
             )
-            response, places = axes.response @ axes.directions.T, np.flatnonzero(~seen[kept])
+            response = denoised.response @ denoised.directions.T
+            places = np.flatnonzero(~seen[kept])
             for batch in np.array_split(places, len(places) // 512 + 1):
                 rows = kept[batch]
                 theta = fit.theta[rows]
-                residuals = whitened[rows] - axes.centre - monomials[rows] @ response
-                posterior = self._posterior(
-                    self._in_units_of_scatter(emulator.slopes(theta) @ response, theta)
-                )
+                residuals = whitened[rows] - denoised.centre - monomials[rows] @ response
+                slopes = self._in_units_of_scatter(emulator.slopes(theta) @ response, theta)
+                posterior = self._posterior(slopes)
                 residuals = self._in_units_of_scatter(residuals[:, None], theta)[:, 0]
                 shifts[batch], noise[batch] = posterior.shifts(residuals), posterior.noise
 
         theta = fit.theta[kept]
         some = theta[:: len(theta) // 256 + 1]
-        effects = np.linalg.norm(emulator.slopes(some) @ self.axes.response, axis=-1).mean(axis=0)
-        points = np.unique(theta[:, :size], axis=0, return_inverse=True)[1].ravel()
-        scaled = (theta * effects)[:, np.argsort(-effects)]
-        leverage = len(emulator.terms) / len(fit.theta)
+        moves = emulator.slopes(some) @ self.denoised.response
+        effects = np.linalg.norm(moves, axis=-1).mean(axis=0)
         return accuracy.HeldOut(
-            shifts,
-            noise,
-            fit.folds[kept],
-            fit.cosmologies[kept],
-            points,
-            scaled,
-            leverage,
-            noise_share,
+            shifts=shifts,
+            noise=noise,
+            folds=fit.folds[kept],
+            cosmologies=fit.cosmologies[kept],
+            points=grouping.numbered(theta[:, :size]),
+            places=(theta * effects)[:, np.argsort(-effects)],
+            leverage=len(emulator.terms) / len(fit.theta),
+            noise_share=noise_share,
         )
 
     def checks(self, theta: np.ndarray, values: np.ndarray, scatter: np.ndarray) -> xr.Dataset:
         """From the mocks' (mock, parameter) theta, and their (mock, feature) values and scatter."""
-        emulator, axes = self.fit.emulator, self.axes
+        emulator, denoised = self.fit.emulator, self.denoised
         converged, features = covariance.convergence(scatter), gaussianity.by_feature(scatter)
 
-        response, scale = axes.response @ axes.directions.T, np.sqrt(self.sharpness)
-        means = axes.centre + emulator.monomials(theta) @ response
+        response, scale = denoised.response @ denoised.directions.T, np.sqrt(self.sharpness)
+        means = denoised.centre + emulator.monomials(theta) @ response
         residuals = (values @ self.white - means) * scale
         posterior = self._posterior(emulator.slopes(theta.mean(axis=0)) @ response * scale)
         shape = gaussianity.of_best_fits(posterior, residuals, self.parameters)
@@ -94,13 +93,13 @@ class Validation:
         held = self._held_out(relative["residual"].median().item() ** 2)
         offset, bias = accuracy.at_mocks(posterior, residuals), accuracy.over_design(held)
         spread = accuracy.scatter(held, *residuals.shape)
-        worst = accuracy.worst([offset, bias, spread])
+        gravest = worst([offset, bias, spread])
         reason = (
             f"it biases the parameters by {offset.size:.2f} widths at the mocks and "
             f"{bias.size:.2f} at held-out cosmologies, whose fits scatter by {spread.size:.2f}"
         )
-        if worst.remedy:
-            reason += f"; {worst.remedy}"
+        if gravest.comment:
+            reason += f"; {gravest.comment}"
 
         least_gaussian = emulator.errors["feature"].values[np.nanargmin(features["p"].values)]
         return xr.Dataset(
@@ -111,7 +110,7 @@ class Validation:
                 "features": self.white.shape[1],
                 "widening": converged["widening"].values[-1],
                 "unseen_chi2": converged["unseen_chi2"].values[-1],
-                "emulator": labels.text(worst.verdict),
+                "emulator": labels.text(gravest.verdict),
                 "emulator_reason": labels.text(reason),
                 "terms": len(emulator.terms),
                 "offset": offset.size,
@@ -119,7 +118,7 @@ class Validation:
                 "residual": spread.size,
                 "error": relative["error"].median(),
                 "gaussianity": labels.text(shape.verdict),
-                "gaussianity_reason": labels.text(shape.reason),
+                "gaussianity_reason": labels.text(shape.comment),
                 "distortion": shape.size,
                 "non_gaussian": int((~features["gaussian"]).sum()),
                 "least_gaussian": labels.text(str(least_gaussian)),

@@ -1,18 +1,21 @@
-"""Trained networks as plain arrays, and their mixture. TensorFlow is imported on first use."""
+"""Route networks as plain arrays, and their mixture. TensorFlow is imported on first use."""
 
 import hashlib
 import threading
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from xhos.inference.neural.settings import Architecture
 
-#: The networks built last, by digest. A Dask worker gets a new copy of an ensemble with each task.
-_BUILT: dict[str, list[Any]] = {}
+if TYPE_CHECKING:
+    from xhos.inference.neural.networks.network import Network
+
+#: The networks built last, by digest. A Dask worker gets a new copy of an ensemble with each split.
+_BUILT: dict[str, list["Network"]] = {}
 _KEPT = 4
 _BUILDING = threading.Lock()
 
@@ -27,11 +30,9 @@ class Ensemble:
     @cached_property
     def digest(self) -> str:
         weights = b"".join(values.tobytes() for member in self.members for values in member)
-        # Compressed vectors carry this digest, so it must stay as it was for format 1.
-        described = repr(self.architecture).replace(", bounds=None", "")
-        return hashlib.sha256(described.encode() + weights).hexdigest()[:12]
+        return hashlib.sha256(self.architecture.description.encode() + weights).hexdigest()[:12]
 
-    def _networks(self) -> list[Any]:
+    def _networks(self) -> list["Network"]:
         from xhos.inference.neural.networks.network import Network
 
         with _BUILDING:
@@ -45,7 +46,7 @@ class Ensemble:
                 del _BUILT[next(iter(_BUILT))]
         return networks
 
-    def _paired(self, summaries: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+    def _paired(self, summaries: np.ndarray) -> list[tuple["Network", np.ndarray]]:
         parts = np.split(summaries, len(self.members), axis=1)
         return list(zip(self._networks(), parts, strict=True))
 
@@ -53,15 +54,15 @@ class Ensemble:
         return np.hstack([network.run("compressor", x) for network in self._networks()])
 
     def log_prob(self, theta: np.ndarray, summaries: np.ndarray) -> np.ndarray:
-        each = [network.run("log_prob", theta, own) for network, own in self._paired(summaries)]
+        each = [network.run("log_prob", theta, part) for network, part in self._paired(summaries)]
         return special.logsumexp(each, axis=0, b=1 / len(each))
 
     def from_noise(self, noise: np.ndarray, summaries: np.ndarray) -> np.ndarray:
         """The θ for (row, draw, parameter) unit normal noise. The members take turns."""
         theta = np.empty_like(noise)
-        for turn, (network, own) in enumerate(self._paired(summaries)):
+        for turn, (network, part) in enumerate(self._paired(summaries)):
             share = np.s_[:, turn :: len(self.members)]
             rows, draws, size = shape = noise[share].shape
-            flat = noise[share].reshape(rows * draws, size), own.repeat(draws, axis=0)
+            flat = noise[share].reshape(rows * draws, size), part.repeat(draws, axis=0)
             theta[share] = network.run("from_noise", *flat).reshape(shape)
         return theta

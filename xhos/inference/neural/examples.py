@@ -3,23 +3,10 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 Batch = tuple[np.ndarray, np.ndarray]
-
-
-class Feed(Protocol):
-    """Training examples as (θ, x) batches. A step's batch depends only on ``seed`` and the step."""
-
-    def __len__(self) -> int: ...
-
-    def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
-        """The batches from step ``start`` on, without end."""
-
-    def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """(θ, x, weights) parts that together stand for all the examples."""
 
 
 def weighted_order(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -41,12 +28,10 @@ class Examples:
         return len(self.x)
 
     def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
+        """(θ, x) from step ``start`` on, without end. Each depends only on seed and step."""
         size = min(size, len(self))
         steps = -(-len(self) // size)
         for epoch in itertools.count(start // steps):
             order = weighted_order(self.weights, steps * size, np.random.default_rng([seed, epoch]))
             for rows in order.reshape(steps, size)[max(start - epoch * steps, 0) :]:
                 yield self.theta[rows], self.x[rows]
-
-    def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        yield self.theta, self.x, self.weights

@@ -3,9 +3,8 @@
 import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -14,23 +13,32 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
+from xhos.inference import compressor_split
 from xhos.inference.design import TRAINING, VALIDATION, Design
 from xhos.inference.features import Features
-from xhos.inference.neural import planes, splits
+from xhos.inference.neural import planes
 from xhos.inference.neural.ensemble import Ensemble
-from xhos.inference.neural.inputs import Inputs, Task, as_samples, from_maps, from_vectors
+from xhos.inference.neural.inputs import (
+    Inputs,
+    Prepare,
+    SplitDesign,
+    as_samples,
+    from_maps,
+    from_vectors,
+)
 from xhos.inference.neural.networks.checkpoints import Checkpoints
-from xhos.inference.neural.posterior import Posterior
+from xhos.inference.neural.posterior import Info, Posterior
 from xhos.inference.neural.settings import (
     COMPRESSORS,
     FLOWS,
+    MIN_MAP_BATCH,
     PRINCIPAL_AXES,
     Architecture,
     Training,
 )
 from xhos.inference.neural.small_suites import ENOUGH_COSMOLOGIES
+from xhos.inference.priors.prior import PriorLike
 from xhos.maps import alterations
-from xhos.maps.geometry.grids import geometry
 from xhos.summaries.vectors import vector
 
 if TYPE_CHECKING:
@@ -38,7 +46,7 @@ if TYPE_CHECKING:
 
 
 def checked_settings(
-    compressor: str | None, flow: str, seed: int, training: dict[str, Any]
+    compressor: str | None, flow: str, seed: int, training: Mapping[str, object]
 ) -> Training:
     """The training settings, once every choice is known to be valid."""
     checks.choice("compressor", compressor, COMPRESSORS)
@@ -62,9 +70,10 @@ def _warn_of_unused(compressor: str | None, settings: Training) -> None:
         )
 
 
-def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs) -> str:
-    digest = hashlib.sha256(repr((architecture, seed, inputs.features)).encode())
-    for values in (task.theta, task.design.weights, task.train, inputs.validation.x):
+def _identity(architecture: Architecture, seed: int, split: SplitDesign, inputs: Inputs) -> str:
+    """A digest of all that a training depends on."""
+    digest = hashlib.sha256(f"({architecture.description}, {seed}, {inputs.features})".encode())
+    for values in (split.theta, split.design.weights, split.train, inputs.validation.x):
         digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
@@ -72,23 +81,61 @@ def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs)
 def fit(
     x: xr.DataArray,
     parameters: str | Sequence[str],
-    prior: Any = None,
+    prior: PriorLike | None = None,
     compressor: str | None = "vmim",
     flow: str = "maf",
     seed: int = 0,
-    prepare: Callable[[xr.DataArray], xr.DataArray] | None = None,
+    prepare: Prepare | None = None,
     checkpoint: PathLike | None = None,
-    **training: Any,
+    **training: object,
 ) -> Posterior:
-    """Train a posterior on vectors or maps whose ``parameters`` are coordinates on ``sample``.
+    """Train a neural posterior on these simulated summaries or maps.
 
-    ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
-    prior. ``compressor`` is "vmim", "mse", "linear" or None, and ``flow`` "maf", "realnvp" or
-    "spline". ``training`` takes the fields of ``xhos.Training``. A suite with under 100
-    cosmologies for training and validation is emulated, in place of any ``compressor``.
+    A compressor turns each sample into a few numbers t, and a normalising flow q(θ | t) learns the
+    posterior by minimising the mean of −ln q. Cosmologies are weighted by the prior's density over
+    the design's, and split into training, validation and test. Any (sample, feature) array will do
+    as a summary.
 
-    Maps are flipped or rotated at random, and then go through the function ``prepare``, where
-    they get new noise each time. With a ``checkpoint`` folder, the same call resumes.
+    With under 100 cosmologies for training and validation, a network would learn their list. The
+    features are then emulated along their principal axes, in place of any compressor.
+
+    Parameters
+    ----------
+    parameters : str or sequence of str
+        The coordinates of the samples to infer. Whatever else they vary is marginalised.
+    prior : xhos.Prior or mapping, optional
+        Over exactly those. By default the design is the prior.
+    compressor : {"vmim", "mse", "linear", None}, default "vmim"
+        "vmim" trains a network with the flow, on the flow's loss, and "mse" first regresses the
+        parameters. "linear" is MOPED (Heavens et al. 2000). Maps need one of the first two.
+    flow : {"maf", "realnvp", "spline"}, default "maf"
+        The kind of the flow's inner layers: masked autoregressive, affine couplings, or couplings
+        of rational-quadratic splines (Durkan et al. 2019).
+    seed : int, default 0
+        Sets the split, the first weights and the batches.
+    prepare : callable, optional
+        For maps: a function from maps to what the network reads. Each use of a map flips or turns
+        it at random and then calls this, so an ``add_noise`` in it draws new noise each time.
+    checkpoint : path, optional
+        A folder that keeps the state of the training. After a kill, the same call resumes.
+    **training
+        The settings of ``xhos.Training``.
+
+    Returns
+    -------
+    xhos.Posterior
+        For any observation that is made as these samples were.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+    >>> posterior.info["cosmologies"]
+    {'training': 300, 'validation': 40, 'test': 60}
     """
     settings, seed = checked_settings(compressor, flow, seed, training), int(seed)
     if not (prepare is None or (callable(prepare) and planes.are_maps(x))):
@@ -99,72 +146,77 @@ def fit(
     if planes.are_maps(x):
         if compressor not in ("vmim", "mse"):
             raise InputError('Maps need a compressor that is a network: "vmim" or "mse".')
-        settings.pace(int(np.prod(geometry(x).shape)))
+        if settings.batch is not None and settings.batch < MIN_MAP_BATCH:
+            raise InputError(f"On maps, batch must be at least {MIN_MAP_BATCH}.")
         x = alterations.checked(x)
         x = as_samples(x if planes.leading(x) else x.expand_dims("sample"))
-        task = Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
-        inputs = from_maps(x, prepare, task)
+        split = SplitDesign.of(Design.of(x["sample"], parameters, prior), settings, seed)
+        inputs = from_maps(x, prepare, split)
     else:
         x = vector(x)
         design, features = Design.of(x, parameters, prior), Features.of(x)
-        roles = splits.inherited_roles(x.isel(feature=0, drop=True), features.records)
-        task = Task.of(design, settings, seed, roles)
-        inputs = from_vectors(x, features, task)
+        roles = compressor_split.inherited_roles(x.isel(feature=0, drop=True), features.records)
+        split = SplitDesign.of(design, settings, seed, roles)
+        inputs = from_vectors(x, features, split)
     del x  # frees a vector that only this call holds
 
-    shape, size = inputs.validation.x.shape[1:], task.theta.shape[1]
-    if task.is_small:
+    shape, size = inputs.validation.x.shape[1:], split.theta.shape[1]
+    if split.is_small:
         _warn_of_unused(compressor, settings)
         compressor = PRINCIPAL_AXES
-    architecture = Architecture(shape, size, compressor, flow, settings, task.coordinates.bounds)
-    identity = "" if checkpoint is None else _identity(architecture, seed, task, inputs)
+    architecture = Architecture(shape, size, compressor, flow, settings, split.coordinates.bounds)
+    identity = "" if checkpoint is None else _identity(architecture, seed, split, inputs)
     checkpoints = Checkpoints(checkpoint, identity)
 
     from xhos.inference.neural.networks.training import train
 
     seeds = [seed, *keys("member", seed, np.arange(1, settings.ensemble)).tolist()]
     trained = [
-        train(architecture, task, inputs, member_seed, checkpoints, member)
+        train(architecture, split, inputs, member_seed, checkpoints, member)
         for member, member_seed in enumerate(seeds, 1)
     ]
-    return _posterior(architecture, seed, task, inputs, trained)
+    return _posterior(architecture, seed, split, inputs, trained)
 
 
 def _posterior(
-    architecture: Architecture, seed: int, task: Task, inputs: Inputs, trained: list["Member"]
+    architecture: Architecture,
+    seed: int,
+    split: SplitDesign,
+    inputs: Inputs,
+    trained: list["Member"],
 ) -> Posterior:
-    design, members = task.design, [member.weights for member in trained]
-    losses = [member.curves for member in trained]
-    parts = {"training": task.train, "validation": task.validation, "test": task.test}
-    info = {
+    design, members = split.design, [member.weights for member in trained]
+    losses = {
+        f"{phase} {number}": curve
+        for number, member in enumerate(trained, 1)
+        for phase, curve in member.curves.items()
+    }
+    parts = {"training": split.train, "validation": split.validation, "test": split.test}
+    info: Info = {
         "compressor": architecture.compressor,
         "flow": architecture.flow,
         "seed": seed,
-        "training": asdict(architecture.settings),
+        "training": architecture.recorded_settings,
         "shape": list(architecture.shape),
-        "prior": "the design" if design.is_prior else "given",
+        "prior": design.prior_origin,
         "cosmologies": {name: len(np.unique(design.groups[rows])) for name, rows in parts.items()},
         "effective_cosmologies": design.effective_cosmologies,
         "features": {"given": inputs.features.size, "used": architecture.shape[-1]},
         "widening": float(np.mean([weights[-1] for weights in members])),
-        "steps": sum(int(curve[-1, 0]) for phases in losses for curve in phases.values()),
+        "steps": sum(int(curve[-1, 0]) for curve in losses.values()),
         "validation_loss": float(np.mean([member.loss for member in trained])),
     }
-    seen = [np.unique(design.theta[rows], axis=0) for rows in (task.train, task.validation)]
+    seen = [np.unique(design.theta[rows], axis=0) for rows in (split.train, split.validation)]
     return Posterior(
         prior=design.prior,
         features=inputs.features,
         scaling=inputs.scaling,
-        envelope=inputs.envelope,
-        dropped=inputs.dropped,
-        coordinates=task.coordinates,
+        detector=inputs.detector,
+        unread=inputs.unread,
+        coordinates=split.coordinates,
         seen=np.vstack(seen),
         roles=np.repeat([TRAINING, VALIDATION], [*map(len, seen)]),
-        losses={
-            f"{phase} {member}": curve
-            for member, phases in enumerate(losses, 1)
-            for phase, curve in phases.items()
-        },
+        losses=losses,
         ensemble=Ensemble(architecture, members),
         info=info,
     )

@@ -11,15 +11,16 @@ from xhos.checks import InputError
 from xhos.inference.design import Design
 from xhos.inference.features import Features, finite_rows
 from xhos.inference.neural import planes, small_suites
-from xhos.inference.neural.examples import Examples, Feed
-from xhos.inference.neural.networks.coordinates import Coordinates
-from xhos.inference.neural.scaling import Dropped, Envelope, Scaling
+from xhos.inference.neural.examples import Examples
+from xhos.inference.neural.networks.coordinates import FlowCoordinates
+from xhos.inference.neural.scaling import Scaling
 from xhos.inference.neural.settings import Training
-from xhos.inference.neural.streams import Stream
+from xhos.inference.neural.streams import Feed, Stream
+from xhos.inference.outliers import OutlierDetector, UnreadFeatures
 from xhos.maps import blocks, masks
 from xhos.maps.geometry.grids import geometry
 
-#: Bytes of maps that validate a training, and that set its scaling and its envelope.
+#: Bytes of maps that validate a training, and that set its scaling and what counts as an outlier.
 VALIDATION_BYTES = 2**28
 _SAMPLE_BYTES = 2**26
 
@@ -27,30 +28,34 @@ Prepare = Callable[[xr.DataArray], xr.DataArray]
 
 
 @dataclass(frozen=True)
-class Task:
+class SplitDesign:
     """A design with its split, and each row's parameters ``theta`` in the flow's coordinates."""
 
     design: Design
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-    coordinates: Coordinates
+    coordinates: FlowCoordinates
     theta: np.ndarray
 
     @classmethod
     def of(
         cls, design: Design, settings: Training, seed: int, roles: np.ndarray | None = None
-    ) -> "Task":
-        coordinates = Coordinates.of(design.prior)
+    ) -> "SplitDesign":
+        coordinates = FlowCoordinates.of(design.prior)
         # A cosmology on the prior's very edge would pull the density there to infinity.
         margin = 0.25 / max(len(np.unique(design.groups)), small_suites.ENOUGH_COSMOLOGIES)
         theta = coordinates.of_parameters(design.prior, design.theta, margin).astype(np.float32)
         return cls(design, *design.split(settings, seed, roles), coordinates, theta)
 
     @property
+    def seen(self) -> np.ndarray:
+        return np.concatenate([self.train, self.validation])
+
+    @property
     def is_small(self) -> bool:
         """Whether there are too few cosmologies for a network to learn from them directly."""
-        return small_suites.is_small(self.design.groups[[*self.train, *self.validation]])
+        return small_suites.is_small(self.design.groups[self.seen])
 
     def groups_at(self, theta: np.ndarray) -> np.ndarray:
         """The cosmology numbers of some of the rows of ``theta``, in any order."""
@@ -72,13 +77,13 @@ class Inputs:
 
     features: Features
     scaling: Scaling | planes.Whitening
-    envelope: Envelope
+    detector: OutlierDetector
     feed: Feed
     validation: Examples
-    dropped: Dropped | None = None
+    unread: UnreadFeatures | None = None
 
 
-def from_vectors(x: xr.DataArray, features: Features, task: Task) -> Inputs:
+def from_vectors(x: xr.DataArray, features: Features, split: SplitDesign) -> Inputs:
     noisy = any(step["step"] == "noise" for record in features.records for step in record)
     if noisy and "sample" in x.indexes and not x.indexes["sample"].is_unique:
         raise InputError(
@@ -86,15 +91,14 @@ def from_vectors(x: xr.DataArray, features: Features, task: Task) -> Inputs:
             "map its own label, or join them all, before add_noise."
         )
     values = finite_rows(x)
-    scaling = Scaling.learn(values, task.train)
+    scaling = Scaling.learn(values, split.train)
     if not len(scaling.kept):
         raise InputError("Every feature is constant over the training set. Check the edges and σ.")
-    train, validation = (
-        task.examples(r, scaling(values, r)) for r in (task.train, task.validation)
-    )
-    envelope = Envelope.learn(train.x, validation.x)
-    dropped = Dropped.learn(values, np.concatenate([task.train, task.validation]), scaling.kept)
-    return Inputs(features, scaling, envelope, train, validation, dropped)
+    train = split.examples(split.train, scaling(values, split.train))
+    validation = split.examples(split.validation, scaling(values, split.validation))
+    detector = OutlierDetector.learn(train.x, validation.x)
+    unread = UnreadFeatures.learn(values, split.seen, scaling.kept)
+    return Inputs(features, scaling, detector, train, validation, unread)
 
 
 def as_samples(maps: xr.DataArray) -> xr.DataArray:
@@ -109,8 +113,8 @@ def _spread(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
-def from_maps(maps: xr.DataArray, prepare: Prepare | None, task: Task) -> Inputs:
-    first = blocks.loaded(maps.isel(sample=task.train[:2]))
+def from_maps(maps: xr.DataArray, prepare: Prepare | None, split: SplitDesign) -> Inputs:
+    first = blocks.loaded(maps.isel(sample=split.train[:2]))
     masked = masks.footprint(first) is not None
     if masked and prepare:
         raise InputError(
@@ -131,19 +135,21 @@ def from_maps(maps: xr.DataArray, prepare: Prepare | None, task: Task) -> Inputs
     def read(rows: np.ndarray) -> np.ndarray:
         return unscaled(blocks.loaded(maps.isel(sample=rows)))
 
-    each = max(prepared.nbytes, first.nbytes) // len(first)
-    few = max(_SAMPLE_BYTES // each, 2)
-    sample = read(_spread(task.train, few))
+    bytes_per_map = max(prepared.nbytes, first.nbytes) // len(first)
+    maps_at_once = max(_SAMPLE_BYTES // bytes_per_map, 2)
+    sample = read(_spread(split.train, maps_at_once))
     scaling = planes.Whitening.learn(sample)
     sample = scaling(sample)
-    rows = _spread(task.validation, max(VALIDATION_BYTES // each, 2))
+    rows = _spread(split.validation, max(VALIDATION_BYTES // bytes_per_map, 2))
     held = np.empty((len(rows), *sample.shape[1:]), np.float32)
-    for i in range(0, len(rows), few):
-        held[i : i + few] = scaling(read(rows[i : i + few]))
+    for i in range(0, len(rows), maps_at_once):
+        held[i : i + maps_at_once] = scaling(read(rows[i : i + maps_at_once]))
 
-    symmetries = 1 if masked else 8 if len(set(geometry(maps).shape)) == 1 else 4
-    weights = task.design.weights
-    feed = Stream(maps, task.train, task.theta, weights, symmetries, lambda m: scaling(unscaled(m)))
+    symmetries = 8 if len(set(geometry(maps).shape)) == 1 else 4
+    if masked:  # a flip would move the mask
+        symmetries = 1
+    theta, weights = split.theta, split.design.weights
+    feed = Stream(maps, split.train, theta, weights, symmetries, lambda m: scaling(unscaled(m)))
     traits = [np.vstack([*map(scaling.traits, x[:, None])]) for x in (sample, held)]
-    features = Features.of(planes.planes(prepared))
-    return Inputs(features, scaling, Envelope.learn(*traits), feed, task.examples(rows, held))
+    features, detector = Features.of(planes.planes(prepared)), OutlierDetector.learn(*traits)
+    return Inputs(features, scaling, detector, feed, split.examples(rows, held))

@@ -1,7 +1,6 @@
 """Maps or bands as a network's input: planes without their means, in whitened combinations."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,11 +14,13 @@ from xhos.maps.geometry.grids import OF_MAPS, geometry, has_pixels, only_flat
 _WITHIN = ("channel", "band", *Flat.dims)
 
 
-def are_maps(array: Any) -> bool:
+def are_maps(array: object) -> bool:
     """Whether ``array`` holds maps or bands, which must then be flat, as against a summary."""
-    if has_pixels(array) and "cell" in array.dims:
+    if not (isinstance(array, xr.DataArray) and has_pixels(array)):
+        return False
+    if "cell" in array.dims:
         only_flat(geometry(array), "A network on maps")
-    return has_pixels(array)
+    return True
 
 
 def leading(maps: xr.DataArray) -> list[str]:

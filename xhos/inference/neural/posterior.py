@@ -1,15 +1,16 @@
-"""A trained posterior: sampling, densities, and its file."""
+"""A trained posterior: its draws, its density and its file."""
 
 import json
 import warnings
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from xhos import checks
 from xhos.checks import InputError
@@ -21,44 +22,109 @@ from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.neural import planes
 from xhos.inference.neural.ensemble import Ensemble
-from xhos.inference.neural.networks.coordinates import Coordinates
-from xhos.inference.neural.scaling import Dropped, Envelope, Scaling
+from xhos.inference.neural.networks.coordinates import FlowCoordinates
+from xhos.inference.neural.scaling import Scaling
 from xhos.inference.neural.settings import Architecture, Training
-from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Trained, warn_of
-from xhos.inference.priors.prior import Prior
+from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Route, warn_of_outliers
+from xhos.inference.outliers import OutlierDetector, UnreadFeatures
+from xhos.inference.priors.prior import Prior, Table, columns
 from xhos.inference.priors.weights import prior_weights
 from xhos.maps import blocks, labels
 from xhos.sources.files.paths import existing, reading
 from xhos.summaries.vectors import vector
 
-#: Format 2 adds the layer of the flow that holds the prior's bounds.
-FORMAT = 2
+#: Format 2 added ``tails``, for the layer of the flow that holds the bounds, and ``dropped``.
+LATEST_FORMAT = 2
+#: Under each prefix, the keys of a part's arrays, in the order in which its class takes them.
+_KEYS = {
+    Scaling: ("scaling", ("kept", "unit", "mean", "spread")),
+    planes.Whitening: ("scaling", ("matrix",)),
+    OutlierDetector: ("envelope", ("centre", "axes", "spreads", "reach")),
+    UnreadFeatures: ("dropped", ("features", "usual", "reach")),
+}
 #: Rounds of redrawing what a prior's polygons reject, before sampling gives up.
 _ROUNDS = 64
 
 
+class Info(TypedDict):
+    """How a posterior was trained. Its file and a run's results hold this as JSON."""
+
+    compressor: str | None
+    flow: str
+    seed: int
+    training: dict[str, object]
+    shape: list[int]
+    prior: str
+    cosmologies: dict[str, int]
+    effective_cosmologies: float
+    features: dict[str, int]
+    widening: float
+    steps: int
+    validation_loss: float
+
+
 @dataclass(eq=False, repr=False)
-class Posterior(Trained):
+class Posterior(Route):
     """The posterior for any observation that is prepared and summarised as the training maps were.
 
-    ``info`` says how it was trained, and ``prior`` holds the prior, or the design's outline.
+    ``.hos.fit`` trains one, and ``xhos.load_posterior`` reads a saved one.
+
+    Parameters
+    ----------
+    prior : xhos.Prior
+        The prior that was given, or else the design's outline.
+    seen : numpy.ndarray
+        The (cosmology, parameter) points of training and validation.
+    features : object
+        The names of the features and how they were made, which an observation must match.
+    scaling : object
+        Brings features, or the planes of maps, to the scale that the network reads.
+    detector, unread : object
+        Tell outliers, by the features that the network reads and by those that it does not.
+        ``unread`` is None for maps, and in files of format 1.
+    coordinates : object
+        Those in which the flow models the parameters.
+    roles : numpy.ndarray
+        Whether each seen cosmology was for training or for validation.
+    losses : dict
+        The loss curves behind ``history``.
+    ensemble : object
+        The networks' weights.
+    info : dict
+        How it was trained: the "compressor", the "flow" and the settings of the "training", the
+        "cosmologies" in each part of the split, their effective number, and the final loss.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+    >>> posterior
+    <xhos.Posterior over s8 from 4 features>
+    ...
+      split: 300 training, 40 validation, 60 test
     """
 
     features: Features
     scaling: Scaling | planes.Whitening
-    envelope: Envelope
-    dropped: Dropped | None  # None for maps, and in format 1
-    coordinates: Coordinates
-    roles: np.ndarray  # whether each seen cosmology was for training or for validation
+    detector: OutlierDetector
+    unread: UnreadFeatures | None
+    coordinates: FlowCoordinates
+    roles: np.ndarray
     losses: dict[str, np.ndarray]
     ensemble: Ensemble
-    info: dict[str, Any]
+    info: Info
 
     def __repr__(self) -> str:
-        info, (*pixels, _) = self.info, self.info["shape"]
-        source = "maps of {} × {}".format(*pixels) if pixels else "features"
-        network = f" ({info['training']['network']})" * bool(pixels)
-        members = f", {len(self.ensemble.members)} members" * (len(self.ensemble.members) > 1)
+        info, source, network = self.info, "features", ""
+        if self.ensemble.architecture.reads_maps:
+            source = "maps of {} × {}".format(*info["shape"])
+            network = f" ({info['training']['network']})"
+        count = len(self.ensemble.members)
+        members = f", {count} members" if count > 1 else ""
         return (
             f"<xhos.Posterior over {', '.join(self.parameters)} "
             f"from {self.features.size} {source}>\n"
@@ -79,16 +145,38 @@ class Posterior(Trained):
         joined = xr.concat(curves, "curve", join="outer")
         return joined.assign_coords(curve=labels.text(list(self.losses)))
 
-    def matched(self, x: Any) -> xr.DataArray:
-        """``x`` as (…, feature) or (…, feature, y, x), if it was made as the training set was."""
-        if self.ensemble.architecture.reads_maps != planes.are_maps(x):
-            trained, given = ("a summary", "maps")[:: 1 if planes.are_maps(x) else -1]
+    def matched(self, x: xr.DataArray | ArrayLike) -> xr.DataArray:
+        """Check that observations were made as the training set was, and put them in its order.
+
+        Parameters
+        ----------
+        x : xarray.DataArray or array_like
+            Maps or summaries. Bare numbers will do if the training set had no record of steps.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over (…, feature), or for maps (…, feature, y, x) with a feature for each plane.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+        >>> posterior.matched(np.ones(5))
+        Traceback (most recent call last):
+        xhos.checks.InputError: The observation has 5 features, not 4. ...
+        """
+        reads_maps = self.ensemble.architecture.reads_maps
+        if reads_maps != planes.are_maps(x):
+            trained, given = ("maps", "a summary") if reads_maps else ("a summary", "maps")
             raise InputError(
                 f"This posterior was trained on {trained}, but the observation is {given} or "
                 "lacks labels. Put it through the same steps as the training set."
             )
-        if planes.are_maps(x):
-            return self.features.match(planes.planes(x))
         if not isinstance(x, xr.DataArray):
             values = checks.finite("The observation", x)
             if values.ndim not in (1, 2):
@@ -96,7 +184,7 @@ class Posterior(Trained):
                     "An unlabelled observation must be (feature) or (sample, feature)."
                 )
             x = xr.DataArray(values, dims=("sample", "feature")[-values.ndim :])
-        return self.features.match(vector(x))
+        return self.features.match(planes.planes(x) if reads_maps else vector(x))
 
     def _scaled(self, x: xr.DataArray) -> Iterator[np.ndarray]:
         """The rows of a matched input as the network takes them, maps a few at a time."""
@@ -106,21 +194,21 @@ class Posterior(Trained):
             for values in blocks.in_turn(x if x.ndim > 3 else x.expand_dims("_row")):
                 yield self.scaling(values.reshape(-1, *x.shape[-3:]))
 
-    def _summarise(self, x: Any) -> tuple[xr.DataArray, np.ndarray]:
+    def _summarise(self, x: xr.DataArray | ArrayLike) -> tuple[xr.DataArray, np.ndarray]:
         """Which observations are outliers, with their labels, and their (row, summary) values."""
         x = self.matched(x)
         rows = row_labels(x)
         if not rows.size:
             raise InputError("There are no observations. Select one or more.")
         parts = [
-            (self.envelope.outside(self.scaling.traits(scaled)), self.ensemble.summarise(scaled))
+            (self.detector.outside(self.scaling.traits(scaled)), self.ensemble.summarise(scaled))
             for scaled in self._scaled(x)
         ]
         flags, summaries = map(np.concatenate, zip(*parts, strict=True))
-        if self.dropped is not None:
-            flags |= self.dropped.outside(finite_rows(x))
+        if self.unread is not None:
+            flags |= self.unread.outside(finite_rows(x))
         outside = rows.copy(data=flags.reshape(rows.shape))
-        warn_of(outside)
+        warn_of_outliers(outside)
         return outside, summaries
 
     def _propose(self, summaries: np.ndarray, streams: np.ndarray, count: int) -> np.ndarray:
@@ -146,7 +234,8 @@ class Posterior(Trained):
         out = np.empty((len(summaries), draws, len(self.parameters)))
         filled, proposed, kept = np.zeros((3, len(summaries)), int)
         for attempt in range(_ROUNDS):
-            if not (rows := np.flatnonzero(filled < draws)).size:
+            rows = np.flatnonzero(filled < draws)
+            if not rows.size:
                 break
             theta = self._propose(summaries[rows], keys(streams[rows], attempt), max(draws, 64))
             accepted = self.prior.contains(theta, strictly=True)
@@ -182,11 +271,41 @@ class Posterior(Trained):
         levels = (np.sum(density[:, 1:] > density[:, :1], axis=1) + 0.5) / points.shape[1]
         return true_density.recorded(draws, gains, levels)
 
-    def sample(self, x: Any, draws: int = 2000, seed: int = 0) -> xr.DataArray:
-        """Draw (…, draw, parameter) for one observation or for many at once.
+    def sample(self, x: xr.DataArray | ArrayLike, draws: int = 2000, seed: int = 0) -> xr.DataArray:
+        """Draw from the posterior of one observation, or of many at once.
 
-        The draws keep the observations' coordinates, true parameters included. ``outlier`` marks
-        observations far from the training set, and ``seen`` cosmologies that training saw.
+        Parameters
+        ----------
+        x : xarray.DataArray or array_like
+            Maps or summaries that were made as the training set was.
+        draws : int, default 2000
+            How many for each observation.
+        seed : int, default 0
+            With an observation's labels it sets the draws, whichever others come with it.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over (…, draw, parameter), with the observations' coordinates, true parameters included.
+            ``outlier`` marks observations far from the training set, and ``seen`` the cosmologies
+            that training saw.
+
+        Warns
+        -----
+        xhos.OutlierWarning
+            If there is an outlier.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+        >>> draws = posterior.sample(np.full(4, 0.8))
+        >>> draws.shape, round(draws.mean().item(), 1), round(draws.std().item(), 2)
+        ((2000, 1), 0.8, 0.02)
         """
         outside, summaries = self._summarise(x)
         draws = checks.integer("draws", draws, 1, MAX_DRAWS // outside.size)
@@ -197,7 +316,8 @@ class Posterior(Trained):
         parts = [self._draw(summaries[i : i + step], streams[i : i + step], draws) for i in starts]
         theta, kept = map(np.concatenate, zip(*parts, strict=True))
 
-        if (lost := np.isnan(theta[:, 0, 0])).any():
+        lost = np.isnan(theta[:, 0, 0])
+        if lost.any():
             warnings.warn(
                 f"The posteriors of observations {checks.listing(np.flatnonzero(lost), 5)} lie "
                 "outside the prior, far from the training set. Their draws are the prior's own.",
@@ -212,35 +332,39 @@ class Posterior(Trained):
             return self._scored(labelled, summaries, kept)
         return labelled
 
-    def _labelled_points(self, theta: Any, outside: xr.DataArray) -> xr.DataArray:
-        if hasattr(theta, "keys"):
-            columns = self.prior.columns(theta)
-            if not any(isinstance(column, xr.DataArray) for column in columns):
-                return self._labelled_points(np.stack(np.broadcast_arrays(*columns), -1), outside)
-            if any(np.ndim(c) and not isinstance(c, xr.DataArray) for c in columns):
-                raise InputError("theta mixes labelled and unlabelled arrays. Use one kind.")
-            theta = xr.Dataset({f"_{i}": c for i, c in enumerate(columns)}).to_dataarray(
-                "parameter"
-            )
-            theta = theta.drop_vars("parameter")
-        if not isinstance(theta, xr.DataArray):
-            values = np.atleast_1d(checks.finite("theta", theta))
-            shared = outside.dims[: values.ndim - 1] if outside.size > 1 else ()
-            extra = values.ndim - 1 - len(shared)
-            free = ["draw"] if extra == 1 else [f"draw_{i}" for i in range(extra)]
-            theta = xr.DataArray(values, dims=[*shared, *free, "parameter"])
-        if "parameter" not in theta.dims:
-            raise InputError("theta needs a 'parameter' dimension.")
-        return labels.align("theta", theta, "parameter", self.parameters)
+    def log_prob(
+        self, theta: xr.DataArray | ArrayLike | Table, x: xr.DataArray | ArrayLike
+    ) -> xr.DataArray:
+        """The normalised log density of parameters, given observations.
 
-    def log_prob(self, theta: Any, x: Any) -> xr.DataArray:
-        """The normalised log density of ``theta`` given ``x``; −inf outside the prior.
+        Parameters
+        ----------
+        theta : xarray.DataArray, array_like, mapping or pandas.DataFrame
+            (…, parameter) points, or each parameter's values by name. They broadcast against the
+            observations, whose dimensions are taken to be the first of any unlabelled axes.
+        x : xarray.DataArray or array_like
+            Maps or summaries that were made as the training set was.
 
-        ``theta`` is (…, parameter) or a mapping of parameters to values, and broadcasts against
-        the observations. Unlabelled axes are the observations' first.
+        Returns
+        -------
+        xarray.DataArray
+            Natural logarithms over the dimensions of both, which are −inf outside the prior.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+        >>> grid = np.linspace(0.6, 1.0, 401)
+        >>> density = np.exp(posterior.log_prob({"s8": grid}, np.full(4, 0.8)))
+        >>> print(np.trapezoid(density, grid).round(2))
+        1.0
         """
         outside, summaries = self._summarise(x)
-        points = self._labelled_points(theta, outside)
+        points = _labelled_points(theta, self.parameters, outside)
         rows = outside.copy(data=np.arange(outside.size).reshape(outside.shape))
         try:
             rows, points = xr.align(rows, points, join="exact")
@@ -264,68 +388,145 @@ class Posterior(Trained):
         return rows.copy(data=density.reshape(rows.shape)).rename("log_prob")
 
     def save(self, path: PathLike) -> None:
-        """Write one file of arrays and JSON, which ``xhos.load_posterior`` reads."""
+        """Write one NumPy archive of arrays and JSON, with a format version and no pickle.
+
+        Parameters
+        ----------
+        path : path
+            The file, which ``xhos.load_posterior`` reads. Missing folders are made.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+        >>> posterior.save("posterior.npz")
+        >>> xhos.load_posterior("posterior.npz").parameters
+        ['s8']
+        """
+        features = self.features
         settings = {
             "prior": self.prior.to_dict(),
-            "features": asdict(self.features),
+            "features": {
+                "size": features.size,
+                "names": features.names,
+                "records": features.records,
+                "origins": features.origins,
+            },
             "info": self.info,
         }
-        arrays: dict[str, Any] = {"format": 1, "settings": json.dumps(settings)}
+        arrays: dict[str, ArrayLike] = {"format": 1, "settings": json.dumps(settings)}
         if self.ensemble.architecture.bounds is not None:
-            arrays |= {"format": FORMAT, "tails": self.coordinates.tails}
-        arrays |= {"latent": self.coordinates.standard, "seen": self.seen, "roles": self.roles}
+            arrays |= {"format": 2, "tails": self.coordinates.tails}
+        arrays["latent"] = self.coordinates.standard
+        arrays |= {"seen": self.seen, "roles": self.roles}
         arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
         for member, weights in enumerate(self.ensemble.members):
             arrays |= {f"weights/{member}/{i}": values for i, values in enumerate(weights)}
-        parts = {"scaling": self.scaling, "envelope": self.envelope, "dropped": self.dropped}
-        for prefix, part in parts.items():
+        for part in (self.scaling, self.detector, self.unread):
             if part is not None:
-                arrays |= {f"{prefix}/{name}": values for name, values in asdict(part).items()}
+                arrays.update(zip(_keys(type(part)), vars(part).values(), strict=True))
         path = Path(path).expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, **arrays)
+            np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+
+
+def _keys(kind: type) -> list[str]:
+    prefix, names = _KEYS[kind]
+    return [f"{prefix}/{name}" for name in names]
+
+
+def _labelled_points(theta: object, names: list[str], observations: xr.DataArray) -> xr.DataArray:
+    """Any form of ``log_prob``'s theta, as an array with ``names`` along ``parameter``."""
+    if isinstance(theta, Table):
+        given = columns(theta, names)
+        if not any(isinstance(column, xr.DataArray) for column in given):
+            theta = np.stack(np.broadcast_arrays(*given), -1)
+        elif any(np.ndim(column) and not isinstance(column, xr.DataArray) for column in given):
+            raise InputError("theta mixes labelled and unlabelled arrays. Use one kind.")
+        else:
+            joined = xr.Dataset({f"_{i}": column for i, column in enumerate(given)})
+            theta = joined.to_dataarray("parameter").drop_vars("parameter")
+    if not isinstance(theta, xr.DataArray):
+        values = np.atleast_1d(checks.finite("theta", theta))
+        shared = observations.dims[: values.ndim - 1] if observations.size > 1 else ()
+        extra = values.ndim - 1 - len(shared)
+        free = ["draw"] if extra == 1 else [f"draw_{i}" for i in range(extra)]
+        theta = xr.DataArray(values, dims=[*shared, *free, "parameter"])
+    if "parameter" not in theta.dims:
+        raise InputError("theta needs a 'parameter' dimension.")
+    return labels.align("theta", theta, "parameter", names)
 
 
 def load_posterior(path: PathLike) -> Posterior:
-    """Read a posterior that ``Posterior.save`` wrote. Nothing in the file is unpickled or run."""
+    """Read a saved posterior. Nothing in the file is unpickled or run.
+
+    Parameters
+    ----------
+    path : path
+        A file that ``Posterior.save`` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    xhos.Posterior
+        It gives the same draws as the one that was saved.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+    >>> posterior.save("posterior.npz")
+    >>> xhos.load_posterior("posterior.npz").sample(x[0]).equals(posterior.sample(x[0]))
+    True
+    """
     path = existing(path)
     with reading(path), np.load(path) as file:
         if "format" not in file:
             raise InputError(f"{path} is not a saved xhos posterior.")
-        if file["format"] > FORMAT:
+        if file["format"] > LATEST_FORMAT:
             raise InputError(
                 f"{path} has format {file['format']}, from a later xhos. Upgrade xhos."
             )
-        settings = json.loads(file["settings"].item())
-        info, prior = settings["info"], Prior(**settings["prior"])
-        choices = info["compressor"], info["flow"], Training(**info["training"])
-        if file["format"] == 1:
-            coordinates, bounds = Coordinates(np.zeros_like(file["latent"]), file["latent"]), None
-        else:
-            coordinates = Coordinates(file["tails"], file["latent"])
-            bounds = coordinates.bounds
-        architecture = Architecture(tuple(info["shape"]), len(prior.names), *choices, bounds)
-        scaling: Any = planes.Whitening if architecture.reads_maps else Scaling
-        count = sum(name.startswith("weights/0/") for name in file)
-        members = [
-            [file[f"weights/{member}/{i}"] for i in range(count)]
-            for member in range(architecture.settings.ensemble)
-        ]
-        curves = [name for name in file if name.startswith("losses/")]
-        dropped = None
-        if "dropped/features" in file:
-            dropped = Dropped(*(file[f"dropped/{field.name}"] for field in fields(Dropped)))
-        return Posterior(
-            prior=prior,
-            features=Features(**settings["features"]),
-            scaling=scaling(*(file[f"scaling/{field.name}"] for field in fields(scaling))),
-            envelope=Envelope(*(file[f"envelope/{field.name}"] for field in fields(Envelope))),
-            dropped=dropped,
-            coordinates=coordinates,
-            seen=file["seen"],
-            roles=file["roles"],
-            losses={name.removeprefix("losses/"): file[name] for name in curves},
-            ensemble=Ensemble(architecture, members),
-            info=info,
-        )
+        return _from_file(file)
+
+
+def _from_file(file: Mapping[str, np.ndarray]) -> Posterior:
+    def arrays(kind: type) -> list[np.ndarray]:
+        return [file[key] for key in _keys(kind)]
+
+    settings = json.loads(file["settings"].item())
+    info, prior, features = settings["info"], Prior(**settings["prior"]), settings["features"]
+    if file["format"] == 1:
+        coordinates, bounds = FlowCoordinates(np.zeros_like(file["latent"]), file["latent"]), None
+    else:
+        coordinates = FlowCoordinates(file["tails"], file["latent"])
+        bounds = coordinates.bounds
+    training = Training(**info["training"])
+    architecture = Architecture(
+        tuple(info["shape"]), len(prior.names), info["compressor"], info["flow"], training, bounds
+    )
+    scaling = planes.Whitening if architecture.reads_maps else Scaling
+    count = sum(name.startswith("weights/0/") for name in file)
+    members = [[file[f"weights/{m}/{i}"] for i in range(count)] for m in range(training.ensemble)]
+    curves = [name for name in file if name.startswith("losses/")]
+    return Posterior(
+        prior=prior,
+        features=Features(*(features[key] for key in ("size", "names", "records", "origins"))),
+        scaling=scaling(*arrays(scaling)),
+        detector=OutlierDetector(*arrays(OutlierDetector)),
+        unread=UnreadFeatures(*arrays(UnreadFeatures)) if "dropped/features" in file else None,
+        coordinates=coordinates,
+        seen=file["seen"],
+        roles=file["roles"],
+        losses={name.removeprefix("losses/"): file[name] for name in curves},
+        ensemble=Ensemble(architecture, members),
+        info=info,
+    )

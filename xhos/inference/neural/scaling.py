@@ -1,4 +1,4 @@
-"""Bringing features to a common scale, and noticing observations far from the training set."""
+"""Bringing features to a common scale."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,11 @@ _KNEE = 4.0
 #: A signed feature spans decades if its s.d. is this many times the 5th percentile of its sizes.
 #: A Gaussian's is 16 times.
 _WIDE = 100
-_COMPONENTS = 24
-_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The transform of the ``kept`` features. One with a ``unit`` starts as arcsinh(x/unit)."""
+    """Standardises the ``kept`` features. One with a ``unit`` first becomes arcsinh(x/unit)."""
 
     kept: np.ndarray
     unit: np.ndarray
@@ -72,73 +70,3 @@ def _units(features: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 def _compress(x: np.ndarray, unit: np.ndarray) -> np.ndarray:
     return np.where(unit > 0, np.arcsinh(x / np.where(unit > 0, unit, 1)), x)
-
-
-@dataclass(frozen=True)
-class Envelope:
-    """How far scaled training features reach, along their main axes and away from them."""
-
-    centre: np.ndarray
-    axes: np.ndarray
-    spreads: np.ndarray
-    reach: np.ndarray
-
-    @classmethod
-    def learn(cls, train: np.ndarray, validation: np.ndarray) -> "Envelope":
-        rng = np.random.default_rng(0)
-        rows = train[rng.permutation(len(train))[:_ROWS]]
-        centre = rows.mean(axis=0)
-        rows = rows - centre
-        count = max(1, min(_COMPONENTS, rows.shape[1], len(rows) // 10))
-        axes = rng.standard_normal((rows.shape[1], count), np.float32)
-        for _ in range(4):  # subspace iteration
-            axes = np.linalg.qr(rows.T @ (rows @ axes))[0]
-        _, values, turn = np.linalg.svd(rows @ axes, full_matrices=False)
-        unit = cls(centre, axes @ turn.T, values / np.sqrt(len(rows)) + 1e-3, np.ones(2))
-        reach = np.max([unit._distances(x).max(axis=0) for x in (train, validation)], axis=0)
-        return cls(centre, unit.axes, unit.spreads, 1.25 * reach + 0.01)
-
-    def _distances(self, x: np.ndarray) -> np.ndarray:
-        parts = []
-        for i in range(0, len(x), _ROWS):
-            rows = x[i : i + _ROWS] - self.centre
-            along = rows @ self.axes
-            offsets = along / self.spreads, rows - along @ self.axes.T
-            parts.append(np.column_stack([np.linalg.norm(part, axis=1) for part in offsets]))
-        return np.concatenate(parts)
-
-    def outside(self, x: np.ndarray) -> np.ndarray:
-        """Which rows lie a quarter farther out than any that training saw."""
-        return (self._distances(x) / self.reach).max(axis=1) > 1
-
-
-@dataclass(frozen=True)
-class Dropped:
-    """The ``features`` that hardly vary in training, and how far from ``usual`` a row may be.
-
-    The network does not read them, and yet an artefact shows there first, in an empty bin.
-    """
-
-    features: np.ndarray
-    usual: np.ndarray
-    reach: np.ndarray
-
-    @classmethod
-    def learn(cls, x: np.ndarray, rows: np.ndarray, kept: np.ndarray) -> "Dropped":
-        """From ``rows`` of (sample, feature) values, of which the network reads those ``kept``."""
-        features = np.setdiff1d(np.arange(x.shape[1]), kept)
-        usual = np.median(x[np.ix_(rows[:: len(rows) // 99 + 1], features)], axis=0)
-        departures = cls(features, usual, np.zeros(()))._departures(x)[rows]
-        return cls(features, usual, np.array(1.25 * departures.max()))
-
-    def _departures(self, x: np.ndarray) -> np.ndarray:
-        """Each row's sum over the features, of what is more than rounding."""
-        totals = np.empty(len(x))
-        for i in range(0, len(x), _ROWS):
-            departures = np.abs(x[i : i + _ROWS, self.features] - self.usual)
-            totals[i : i + _ROWS] = (departures - 1e-5 * np.abs(self.usual)).clip(0).sum(axis=1)
-        return totals
-
-    def outside(self, x: np.ndarray) -> np.ndarray:
-        """Which rows depart a quarter farther than any that training saw."""
-        return np.asarray(self._departures(x) > self.reach)

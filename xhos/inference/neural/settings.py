@@ -15,20 +15,59 @@ FLOWS = ("maf", "realnvp", "spline")
 NETWORKS = {"cnn": 6e-3, "resnet18": 5e-4}
 #: A batch of maps is standardised by itself, which takes at least this many.
 MIN_MAP_BATCH = 8
+#: The settings that a posterior records. Its digest is made from them, in this order.
+_RECORDED = (
+    *("hidden", "network", "summaries", "flow_layers", "flow_hidden", "refit", "ensemble", "batch"),
+    *("learning_rate", "weight_decay", "max_steps", "patience", "validation", "test"),
+)
 
 
 @dataclass(frozen=True)
 class Training:
-    """Settings for ``fit``. The defaults suit a few hundred to a few thousand cosmologies.
+    """Settings for ``fit``, which takes them as keywords.
 
-    ``hidden`` and ``summaries`` size the compressor, and ``network`` is what reads maps.
-    ``flow_layers`` counts the flow's inner layers and ``flow_hidden`` sizes them. ``refit`` trains
-    it anew once the compressor is frozen. ``ensemble`` pools that many trainings on one split.
-    ``weight_decay`` shrinks the layer that reads a vector, in proportion to features per sample.
-    After ``patience`` steps with no better validation loss, training slows down twice, then stops.
-    ``validation`` and ``test`` are the shares of cosmologies that choose the checkpoint, and that
-    are kept for calibration. The defaults of ``batch``, ``learning_rate`` and ``patience`` depend
-    on the network.
+    The defaults suit a few hundred to a few thousand cosmologies.
+
+    Parameters
+    ----------
+    hidden : sequence of int, default (32, 64, 64)
+        The widths of the compressor's dense layers.
+    network : {"cnn", "resnet18"}, default "cnn"
+        What reads maps.
+    summaries : int, default 10
+        How many numbers the "vmim" compressor gives.
+    flow_layers : int, default 5
+        The number of the flow's inner layers. None at all trains twice as fast, and suits
+        posteriors with one peak.
+    flow_hidden : sequence of int, default (50, 50)
+        The widths within each of them.
+    refit : bool, default False
+        Whether to train the flow anew once the "vmim" compressor is frozen.
+    ensemble : int, default 1
+        How many trainings to pool. They share one split.
+    batch : int, optional
+        Samples in a step. By default 256, and on maps 8 to 64, by their size.
+    learning_rate : float, optional
+        Adam's, at the start. By default 0.002, and on maps 0.006 for "cnn" or 0.0005 for
+        "resnet18".
+    weight_decay : float, default 70
+        Shrinks the layer that reads a vector, at this rate times features per training sample.
+    max_steps : int, default 20000
+        The most in each phase of training. It slows down at 70% and 90% of them at the latest.
+    patience : int, optional
+        After so many steps with no better validation loss, a phase slows down, and the third time
+        it stops. By default 400, and on maps 3000.
+    validation : float, default 0.1
+        The share of the cosmologies that choose the best weights.
+    test : float, default 0.15
+        The share of the cosmologies that are kept for calibration.
+
+    Examples
+    --------
+    >>> import xhos
+    >>> settings = xhos.Training(hidden=[64, 64], ensemble=4)
+    >>> settings.hidden, settings.test
+    ((64, 64), 0.15)
     """
 
     hidden: Sequence[int] = (32, 64, 64)
@@ -48,6 +87,8 @@ class Training:
 
     def __post_init__(self) -> None:
         checked = {
+            "hidden": _widths("hidden", self.hidden),
+            "flow_hidden": _widths("flow_hidden", self.flow_hidden),
             "network": checks.choice("network", self.network, list(NETWORKS)),
             "summaries": checks.integer("summaries", self.summaries, 1, 1024),
             "flow_layers": checks.integer("flow_layers", self.flow_layers, 0, 64),
@@ -66,28 +107,12 @@ class Training:
             checked["patience"] = checks.integer("patience", self.patience, 1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        for name in ("hidden", "flow_hidden"):
-            widths = getattr(self, name)
-            if not isinstance(widths, list | tuple) or not 1 <= len(widths) <= 32:
-                raise InputError(f"{name} must list 1 to 32 layer widths, not {widths!r}.")
-            object.__setattr__(self, name, tuple(checks.integer(name, w, 1, 8192) for w in widths))
 
-    def pace(self, pixels: int | None = None) -> "Pace":
-        """For the layers that read maps of so many ``pixels``, or else for a vector."""
-        if pixels is None:
-            defaults = 256, 2e-3, 400
-        elif self.batch is not None and self.batch < MIN_MAP_BATCH:
-            raise InputError(f"batch must be at least {MIN_MAP_BATCH} for maps, not {self.batch}.")
-        else:
-            defaults = min(64, max(2**21 // pixels, MIN_MAP_BATCH)), NETWORKS[self.network], 3000
-        batch, rate, patience = defaults
-        return Pace(
-            self.batch or batch,
-            self.learning_rate or rate,
-            self.patience or patience,
-            self.max_steps,
-            50 if pixels is None else 250,
-        )
+
+def _widths(name: str, widths: object) -> tuple[int, ...]:
+    if not isinstance(widths, list | tuple) or not 1 <= len(widths) <= 32:
+        raise InputError(f"{name} must list 1 to 32 layer widths, not {widths!r}.")
+    return tuple(checks.integer(name, width, 1, 8192) for width in widths)
 
 
 @dataclass(frozen=True)
@@ -99,6 +124,17 @@ class Pace:
     patience: int
     max_steps: int
     round: int
+
+    @classmethod
+    def on_vectors(cls, settings: Training) -> "Pace":
+        batch, rate = settings.batch or 256, settings.learning_rate or 2e-3
+        return cls(batch, rate, settings.patience or 400, settings.max_steps, 50)
+
+    @classmethod
+    def on_maps(cls, settings: Training, pixels: int) -> "Pace":
+        batch = settings.batch or min(64, max(2**21 // pixels, MIN_MAP_BATCH))
+        rate = settings.learning_rate or NETWORKS[settings.network]
+        return cls(batch, rate, settings.patience or 3000, settings.max_steps, 250)
 
 
 @dataclass(frozen=True)
@@ -126,6 +162,20 @@ class Architecture:
 
     @property
     def summaries(self) -> int:
-        chosen = self.settings.summaries
-        sizes = {"vmim": chosen, PRINCIPAL_AXES: chosen, None: self.shape[0]}
-        return sizes.get(self.compressor, self.parameters)
+        if self.compressor in ("vmim", PRINCIPAL_AXES):
+            return self.settings.summaries
+        return self.shape[0] if self.compressor is None else self.parameters
+
+    @property
+    def recorded_settings(self) -> dict[str, object]:
+        return {key: getattr(self.settings, key) for key in _RECORDED}
+
+    @property
+    def description(self) -> str:
+        """The text that digests are made from. Stored vectors carry those, so it cannot change."""
+        settings = ", ".join(f"{key}={value!r}" for key, value in self.recorded_settings.items())
+        bounds = "" if self.bounds is None else f", bounds={self.bounds}"
+        return (
+            f"Architecture(shape={self.shape}, parameters={self.parameters}, compressor="
+            f"{self.compressor!r}, flow={self.flow!r}, settings=Training({settings}){bounds})"
+        )

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
 
+from xhos.inference import grouping, regression
 from xhos.inference.likelihood.covariance import added_variance, hartlap
 from xhos.inference.neural.examples import Examples
 
@@ -69,7 +70,7 @@ def principal_axes(theta: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     x = x - x.mean(axis=0)
-    terms = np.column_stack([np.ones(len(theta)), theta]).astype(x.dtype)
+    terms = regression.linear_terms(theta).astype(x.dtype)
     scatter = (x - terms @ (np.linalg.pinv(terms) @ x)).std(axis=0).clip(0.1)
     _, singular, axes = randomized_svd(x / scatter, count, random_state=0)
     varies = singular > 1e-4 * singular[0]
@@ -84,7 +85,7 @@ def _roughly_minimised(
     return best.x, best.fun
 
 
-class _Process:
+class _GaussianProcess:
     """A Gaussian process through the simulations' ``values`` along one axis.
 
     ``residuals`` are theirs about its mean, enlarged by what the fit took from them.
@@ -107,8 +108,8 @@ class _Process:
         kernel += kernels.WhiteKernel(0.01, (1e-7, 2))
         few = used[:_KERNEL_POINTS]
         process = GaussianProcessRegressor(kernel, alpha=noise[few], optimizer=_roughly_minimised)
-        with warnings.catch_warnings():  # a parameter without effect ends at its bound
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        # A parameter without effect ends at its bound.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             process.fit(points[few], means[few] - self._centre)
 
         self._kernel, self._points = process.kernel_.k1, points[used]
@@ -117,9 +118,8 @@ class _Process:
         self._pulls = self._precision @ (means[used] - self._centre)
         leverage = np.zeros(len(points))
         leverage[used] = (1 - noise * np.diag(self._precision)) / repeats[used]
-        self.residuals = (values - self.mean(points)[point]) / np.sqrt(1 - leverage.clip(0, 0.999))[
-            point
-        ]
+        share_left = np.sqrt(1 - leverage.clip(0, 0.999))
+        self.residuals = (values - self.mean(points)[point]) / share_left[point]
 
     def mean(self, theta: np.ndarray) -> np.ndarray:
         return np.asarray(self._centre + self._kernel(theta, self._points) @ self._pulls)
@@ -146,7 +146,8 @@ class _Emulator:
         # Each parameter needs an axis, for which half as many rows must do.
         affordable = max(rows // ROWS_PER_AXIS, min(theta.shape[1], 2 * rows // ROWS_PER_AXIS), 1)
         self.weights = principal_axes(theta, x, min(most_axes, MOST_AXES, x.shape[1], affordable))
-        self._axes = [_Process(theta, values) for values in (x @ self.weights).astype(float).T]
+        along_axes = (x @ self.weights).astype(float).T
+        self._axes = [_GaussianProcess(theta, values) for values in along_axes]
         amplitudes = self._axes[0].mean(theta)
         order = np.argsort(amplitudes)
         residuals = np.column_stack([axis.residuals[order] for axis in self._axes])
@@ -167,9 +168,8 @@ class _Emulator:
         """The (point, axis, axis) Cholesky factor of the scatter and the mean's own error."""
         nearest = np.abs(self._axes[0].mean(theta)[:, None] - self._middles).argmin(axis=1)
         errors = np.column_stack([axis.variance(theta) for axis in self._axes]) + 1e-10
-        return np.linalg.cholesky(
-            self._scatters[nearest] + errors[:, None] * np.eye(errors.shape[1])
-        )
+        of_mean = errors[:, None] * np.eye(errors.shape[1])
+        return np.linalg.cholesky(self._scatters[nearest] + of_mean)
 
 
 def _shortfall(theta: np.ndarray, x: np.ndarray, groups: np.ndarray, most_axes: int) -> float:
@@ -178,7 +178,7 @@ def _shortfall(theta: np.ndarray, x: np.ndarray, groups: np.ndarray, most_axes: 
     It is measured along the directions in which the parameters move the features, by their
     information. Axes, kernels and scatter are all fitted anew for each fold that is left out.
     """
-    folds = np.unique(groups, return_inverse=True)[1] % FOLDS
+    folds = grouping.numbered(groups) % FOLDS
     steps, squares = 0.05 * np.eye(theta.shape[1]), []
     for held in (folds == fold for fold in np.unique(folds)):
         emulator, points = _Emulator(theta[~held], x[~held], groups[~held], most_axes), theta[held]

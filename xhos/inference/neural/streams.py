@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xhos.core.keys import keys
-from xhos.inference.neural.examples import Batch, weighted_order
+from xhos.inference.neural.examples import Batch, Examples, weighted_order
 from xhos.maps import alterations, blocks, labels
 
 #: Lazy maps pass through a window of this many bytes, which moves on every so many steps.
@@ -18,12 +18,16 @@ _STEPS = 50
 #: A map is used about this often while it is in the window, so that reading is a small cost.
 _USES = 8
 _PIECE_BYTES = 2**26
-_SURVEYED = range(2**13, 2**17)
+#: The fewest and the most maps that stand for all the examples.
+_SURVEYED = 2**13, 2**17
 
 
 def turned(planes: np.ndarray, symmetry: int) -> np.ndarray:
     """(…, y, x) ``planes`` under one of the square's eight symmetries; 0 to 3 keep the shape."""
-    planes = planes[..., :: -1 if symmetry & 1 else 1, :: -1 if symmetry & 2 else 1]
+    if symmetry & 1:
+        planes = planes[..., ::-1, :]
+    if symmetry & 2:
+        planes = planes[..., ::-1]
     return planes.swapaxes(-1, -2) if symmetry & 4 else planes
 
 
@@ -76,7 +80,7 @@ class Stream:
         room = max(1, WINDOW_BYTES * len(self.maps) // self.maps.nbytes // largest)
         held: dict[int, np.ndarray] = {}
         for window in itertools.count(first):
-            start = int(window * pace * count / len(self)) * (room < count)
+            start = int(window * pace * count / len(self)) if room < count else 0
             epochs = (np.random.default_rng([seed, start // count + i]) for i in range(2))
             order = np.concatenate([rng.permutation(count) for rng in epochs])
             wanted = [pieces[i] for i in np.unique(order[start % count :][: min(room, count)])]
@@ -103,10 +107,15 @@ class Stream:
                 yield self.theta[order[i]], self.inputs(maps)
 
     def batches(self, size: int, seed: int, start: int) -> Iterator[Batch]:
+        """As ``Examples.batches``."""
         return self._batches(size, seed, start, _USES)
 
     def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """(θ, x, weights) parts that together stand for all the examples."""
         size = min(64, blocks.samples_per_chunk(self.maps.shape[1:], budget=_PIECE_BYTES))
-        count = math.ceil(np.clip(2 * len(self), _SURVEYED.start, _SURVEYED.stop) / size)
+        count = math.ceil(np.clip(2 * len(self), *_SURVEYED) / size)
         for theta, x in itertools.islice(self._batches(size, seed, 0, 1), count):
             yield theta, x, np.ones(size)
+
+
+Feed = Examples | Stream

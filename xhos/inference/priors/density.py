@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
+from xhos.inference.regression import linear_terms, products
+
 _MAX_ADDITIONS = 8
 _MAX_SWEEPS = 6
 #: A region, and what lies outside it, must each hold or be due this many points of the design.
@@ -20,9 +22,8 @@ _SLACK_DRAWS = 3
 
 def moments(points: np.ndarray) -> np.ndarray:
     """The (row, term) linear and quadratic terms about the centre of the cube."""
-    i, j = np.triu_indices(points.shape[1])
     centred = points - 0.5
-    return np.hstack([centred, centred[:, i] * centred[:, j]])
+    return np.hstack([centred, products(centred)])
 
 
 def _penalty(counts: np.ndarray) -> float:
@@ -92,7 +93,7 @@ def _best_quadric(
     """
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows[start].T)))
     whitened = (rows - rows[start].mean(axis=0)) @ axes / np.sqrt(variances.clip(1e-6))
-    terms = np.column_stack([np.ones(len(rows)), moments(whitened + 0.5)])
+    terms = linear_terms(moments(whitened + 0.5))
     size, total = rows.shape[1], counts.sum()
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -133,7 +134,7 @@ class DensityFit:
         drawn, total = counts == 0, counts.sum()
         terms = np.hstack([trend, regions])
         terms = (terms - terms.mean(axis=0)) / terms.std(axis=0).clip(1e-9)
-        terms, even = np.column_stack([np.ones(len(terms)), terms]), np.log(total / drawn.sum())
+        terms, even = linear_terms(terms), np.log(total / drawn.sum())
 
         def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
             log_odds = even + terms @ coefficients
@@ -210,7 +211,7 @@ def fit_density(points: np.ndarray, draws: np.ndarray) -> DensityFit:
     unused = {name: trend for name, trend in trends.items() if trend.shape[1] < len(points)}
     fit = DensityFit.of(rows[:, :0], np.zeros((len(rows), 0), bool), counts, 0)
     for _ in range(_MAX_ADDITIONS):
-        best, used = _with_region(fit, rows, counts), None
+        best, used = _with_region(fit, rows, counts), "a region"
         for name, trend in unused.items():
             terms, fitted = np.hstack([fit.trend, trend]), fit.fitted + trend.shape[1]
             smooth = DensityFit.of(terms, fit.regions, counts, fitted)
@@ -219,5 +220,5 @@ def fit_density(points: np.ndarray, draws: np.ndarray) -> DensityFit:
         if best.score <= fit.score:
             break
         fit = best
-        unused = {name: trend for name, trend in unused.items() if name != used}
+        unused.pop(used, None)
     return fit

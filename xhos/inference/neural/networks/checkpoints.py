@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Checkpoints:
             self._folder.mkdir(parents=True, exist_ok=True)
 
     def _path(self, name: str) -> Path | None:
-        return self._folder and self._folder / f"xhos-{name}.npz"
+        return None if self._folder is None else self._folder / f"xhos-{name}.npz"
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
         path = self._path(name)
@@ -46,8 +45,9 @@ class Checkpoints:
     def is_due(self) -> bool:
         return self._folder is not None and time.monotonic() - self._saved >= SECONDS
 
-    def save(self, name: str, state: dict[str, Any]) -> None:
-        if (path := self._path(name)) is not None:
+    def save(self, name: str, state: dict[str, np.ndarray]) -> None:
+        path = self._path(name)
+        if path is not None:
             with atomic(path) as temporary, temporary.open("wb") as file:
-                np.savez(file, identity=self._identity, **state)
+                np.savez(file, identity=self._identity, **state)  # type: ignore[arg-type]
             self._saved = time.monotonic()

@@ -1,16 +1,14 @@
 """Networks that turn a vector or a map into a few numbers."""
 
-from typing import Any
-
 from xhos.inference.backend import keras, tf
-from xhos.inference.neural.networks.layers import Layers
+from xhos.inference.neural.networks.layers import SeededLayers
 from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture
 
 #: The small CNN's filters at each of its scales, finest first.
 CNN_WIDTHS = (16, 24, 24, 24, 16)
 
 
-def _cnn(maps: Any, layers: Layers) -> Any:
+def _cnn(maps: tf.Tensor, layers: SeededLayers) -> tf.Tensor:
     """One convolution per scale, each averaged over the map, since the sky is homogeneous.
 
     A scale reads the one above it, and also the smoothed maps themselves, whose signal would
@@ -26,7 +24,7 @@ def _cnn(maps: Any, layers: Layers) -> Any:
     return tf.concat(averages, -1)
 
 
-def _resnet18(maps: Any, layers: Layers) -> Any:
+def _resnet18(maps: tf.Tensor, layers: SeededLayers) -> tf.Tensor:
     """ResNet-18 (He et al. 2016), with every block starting as the identity (Zhang et al. 2019).
 
     That start replaces batch normalisation, under which a map's summary would depend on the
@@ -44,9 +42,9 @@ def _resnet18(maps: Any, layers: Layers) -> Any:
 class Compressor:
     """A dense ``head`` on a vector, or on the standardised features of a ``trunk`` on maps."""
 
-    def __init__(self, architecture: Architecture, layers: Layers) -> None:
+    def __init__(self, architecture: Architecture, layers: SeededLayers) -> None:
         x, settings = keras.Input(architecture.shape), architecture.settings
-        self.trunk: Any = None
+        self.trunk: keras.Model = None
         self._fixed = []
         if architecture.reads_maps:
             features = {"cnn": _cnn, "resnet18": _resnet18}[settings.network](x, layers)
@@ -61,8 +59,8 @@ class Compressor:
             self.head = keras.Model(x, layers.dense(hidden, architecture.summaries))
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[tf.Variable]:
         return [*self._fixed, *self.head.trainable_variables]
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return self.head(x if self.trunk is None else (self.trunk(x) - self.centre) / self.spread)

@@ -14,7 +14,7 @@ _EDGE = 1e-4
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class FlowCoordinates:
     """Each of the prior's marginals as a unit normal that is cut off at the prior's bounds.
 
     A posterior that runs into a bound keeps its simple shape there. If the bound lay at infinity,
@@ -31,7 +31,7 @@ class Coordinates:
     standard: np.ndarray
 
     @classmethod
-    def of(cls, prior: Prior) -> "Coordinates":
+    def of(cls, prior: Prior) -> "FlowCoordinates":
         """Cut where the normal is as high as the marginal is at its bound, for their widths.
 
         So a Gaussian marginal is hardly changed, and a uniform one is stretched only a little.

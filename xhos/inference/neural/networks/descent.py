@@ -3,40 +3,40 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from xhos.checks import InputError
 from xhos.inference.backend import keras, tf
-from xhos.inference.neural.examples import Examples, Feed
+from xhos.inference.neural.examples import Examples
 from xhos.inference.neural.networks.checkpoints import Checkpoints
 from xhos.inference.neural.networks.network import graph, in_batches, rows_like
 from xhos.inference.neural.settings import Pace
+from xhos.inference.neural.streams import Feed
 
 #: Training goes back to its best point and slows down fourfold when the validation loss stalls,
 #: or at the latest after these shares of ``max_steps``. After the last, a stall ends it.
 SLOWDOWNS = (0.7, 0.9)
 
-Loss = Callable[[Any, Any], Any]
+Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 @dataclass
 class _Progress:
     """Everything about a descent besides its variables and its optimiser's."""
 
-    average: Any
-    best: Any
-    history: Any  # rows of (step, training loss, validation loss)
-    best_step: Any = 0
-    slowdowns: Any = 0
-    finished: Any = False
+    average: tf.Tensor
+    best: tf.Tensor
+    history: list[tuple[int, float, float]]  # the step, and the training and validation losses
+    best_step: int = 0
+    slowdowns: int = 0
+    finished: bool = False
 
 
 def row_losses(loss: Loss, examples: Examples) -> Callable[[], np.ndarray]:
     """A function that gives ``loss`` for each row that ``examples`` then hold."""
-    traced = graph(rows_like(examples.theta), rows_like(examples.x))(loss)
+    traced = graph(loss, rows_like(examples.theta), rows_like(examples.x))
     return lambda: in_batches(traced, examples.theta, examples.x)
 
 
@@ -51,7 +51,7 @@ class Descent:
     def __init__(
         self,
         loss: Loss,
-        variables: Sequence[Any],
+        variables: Sequence[tf.Variable],
         validation: Examples,
         pace: Pace,
         decay: float = 0.0,
@@ -67,30 +67,39 @@ class Descent:
         whole = tf.TensorSpec([sum(sizes)])
         rows = [*map(rows_like, (validation.theta, validation.x))]
 
-        def packed() -> Any:
+        def packed() -> tf.Tensor:
             return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)
 
-        def load(values: Any) -> None:
+        def load(values: tf.Tensor) -> None:
             for variable, part in zip(variables, tf.split(values, sizes), strict=True):
                 variable.assign(tf.reshape(part, variable.shape))
 
-        def step(theta: Any, x: Any, average: Any, share: Any) -> tuple[Any, Any]:
+        def step(
+            theta: tf.Tensor, x: tf.Tensor, average: tf.Tensor, share: tf.Tensor
+        ) -> tuple[tf.Tensor, tf.Tensor]:
             with tf.GradientTape() as tape:
                 value = tf.reduce_mean(loss(theta, x))
             optimiser.apply_gradients(zip(tape.gradient(value, variables), variables, strict=True))
             variables[0].assign(variables[0] * (1 - rate * decay))
             return value, average + share * (packed() - average)
 
-        self._snapshot, self._load = graph()(packed), graph(whole)(load)
-        self._step = graph(*rows, whole, tf.TensorSpec([]))(step)
+        self._snapshot, self._load = graph(packed), graph(load, whole)
+        self._step = graph(step, *rows, whole, tf.TensorSpec([]))
         self._state = [*variables, rate, *optimiser.variables()]
 
-    def _validate(self, values: Any) -> float:
+    def _validate(self, values: tf.Tensor) -> float:
         current = self._snapshot()
         self._load(values)
         score = float(np.average(self.losses(), weights=self._weights))
         self._load(current)
         return score
+
+    def _saved(self, progress: _Progress) -> dict[str, np.ndarray]:
+        state = {f"state/{i}": variable.numpy() for i, variable in enumerate(self._state)}
+        state |= {"average": progress.average, "best": progress.best, "history": progress.history}
+        state |= {"best_step": progress.best_step, "slowdowns": progress.slowdowns}
+        state["finished"] = progress.finished
+        return state
 
     def _resumed(self, saved: dict[str, np.ndarray] | None) -> _Progress:
         if saved is None:
@@ -116,7 +125,8 @@ class Descent:
         progress.history.append((done, training, score))
         if score < best:
             progress.best = progress.average
-            progress.best_step = done if score < best - 1e-3 else progress.best_step
+        if score < best - 1e-3:
+            progress.best_step = done
         stalled = done >= progress.best_step + max(pace.patience, progress.best_step // 8)
         last = progress.slowdowns == len(SLOWDOWNS)
         is_hopeless = min(score, best) > self._to_beat
@@ -145,7 +155,6 @@ class Descent:
                 self._judge(progress, done, float(np.mean(values)))
                 bar.set_postfix(validation=f"{progress.history[-1][2]:.3f}")
                 if progress.finished or checkpoints.is_due():
-                    state = {f"state/{i}": v.numpy() for i, v in enumerate(self._state)}
-                    checkpoints.save(name, vars(progress) | state)
+                    checkpoints.save(name, self._saved(progress))
         self._load(progress.best)
         return np.array(progress.history)

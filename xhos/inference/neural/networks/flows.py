@@ -1,12 +1,11 @@
 """Conditional normalising flows: masked autoregressive, RealNVP and spline couplings."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from xhos.inference.backend import keras, tf, tfp
-from xhos.inference.neural.networks.layers import Layers, swish
+from xhos.inference.neural.networks.layers import SeededLayers, swish
 from xhos.inference.neural.networks.truncation import TruncatedNormal
 from xhos.inference.neural.settings import Architecture
 
@@ -19,16 +18,16 @@ _FLOOR = 1e-3
 _NO_BOUND, _WIDEST = 1e4, 2.0
 
 
-def _bounded(log_scale: Any) -> Any:
+def _bounded(log_scale: tf.Tensor) -> tf.Tensor:
     return _MAX_LOG_SCALE * tf.tanh(log_scale / _MAX_LOG_SCALE)
 
 
-def _affine(shift: Any, log_scale: Any) -> Any:
+def _affine(shift: tf.Tensor, log_scale: tf.Tensor) -> tfp.bijectors.Bijector:
     bijectors = tfp.bijectors
     return bijectors.Chain([bijectors.Shift(shift), bijectors.Scale(log_scale=_bounded(log_scale))])
 
 
-def _spline(values: Any) -> Any:
+def _spline(values: tf.Tensor) -> tfp.bijectors.Bijector:
     """A rational-quadratic spline (Durkan et al. 2019), which is the identity for zeros."""
     widths, heights, slopes = tf.split(values, [_BINS, _BINS, _BINS - 1], axis=-1)
     widths, heights = (
@@ -41,7 +40,7 @@ def _spline(values: Any) -> Any:
 class _Autoregressive:
     """A layer of a masked autoregressive flow."""
 
-    def __init__(self, architecture: Architecture, context: int, layers: Layers) -> None:
+    def __init__(self, architecture: Architecture, context: int, layers: SeededLayers) -> None:
         self._size = size = architecture.parameters
         self.order = np.arange(size)[::-1].copy()
         self.model = tfp.bijectors.AutoregressiveNetwork(
@@ -56,8 +55,8 @@ class _Autoregressive:
         )
         self.model(tf.zeros([1, size]), conditional_input=tf.zeros([1, context]))
 
-    def bijector(self, context: Any) -> Any:
-        def shift_and_log_scale(theta: Any) -> tuple[Any, Any]:
+    def bijector(self, context: tf.Tensor) -> tfp.bijectors.Bijector:
+        def shift_and_log_scale(theta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             shift, log_scale = tf.unstack(self.model(theta, conditional_input=context), axis=-1)
             return shift, _bounded(log_scale)
 
@@ -69,7 +68,7 @@ class _Autoregressive:
 class _Coupling:
     """A layer that moves some parameters, by an affine map or a spline, given the others."""
 
-    def __init__(self, architecture: Architecture, context: int, layers: Layers) -> None:
+    def __init__(self, architecture: Architecture, context: int, layers: SeededLayers) -> None:
         size, self._is_spline = architecture.parameters, architecture.flow == "spline"
         self._fixed, self._each = size // 2, 3 * _BINS - 1 if self._is_spline else 2
         self.order = np.roll(np.arange(size), self._fixed)
@@ -78,8 +77,8 @@ class _Coupling:
         outputs = (size - self._fixed) * self._each
         self.model = keras.Model(given, layers.dense(hidden, outputs, 0.01))
 
-    def bijector(self, context: Any) -> Any:
-        def move(fixed: Any, moved: int) -> Any:
+    def bijector(self, context: tf.Tensor) -> tfp.bijectors.Bijector:
+        def move(fixed: tf.Tensor, moved: int) -> tfp.bijectors.Bijector:
             values = self.model(tf.concat([fixed, context], -1))
             values = tf.reshape(values, [-1, moved, self._each])
             return _spline(values) if self._is_spline else _affine(*tf.unstack(values, axis=-1))
@@ -91,7 +90,7 @@ class _Bounded:
     """The layer that keeps θ in its bounds: each parameter, given those before it, is a normal that
     is cut off there. Alone it already fits a curved ridge that runs into a bound."""
 
-    def __init__(self, architecture: Architecture, context: int, layers: Layers) -> None:
+    def __init__(self, architecture: Architecture, context: int, layers: SeededLayers) -> None:
         self._model = _Autoregressive(architecture, context, layers).model
         self.variables = self._model.trainable_variables
         self._bounds = np.transpose(architecture.bounds or ()).clip(-_NO_BOUND, _NO_BOUND)
@@ -144,12 +143,14 @@ class Flow:
     left out of what is traced while the flow is not ``is_shaped``.
     """
 
-    def __init__(self, architecture: Architecture, layers: Layers) -> None:
+    def __init__(self, architecture: Architecture, layers: SeededLayers) -> None:
         self._size, summaries = architecture.parameters, architecture.summaries
-        t = keras.Input(summaries)
-        hidden = layers.stack(t, (_CONTEXT, _CONTEXT))
-        context = tf.concat([hidden] + [t] * (summaries <= _CONTEXT), -1)
-        self._conditioner = keras.Model(t, [context, layers.dense(context, 2 * self._size, 0.01)])
+        summary = keras.Input(summaries)
+        context = layers.stack(summary, (_CONTEXT, _CONTEXT))
+        if summaries <= _CONTEXT:
+            context = tf.concat([context, summary], -1)
+        affine = layers.dense(context, 2 * self._size, 0.01)
+        self._conditioner = keras.Model(summary, [context, affine])
         kind = _Autoregressive if architecture.flow == "maf" else _Coupling
         self._layers = [
             kind(architecture, context.shape[-1], layers)
@@ -172,11 +173,8 @@ class Flow:
     @property
     def variables(self) -> list[tf.Variable]:
         """In the order in which they are stored."""
-        return [
-            *self._conditioner.trainable_variables,
-            *self.inner_variables,
-            *self._outer.variables,
-        ]
+        conditioner = self._conditioner.trainable_variables
+        return [*conditioner, *self.inner_variables, *self._outer.variables]
 
     def _inner(self, context: tf.Tensor) -> tfp.bijectors.Bijector:
         """From unit normal noise to what the outer layer takes."""

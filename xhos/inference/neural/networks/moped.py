@@ -7,7 +7,7 @@ et al. 2000), with slopes and covariance from a quadratic fit to the training se
 import numpy as np
 
 from xhos.checks import InputError
-from xhos.inference.quadratic import slopes_and_scatter
+from xhos.inference import grouping, regression
 
 _FOLDS = 10
 #: Added to the variance of each standardised feature, for combinations that never vary.
@@ -16,7 +16,7 @@ _FLOOR = 1e-8
 
 def _estimator(theta: np.ndarray, x: np.ndarray) -> np.ndarray:
     """(feature, parameter) weights."""
-    slopes, scatter, _ = slopes_and_scatter(theta, x)
+    slopes, scatter, _ = regression.slopes_and_scatter(theta, x)
     pulls = np.linalg.solve(scatter.T @ scatter / len(x) + _FLOOR * np.eye(x.shape[1]), slopes.T)
     return pulls @ np.linalg.inv(slopes @ pulls + np.eye(len(slopes)))
 
@@ -37,9 +37,9 @@ def compression(theta: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarra
             f'{len(x):,} for {x.shape[1]:,}. Use fewer bins, or compressor="vmim".'
         )
     x, theta = x.astype(float), (theta - theta.mean(axis=0)) / theta.std(axis=0)
-    folds = np.unique(theta, axis=0, return_inverse=True)[1].ravel() % _FOLDS
+    folds = grouping.numbered(theta) % _FOLDS
     summaries = np.empty(theta.shape)
     for fold in np.unique(folds):
-        own = folds == fold
-        summaries[own] = x[own] @ _estimator(theta[~own], x[~own])
+        held = folds == fold
+        summaries[held] = x[held] @ _estimator(theta[~held], x[~held])
     return _estimator(theta, x), summaries

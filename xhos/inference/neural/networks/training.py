@@ -1,22 +1,24 @@
 """The phases that train one network."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from xhos.inference import grouping
 from xhos.inference.backend import tf
 from xhos.inference.neural import small_suites
-from xhos.inference.neural.examples import Examples, Feed
-from xhos.inference.neural.inputs import Inputs, Task
+from xhos.inference.neural.examples import Examples
+from xhos.inference.neural.inputs import Inputs, SplitDesign
 from xhos.inference.neural.networks import moped
 from xhos.inference.neural.networks.checkpoints import Checkpoints
 from xhos.inference.neural.networks.descent import Descent, Loss, row_losses
 from xhos.inference.neural.networks.network import Network
 from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture, Pace, Training
+from xhos.inference.neural.streams import Feed, Stream
 
 #: Added to the variance of a feature of maps, which is zero if its filter never fires.
 _FLOOR = 1e-6
+#: In the widening, a truth counts as lying at most this many standard deviations out.
 _FAR_OUT = 3.5
 #: A flow keeps its inner layers if they gain this many errors, and this many nats, in validation.
 _SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
@@ -24,7 +26,7 @@ _SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
 
 def _mean_and_error(values: np.ndarray, examples: Examples) -> tuple[float, float]:
     """The weighted mean of a value for each example, and its error from their cosmologies."""
-    cosmology = np.unique(examples.theta, axis=0, return_inverse=True)[1]
+    cosmology = grouping.numbered(examples.theta)
     weights = examples.weights / examples.weights.sum()
     mean = float(weights @ values)
     return mean, float(np.linalg.norm(np.bincount(cosmology, weights * (values - mean))))
@@ -66,7 +68,7 @@ def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descen
     """
     trunk, (loss, variables) = network.compressor.trunk, _objective(network, is_cut=False)
 
-    def standardised(theta: Any, maps: Any) -> Any:
+    def standardised(theta: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
         features = trunk(maps)
         mean, variance = tf.nn.moments(features, [0])
         features = (features - mean) / tf.sqrt(variance + _FLOOR)
@@ -87,7 +89,7 @@ def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descen
 
 
 def _through_trunk(
-    network: Network, feed: Feed, validation: Examples, seed: int
+    network: Network, feed: Stream, validation: Examples, seed: int
 ) -> tuple[Examples, Examples]:
     """Fix the standardisation of a trained trunk's features, and give the examples as those."""
     parts = [(theta, network.run("trunk", x), weights) for theta, x, weights in feed.survey(seed)]
@@ -167,7 +169,7 @@ class _Trainer:
 
 def train(
     architecture: Architecture,
-    task: Task,
+    split: SplitDesign,
     inputs: Inputs,
     seed: int,
     checkpoints: Checkpoints,
@@ -179,17 +181,17 @@ def train(
     follows is the same for maps as for any other summary.
     """
     network, settings = Network(architecture, seed), architecture.settings
-    head, flow, pace = network.compressor.head, network.flow, settings.pace()
+    head, flow, pace = network.compressor.head, network.flow, Pace.on_vectors(settings)
     trainer = _Trainer(network, seed, checkpoints, member)
 
     if isinstance(inputs.feed, Examples):
         training, validation = inputs.feed, inputs.validation
     else:
-        descent = _trunk_descent(network, inputs.validation, settings.pace(architecture.pixels))
-        trainer.run("maps", descent, inputs.feed)
+        on_maps = Pace.on_maps(settings, architecture.pixels)
+        trainer.run("maps", _trunk_descent(network, inputs.validation, on_maps), inputs.feed)
         training, validation = _through_trunk(network, inputs.feed, inputs.validation, seed)
         trainer.reset([*head.trainable_variables, *flow.variables])
-        pace = Training(max_steps=min(settings.max_steps, Training.max_steps)).pace()
+        pace = Pace.on_vectors(Training(max_steps=min(settings.max_steps, Training.max_steps)))
 
     def compressed(examples: Examples) -> Examples:
         return replace(examples, x=network.run("head", examples.x))
@@ -199,14 +201,14 @@ def train(
         weights, training, validation = small_suites.emulated(
             theta,
             np.vstack([training.x, validation.x]),
-            task.groups_at(theta),
-            task.prior_draws(small_suites.EXAMPLES, seed),
+            split.groups_at(theta),
+            split.prior_draws(small_suites.EXAMPLES, seed),
             architecture.summaries,
             seed,
         )
         head.set_weights([weights, np.zeros(architecture.summaries)])
     elif architecture.compressor == "linear":
-        weights, summaries = moped.compression(task.design.theta[task.train], training.x)
+        weights, summaries = moped.compression(split.design.theta[split.train], training.x)
         head.set_weights([weights, np.zeros(architecture.summaries)])
         training = replace(training, x=summaries.astype(np.float32))
         validation = compressed(validation)

@@ -6,7 +6,6 @@ only cost the test set a cosmology.
 
 import base64
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,16 +16,20 @@ from xhos.core.keys import keys
 from xhos.inference.design import TRAINING, UNSEEN, VALIDATION, has_truth, truth
 from xhos.maps.record import Step
 
+#: The keys under which a "compress" step lists cosmologies, and what it used those for.
+_ROLES = {"validation": VALIDATION, "training": TRAINING}
+
 
 def _digests(theta: np.ndarray) -> np.ndarray:
+    # Adding zero turns −0 into 0.
     return keys(*(theta.astype("<f4") + 0).view("<u4").T).astype("<u4")
 
 
-def described(names: Sequence[str], theta: np.ndarray, roles: np.ndarray) -> dict[str, Any]:
+def described(names: Sequence[str], theta: np.ndarray, roles: np.ndarray) -> dict[str, object]:
     """The settings of a "compress" step that list these cosmologies."""
     return {"parameters": list(names)} | {
         part: base64.b64encode(_digests(theta[roles == role]).tobytes()).decode()
-        for part, role in (("validation", VALIDATION), ("training", TRAINING))
+        for part, role in _ROLES.items()
     }
 
 
@@ -39,8 +42,8 @@ def inherited_roles(rows: xr.DataArray, records: Sequence[Sequence[Step]]) -> np
                 f"Keep {checks.listing(step['parameters'])} as coordinates of a compressed "
                 "vector. They tell which cosmologies its compressor saw."
             )
-        own = _digests(truth(rows, step["parameters"], rows.dims))
-        for part, role in (("validation", VALIDATION), ("training", TRAINING)):
+        digests = _digests(truth(rows, step["parameters"], rows.dims))
+        for part, role in _ROLES.items():
             listed = np.frombuffer(base64.b64decode(step[part]), "<u4")
-            roles = np.maximum(roles, role * np.isin(own, listed))
+            roles = np.maximum(roles, role * np.isin(digests, listed))
     return roles

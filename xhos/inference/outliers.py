@@ -1,0 +1,136 @@
+"""Noticing observations that are unlike the simulations.
+
+An artefact shows first in what a route does not read, such as a bin that simulations leave empty.
+A network reads every feature that two simulations fill, and ``UnreadFeatures`` watches the rest.
+A χ² reads only what 5% of the mocks fill, so ``Rarity`` must tell seldom from never.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+#: A row is an outlier if it lies this many times as far out as any that training saw.
+_MARGIN = 1.25
+_MOST_AXES = 24
+_ROWS_AT_ONCE = 4096
+#: A feature this close to its usual value, relative to that value, differs only by rounding.
+_ROUNDING = 1e-6
+#: A combination that never varies is broken once it is off by this share of its features' scatter.
+_BROKEN = 0.01
+
+
+def _in_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+
+
+@dataclass(frozen=True)
+class OutlierDetector:
+    """How far scaled training features ``reach``: along their main ``axes``, and away from them."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+    spreads: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def learn(cls, train: np.ndarray, validation: np.ndarray) -> "OutlierDetector":
+        rng = np.random.default_rng(0)
+        rows = train[rng.permutation(len(train))[:_ROWS_AT_ONCE]]
+        centre = rows.mean(axis=0)
+        rows = rows - centre
+        count = max(1, min(_MOST_AXES, rows.shape[1], len(rows) // 10))
+        axes = rng.standard_normal((rows.shape[1], count), np.float32)
+        for _ in range(4):  # subspace iteration
+            axes = np.linalg.qr(rows.T @ (rows @ axes))[0]
+        _, singular, turn = np.linalg.svd(rows @ axes, full_matrices=False)
+        unit = cls(centre, axes @ turn.T, singular / np.sqrt(len(rows)) + 1e-3, np.ones(2))
+        farthest = np.max([unit._distances(x).max(axis=0) for x in (train, validation)], axis=0)
+        return cls(centre, unit.axes, unit.spreads, _MARGIN * farthest + 0.01)
+
+    def _distances(self, x: np.ndarray) -> np.ndarray:
+        """Two for each row: along the axes, and away from them."""
+        distances = []
+        for block in _in_blocks(x):
+            offsets = block - self.centre
+            along = offsets @ self.axes
+            parts = along / self.spreads, offsets - along @ self.axes.T
+            distances.append(np.column_stack([np.linalg.norm(part, axis=1) for part in parts]))
+        return np.concatenate(distances)
+
+    def outside(self, x: np.ndarray) -> np.ndarray:
+        """Which rows are outliers."""
+        return (self._distances(x) / self.reach).max(axis=1) > 1
+
+
+@dataclass(frozen=True)
+class UnreadFeatures:
+    """The ``features`` that hardly vary in training, and how far from ``usual`` a row may be."""
+
+    features: np.ndarray
+    usual: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def learn(cls, x: np.ndarray, rows: np.ndarray, read: np.ndarray) -> "UnreadFeatures":
+        """From ``rows`` of (sample, feature) values, and the features that are ``read``."""
+        features = np.setdiff1d(np.arange(x.shape[1]), read)
+        usual = np.median(x[np.ix_(rows[:: len(rows) // 99 + 1], features)], axis=0)
+        departures = cls(features, usual, np.zeros(()))._departures(x)[rows]
+        return cls(features, usual, np.array(_MARGIN * departures.max()))
+
+    def _departures(self, x: np.ndarray) -> np.ndarray:
+        """Each row's sum over the features, of what is more than rounding."""
+        slack = 1e-5 * np.abs(self.usual)
+        beyond = (np.abs(block[:, self.features] - self.usual) - slack for block in _in_blocks(x))
+        return np.concatenate([part.clip(0).sum(axis=1) for part in beyond], dtype=float)
+
+    def outside(self, x: np.ndarray) -> np.ndarray:
+        """Which rows are outliers."""
+        return np.asarray(self._departures(x) > self.reach)
+
+
+class Rarity:
+    """Scores a row by what has no weight in a χ²: rare bins, and sums that never vary.
+
+    The score is the sum of its squared departures there, each over the sum of all the simulations'
+    own. It is 0 if there are none. ``simulated`` holds each simulation's score among the others.
+
+    ``mocks`` and ``simulations`` are (row, feature) values, and ``white`` whitens the mocks.
+    """
+
+    def __init__(self, mocks: np.ndarray, white: np.ndarray, simulations: np.ndarray) -> None:
+        self._is_rare = is_rare = np.count_nonzero(white, axis=1) == 0
+        self._centre = np.where(is_rare, np.median(mocks, axis=0), mocks.mean(axis=0))
+        self._spread, offsets = mocks[:, ~is_rare].std(axis=0), mocks - self._centre
+        # Any basis of the combinations that have weight gives the directions in which mocks vary.
+        self._span = np.linalg.qr((offsets[:, ~is_rare] / self._spread).T @ (offsets @ white))[0]
+
+        departures = self._departures(simulations)
+        filled = departures[:, :-1][departures[:, :-1] > 0]
+        self._typical = float(np.median(filled)) if filled.size else 1.0
+        self._totals, self._count = np.sum(departures**2, axis=0), len(simulations)
+        self.simulated = self._scores(departures, self._totals - departures**2)
+
+    def __call__(self, observed: np.ndarray) -> np.ndarray:
+        """The score of each of the (row, feature) values."""
+        return self._scores(self._departures(observed), self._totals)
+
+    def _departures(self, values: np.ndarray) -> np.ndarray:
+        """How far (row, feature) values are off in each rare feature, and last, out of the span."""
+        offsets = values - self._centre
+        in_rare = np.abs(offsets[:, self._is_rare])
+        in_rare[in_rare <= _ROUNDING * np.abs(self._centre[self._is_rare])] = 0
+        scaled = offsets[:, ~self._is_rare] / self._spread
+        out_of_span = np.linalg.norm(scaled - scaled @ self._span @ self._span.T, axis=1)
+        out_of_span[out_of_span < _BROKEN] = 0
+        return np.column_stack([in_rare, out_of_span])
+
+    def _scores(self, departures: np.ndarray, others: np.ndarray) -> np.ndarray:
+        # A bin that no other row fills counts as if one had, by half of what is typical.
+        # A combination that no other row breaks is a law, and breaking it scores infinitely.
+        unfilled = (np.minimum(departures, self._typical) / 2) ** 2
+        unfilled[:, -1] = 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = departures**2 / np.where(others > 0, others, unfilled)
+        # Less than the r.m.s. of all rows, as in the mean of many mocks, does not fill a bin.
+        return np.where(ratios > 1 / self._count, ratios, 0).sum(axis=1)
