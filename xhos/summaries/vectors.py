@@ -1,19 +1,15 @@
 """Summaries as labelled vectors."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
 from xhos.maps import frames, holes, labels
-from xhos.steps import step
-from xhos.summaries.estimators import SHEAR_MODES
-
-#: The dimensions that a vector flattens, in order.
-SUMMARY_DIMS = ("channel", "pair", "band", "term", "mode", "snr", "snr_i", "snr_j", "ell")
+from xhos.summaries.layout import SUMMARY_DIMS, plain, summary_dims, without_other_modes
 
 #: Every vector's numeric coordinates, NaN where they do not apply, and what summaries call them.
 NUMBERS = {
@@ -34,19 +30,8 @@ TEXTS = {
     "frame": ("frame",),
     "steps": ("steps",),
 }
+#: The coordinates of a summary that a vector does without.
 _SPENT = ("sigma", "coarse", "arcmin_low", "arcmin_high", "modes", "dropped", *SUMMARY_DIMS)
-
-
-def _without_other_modes(names: Iterable[str], summary: xr.DataArray) -> list[str]:
-    """``names``, less "mode" unless it labels a shear's spectra. It may label E and B maps."""
-    of_shear = "mode" in summary.coords and np.isin(summary["mode"], SHEAR_MODES).all()
-    return [name for name in names if name != "mode" or of_shear]
-
-
-def summary_dims(summary: xr.DataArray) -> list[str]:
-    """The dimensions of a summary or a vector that lie within one sample's, in order."""
-    present = [dim for dim in (*SUMMARY_DIMS, "feature") if dim in summary.dims]
-    return _without_other_modes(present, summary)
 
 
 def _open_ended(summary: xr.DataArray) -> xr.DataArray:
@@ -54,7 +39,8 @@ def _open_ended(summary: xr.DataArray) -> xr.DataArray:
     for dim in ("snr", "snr_i", "snr_j"):
         for end, limit in ((f"{dim}_low", -np.inf), (f"{dim}_high", np.inf)):
             if end in summary.coords and f"{end}_open" in summary.coords:
-                edge = summary[end].variable.where(~summary[f"{end}_open"].variable, limit)
+                is_open = summary[f"{end}_open"].variable.astype(bool)  # a join may change its type
+                edge = summary[end].variable.where(~is_open, limit)
                 summary = labels.assign(summary, {end: edge})
     return summary.drop_vars([name for name in summary.coords if str(name).endswith("_open")])
 
@@ -79,18 +65,53 @@ def _names(columns: dict[str, np.ndarray]) -> np.ndarray:
     return labels.text(names)
 
 
-def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str, Any]:
+def _feature_coords(columns: dict[str, np.ndarray]) -> dict[str, object]:
+    described = {name: ("feature", values) for name, values in columns.items()}
+    return {"feature": _names(columns), **described}
+
+
+def _column(summary: xr.DataArray, name: str, dims: Sequence[str]) -> np.ndarray:
+    """One of a vector's coordinates, for the features that flattening ``dims`` makes."""
+    sources = without_other_modes((TEXTS | NUMBERS)[name], summary)
+    present = [source for source in sources if source in summary.coords]
+    if present:
+        values = labels.read(summary, present[0], dims).ravel()
+    else:
+        size = math.prod(summary.sizes[dim] for dim in dims)
+        values = np.full(size, "" if name in TEXTS else np.nan)
+    return labels.text([str(value) for value in values]) if name in TEXTS else values.astype(float)
+
+
+def bare_features(statistic: str, terms: Sequence[str], steps: str) -> dict[str, object]:
     """The coordinates of a vector whose features belong to no channel, band or range."""
     texts = dict.fromkeys(TEXTS, "") | {"statistic": statistic, "steps": steps}
     columns = {name: labels.text([text] * len(terms)) for name, text in texts.items()}
     columns |= {name: np.full(len(terms), np.nan) for name in NUMBERS}
     columns["term"] = labels.text(terms)
-    return {"feature": _names(columns)} | {n: ("feature", v) for n, v in columns.items()}
+    return _feature_coords(columns)
 
 
-@step(takes="summary")
+def flattened(summary: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+    """``summary`` with its last ``dims`` as labelled features."""
+    columns = {name: _column(summary, name, dims) for name in TEXTS | NUMBERS}
+    sources = itertools.chain(_SPENT, *TEXTS.values(), *NUMBERS.values())
+    spent = without_other_modes(sources, summary)
+    leading, size = summary.dims[: summary.ndim - len(dims)], len(columns["statistic"])
+    kept = [
+        name
+        for name, coord in summary.coords.variables.items()
+        if name not in spent and set(coord.dims) <= set(leading)
+    ]
+    data = summary.data.reshape(*summary.shape[: len(leading)], size)
+    values, coords = xr.Variable((*leading, "feature"), data), _feature_coords(columns)
+    if holes.NAME in summary.coords:
+        coords[holes.NAME] = holes.along_features(summary, dims, size)
+    return labels.rebuilt(values, summary, kept, coords)
+
+
 def vector(summary: xr.DataArray) -> xr.DataArray:
-    """Flatten a summary into labelled features, which ``xarray.concat`` can join."""
+    """A summary as labelled features. Any array that has features already is left as it is."""
+    summary = plain(summary)
     if "feature" in summary.dims:
         return summary
     if "statistic" not in summary.coords:
@@ -103,38 +124,19 @@ def vector(summary: xr.DataArray) -> xr.DataArray:
     summary = _open_ended(summary).transpose(..., *dims)
     summary = summary.assign_coords(frame=labels.text(frames.frame(summary)))
     if "channel" not in summary.coords and "channel_i" not in summary.coords:
-        summary.coords["channel"] = labels.along(
-            summary, ["channel"], labels.text(labels.channels(summary))
-        )
+        channels = labels.text(labels.channels(summary))
+        summary.coords["channel"] = labels.along(summary, ["channel"], channels)
 
-    size = int(np.prod([summary.sizes[dim] for dim in dims]))
-    columns, used = {}, set(_without_other_modes(_SPENT, summary))
-    for name, candidates in (TEXTS | NUMBERS).items():
-        sources = _without_other_modes(candidates, summary)
-        used.update(sources)
-        source = next((source for source in sources if source in summary.coords), None)
-        blank = "" if name in TEXTS else np.nan
-        values = [blank] * size if source is None else labels.read(summary, source, dims).ravel()
-        columns[name] = (
-            labels.text([*map(str, values)]) if name in TEXTS else np.array(values, float)
-        )
-
-    leading = summary.dims[: summary.ndim - len(dims)]
-    lost = [n for n, c in summary.coords.items() if n in used or set(c.dims) - set(leading)]
-    data = summary.data.reshape(*summary.shape[: len(leading)], size)
-    flat = xr.DataArray(data, summary.drop_vars(lost).coords, (*leading, "feature"), summary.name)
-    described = {name: ("feature", values) for name, values in columns.items()}
-    flat = flat.assign_coords({"feature": _names(columns), **described})
-    if holes.NAME in summary.coords:
-        flat = labels.assign(flat, {holes.NAME: holes.along_features(summary, dims, size)})
+    flat = flattened(summary, dims)
     if "dropped" not in summary.coords:
         return flat
-    if (gone := labels.read(summary, "dropped", dims)).all():
+    dropped = labels.read(summary, "dropped", dims).astype(bool)
+    if dropped.all():
         raise InputError(
             "The cut leaves nothing: every channel or pair here reads a dropped plane. "
             "Cut fewer planes, or use l1 on those that are left."
         )
-    return flat.isel(feature=np.flatnonzero(~gone))
+    return flat.isel(feature=np.flatnonzero(~dropped))
 
 
 def joined(summaries: Sequence[xr.DataArray]) -> xr.DataArray:
