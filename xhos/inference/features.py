@@ -1,6 +1,5 @@
 """What a posterior was trained on, and refusing vectors that were made another way."""
 
-import json
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -34,7 +33,7 @@ class Features:
         distinct: dict[str, int] = {}
         texts: Iterable[str] = labels.read(x, "steps", ["feature"]) if "steps" in x.coords else []
         origins = [distinct.setdefault(text, len(distinct)) for text in texts]
-        records = [json.loads(text or "[]") for text in distinct]
+        records = [record.parsed(text) for text in distinct]
         return cls(x.sizes["feature"], names, records, origins)
 
     def require_same(self, other: "Features") -> None:

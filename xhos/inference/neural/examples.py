@@ -35,3 +35,7 @@ class Examples:
             order = weighted_order(self.weights, steps * size, np.random.default_rng([seed, epoch]))
             for rows in order.reshape(steps, size)[max(start - epoch * steps, 0) :]:
                 yield self.theta[rows], self.x[rows]
+
+    def survey(self, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """All of (θ, x, weights), in one part."""
+        yield self.theta, self.x, self.weights

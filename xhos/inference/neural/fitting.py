@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +27,7 @@ from xhos.inference.neural.inputs import (
     from_maps,
     from_vectors,
 )
+from xhos.inference.neural.networks.blueprints import Blueprint
 from xhos.inference.neural.networks.checkpoints import Checkpoints
 from xhos.inference.neural.posterior import Info, Posterior
 from xhos.inference.neural.settings import (
@@ -35,6 +37,7 @@ from xhos.inference.neural.settings import (
     PRINCIPAL_AXES,
     Architecture,
     Training,
+    is_layer,
 )
 from xhos.inference.neural.small_suites import ENOUGH_COSMOLOGIES
 from xhos.inference.priors.prior import PriorLike
@@ -48,11 +51,58 @@ if TYPE_CHECKING:
 def checked_settings(
     compressor: str | None, flow: str, seed: int, training: Mapping[str, object]
 ) -> Training:
-    """The training settings, once every choice is known to be valid."""
+    """The training settings, once every choice is known to be valid. No network is built."""
     checks.choice("compressor", compressor, COMPRESSORS)
     checks.choice("flow", flow, FLOWS)
     checks.integer("seed", seed)
     return Training(**checks.arguments("fit", inspect.signature(Training), (), training))
+
+
+def _input_shape(x: xr.DataArray) -> tuple[int, ...]:
+    """What a network gets for one sample of these maps, bands or summaries."""
+    if not planes.are_maps(x):
+        return (vector(x).sizes["feature"],)
+    count, *pixels = planes.stacked(x).shape[-3:]
+    return (*pixels, count)
+
+
+def checked_network(
+    x: xr.DataArray | tuple[int, ...], parameters: int, compressor: str | None, settings: Training
+) -> Blueprint | None:
+    """Try a user's own network on its input's shape, without training. A built-in one gives None.
+
+    ``x`` is what it will read, of which no value is computed, or else the shape of one sample:
+    (features,) or (y, x, planes). So many ``parameters`` are inferred.
+    """
+    network = settings.network
+    if isinstance(network, str):
+        return None
+    shape = _input_shape(x) if isinstance(x, xr.DataArray) else tuple(map(int, x))
+    if compressor not in ("vmim", "mse"):
+        raise InputError(
+            f'Your network is the compressor, so train it by "vmim" or "mse", not {compressor!r}.'
+        )
+    if settings.hidden != Training.hidden:
+        raise InputError("hidden sizes xhos's own compressor, which yours replaces. Leave it out.")
+    if len(shape) > 1 and settings.weight_decay not in (0, Training.weight_decay):
+        raise InputError(
+            "weight_decay is for a layer that reads a vector. On maps, give your network's layers "
+            "a kernel_regularizer instead."
+        )
+
+    from xhos.inference.neural.networks.keras_models import blueprint_of
+
+    wanted = parameters if compressor == "mse" else settings.summaries
+    blueprint = blueprint_of(network, shape, wanted)
+    if compressor == "vmim" and is_layer(network) and wanted == Training.summaries:
+        wanted = checks.integer("The number of a network's outputs", blueprint.outputs, 1, 1024)
+    if blueprint.outputs != wanted:
+        reason = "one for each parameter" if compressor == "mse" else "the number of summaries"
+        raise InputError(
+            f"The network {blueprint.name} gives {blueprint.outputs} numbers for each sample, and "
+            f"must give {wanted}: {reason}. End it with Dense({wanted})."
+        )
+    return blueprint
 
 
 def _warn_of_unused(compressor: str | None, settings: Training) -> None:
@@ -73,7 +123,8 @@ def _warn_of_unused(compressor: str | None, settings: Training) -> None:
 def _identity(architecture: Architecture, seed: int, split: SplitDesign, inputs: Inputs) -> str:
     """A digest of all that a training depends on."""
     digest = hashlib.sha256(f"({architecture.description}, {seed}, {inputs.features})".encode())
-    for values in (split.theta, split.design.weights, split.train, inputs.validation.x):
+    frozen = architecture.blueprint.frozen.values() if architecture.blueprint else ()
+    for values in (split.theta, split.design.weights, split.train, inputs.validation.x, *frozen):
         digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
@@ -119,7 +170,7 @@ def fit(
     checkpoint : path, optional
         A folder that keeps the state of the training. After a kill, the same call resumes.
     **training
-        The settings of ``xhos.Training``.
+        The settings of ``xhos.Training``, among them your own ``network`` and your own split.
 
     Returns
     -------
@@ -151,20 +202,32 @@ def fit(
         x = alterations.checked(x)
         x = as_samples(x if planes.leading(x) else x.expand_dims("sample"))
         split = SplitDesign.of(Design.of(x["sample"], parameters, prior), settings, seed)
-        inputs = from_maps(x, prepare, split)
+        inputs, size = from_maps(x, prepare, split), split.theta.shape[1]
+        blueprint = checked_network(inputs.validation.x.shape[1:], size, compressor, settings)
     else:
         x = vector(x)
         design, features = Design.of(x, parameters, prior), Features.of(x)
         roles = compressor_split.inherited_roles(x.isel(feature=0, drop=True), features.records)
         split = SplitDesign.of(design, settings, seed, roles)
-        inputs = from_vectors(x, features, split)
+        if split.is_small and callable(settings.network):
+            raise InputError(
+                f"With under {ENOUGH_COSMOLOGIES} cosmologies for training and validation, your "
+                "network would learn their list. Leave out network, and fit emulates the features."
+            )
+        blueprint = checked_network(x, split.theta.shape[1], compressor, settings)
+        inputs = from_vectors(x, features, split, padded=blueprint is not None)
     del x  # frees a vector that only this call holds
 
     shape, size = inputs.validation.x.shape[1:], split.theta.shape[1]
+    if blueprint is not None:
+        settings = replace(settings, network=Training.network)
+        if compressor == "vmim":
+            settings = replace(settings, summaries=blueprint.outputs)
     if split.is_small:
         _warn_of_unused(compressor, settings)
         compressor = PRINCIPAL_AXES
-    architecture = Architecture(shape, size, compressor, flow, settings, split.coordinates.bounds)
+    bounds = split.coordinates.bounds
+    architecture = Architecture(shape, size, compressor, flow, settings, bounds, blueprint)
     identity = "" if checkpoint is None else _identity(architecture, seed, split, inputs)
     checkpoints = Checkpoints(checkpoint, identity)
 
@@ -192,16 +255,21 @@ def _posterior(
         for phase, curve in member.curves.items()
     }
     parts = {"training": split.train, "validation": split.validation, "test": split.test}
+    settings, used = architecture.recorded_settings, architecture.shape[-1]
+    if architecture.blueprint is not None:
+        settings["network"] = architecture.blueprint.name
+    if inputs.unread is not None:
+        used = inputs.features.size - len(inputs.unread.features)
     info: Info = {
         "compressor": architecture.compressor,
         "flow": architecture.flow,
         "seed": seed,
-        "training": architecture.recorded_settings,
+        "training": settings,
         "shape": list(architecture.shape),
         "prior": design.prior_origin,
         "cosmologies": {name: len(np.unique(design.groups[rows])) for name, rows in parts.items()},
         "effective_cosmologies": design.effective_cosmologies,
-        "features": {"given": inputs.features.size, "used": architecture.shape[-1]},
+        "features": {"given": inputs.features.size, "used": used},
         "widening": float(np.mean([weights[-1] for weights in members])),
         "steps": sum(int(curve[-1, 0]) for curve in losses.values()),
         "validation_loss": float(np.mean([member.loss for member in trained])),

@@ -83,7 +83,8 @@ class Inputs:
     unread: UnreadFeatures | None = None
 
 
-def from_vectors(x: xr.DataArray, features: Features, split: SplitDesign) -> Inputs:
+def from_vectors(x: xr.DataArray, features: Features, split: SplitDesign, padded: bool) -> Inputs:
+    """Features that hardly vary are dropped, or if the examples are ``padded``, set to zero."""
     noisy = any(step["step"] == "noise" for record in features.records for step in record)
     if noisy and "sample" in x.indexes and not x.indexes["sample"].is_unique:
         raise InputError(
@@ -94,10 +95,12 @@ def from_vectors(x: xr.DataArray, features: Features, split: SplitDesign) -> Inp
     scaling = Scaling.learn(values, split.train)
     if not len(scaling.kept):
         raise InputError("Every feature is constant over the training set. Check the edges and σ.")
+    unread = UnreadFeatures.learn(values, split.seen, scaling.kept)
+    if padded:
+        scaling = scaling.padded(features.size)
     train = split.examples(split.train, scaling(values, split.train))
     validation = split.examples(split.validation, scaling(values, split.validation))
     detector = OutlierDetector.learn(train.x, validation.x)
-    unread = UnreadFeatures.learn(values, split.seen, scaling.kept)
     return Inputs(features, scaling, detector, train, validation, unread)
 
 

@@ -22,6 +22,7 @@ from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, row_labels
 from xhos.inference.neural import planes
 from xhos.inference.neural.ensemble import Ensemble
+from xhos.inference.neural.networks.blueprints import Blueprint
 from xhos.inference.neural.networks.coordinates import FlowCoordinates
 from xhos.inference.neural.scaling import Scaling
 from xhos.inference.neural.settings import Architecture, Training
@@ -34,7 +35,8 @@ from xhos.sources.files.paths import existing, reading
 from xhos.summaries.vectors import vector
 
 #: Format 2 added ``tails``, for the layer of the flow that holds the bounds, and ``dropped``.
-LATEST_FORMAT = 2
+#: Format 3 added ``network``, and is written only for a user's own.
+LATEST_FORMAT = 3
 #: Under each prefix, the keys of a part's arrays, in the order in which its class takes them.
 _KEYS = {
     Scaling: ("scaling", ("kept", "unit", "mean", "spread")),
@@ -122,6 +124,7 @@ class Posterior(Route):
         info, source, network = self.info, "features", ""
         if self.ensemble.architecture.reads_maps:
             source = "maps of {} × {}".format(*info["shape"])
+        if self.ensemble.architecture.reads_maps or self.ensemble.architecture.blueprint:
             network = f" ({info['training']['network']})"
         count = len(self.ensemble.members)
         members = f", {count} members" if count > 1 else ""
@@ -421,6 +424,10 @@ class Posterior(Route):
         arrays: dict[str, ArrayLike] = {"format": 1, "settings": json.dumps(settings)}
         if self.ensemble.architecture.bounds is not None:
             arrays |= {"format": 2, "tails": self.coordinates.tails}
+        blueprint = self.ensemble.architecture.blueprint
+        if blueprint is not None:
+            arrays |= {"format": 3, "network/library": blueprint.library}
+            arrays |= {"network/config": blueprint.config, "network/outputs": blueprint.outputs}
         arrays["latent"] = self.coordinates.standard
         arrays |= {"seen": self.seen, "roles": self.roles}
         arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
@@ -509,9 +516,16 @@ def _from_file(file: Mapping[str, np.ndarray]) -> Posterior:
     else:
         coordinates = FlowCoordinates(file["tails"], file["latent"])
         bounds = coordinates.bounds
-    training = Training(**info["training"])
+    stored, blueprint = info["training"], None
+    if file["format"] >= 3:
+        library, config, outputs = (
+            file[f"network/{key}"].item() for key in ("library", "config", "outputs")
+        )
+        blueprint = Blueprint(stored["network"], library, config, outputs)
+        stored = stored | {"network": Training.network}
+    shape, training = tuple(info["shape"]), Training(**stored)
     architecture = Architecture(
-        tuple(info["shape"]), len(prior.names), info["compressor"], info["flow"], training, bounds
+        shape, len(prior.names), info["compressor"], info["flow"], training, bounds, blueprint
     )
     scaling = planes.Whitening if architecture.reads_maps else Scaling
     count = sum(name.startswith("weights/0/") for name in file)

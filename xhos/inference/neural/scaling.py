@@ -35,6 +35,12 @@ class Scaling:
         kept, *rest = (np.concatenate(column) for column in zip(*columns, strict=True))
         return cls(np.flatnonzero(kept), *(values[kept] for values in rest))
 
+    def padded(self, size: int) -> "Scaling":
+        """The same for all ``size`` features, where those that were dropped become zero."""
+        unit, mean, spread = np.zeros(size), np.zeros(size), np.full(size, np.inf)
+        unit[self.kept], mean[self.kept], spread[self.kept] = self.unit, self.mean, self.spread
+        return Scaling(np.arange(size), unit, mean, spread)
+
     def standardised(self, x: np.ndarray) -> np.ndarray:
         """Features in standard deviations of the training set."""
         return (_compress(x[:, self.kept].astype(np.float64), self.unit) - self.mean) / self.spread

@@ -1,11 +1,14 @@
 """The settings of a training run."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xhos import checks
 from xhos.checks import InputError
+from xhos.inference.neural.networks.blueprints import Blueprint
+from xhos.maps.record import function_name
 
 COMPRESSORS = ("vmim", "mse", "linear", None)
 #: What stands in for any of them in a suite with few cosmologies.
@@ -13,6 +16,7 @@ PRINCIPAL_AXES = "principal axes"
 FLOWS = ("maf", "realnvp", "spline")
 #: The networks that read maps, and their default learning rates.
 NETWORKS = {"cnn": 6e-3, "resnet18": 5e-4}
+OWN_NETWORK_RATE = 2e-3
 #: A batch of maps is standardised by itself, which takes at least this many.
 MIN_MAP_BATCH = 8
 #: The settings that a posterior records. Its digest is made from them, in this order.
@@ -20,6 +24,9 @@ _RECORDED = (
     *("hidden", "network", "summaries", "flow_layers", "flow_hidden", "refit", "ensemble", "batch"),
     *("learning_rate", "weight_decay", "max_steps", "patience", "validation", "test"),
 )
+
+#: A Keras model, or a function that builds one from the input's shape and the number of summaries.
+OwnNetwork = Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -32,10 +39,19 @@ class Training:
     ----------
     hidden : sequence of int, default (32, 64, 64)
         The widths of the compressor's dense layers.
-    network : {"cnn", "resnet18"}, default "cnn"
-        What reads maps.
+    network : {"cnn", "resnet18"}, Keras model or callable, default "cnn"
+        A name chooses what reads maps. Your own network is the whole compressor, of maps or of a
+        vector: a model of ``keras`` or ``tf_keras``, or a function ``build(shape, summaries)`` that
+        returns one. ``shape`` is (features,), or (y, x, planes) with a plane for each channel and
+        band. Inputs are standardised, and a feature that never varies is zero. The model gives
+        (sample, summaries) values, where under "mse" there is a summary for each parameter.
+
+        It must be Sequential or functional, and of Keras's own layers and ``keras.ops``, so that
+        a saved posterior needs none of your code. A copy is trained. Its weights start from the
+        ``seed`` of ``fit``, but frozen layers keep theirs. The flow is then trained anew on its
+        summaries, with Dropout off and BatchNormalization fixed.
     summaries : int, default 10
-        How many numbers the "vmim" compressor gives.
+        How many numbers the "vmim" compressor gives. A model that is already built sets its own.
     flow_layers : int, default 5
         The number of the flow's inner layers. None at all trains twice as fast, and suits
         posteriors with one peak.
@@ -48,7 +64,7 @@ class Training:
     batch : int, optional
         Samples in a step. By default 256, and on maps 8 to 64, by their size.
     learning_rate : float, optional
-        Adam's, at the start. By default 0.002, and on maps 0.006 for "cnn" or 0.0005 for
+        Adam's, at the start. By default 0.002, and on maps 0.006 for "cnn" and 0.0005 for
         "resnet18".
     weight_decay : float, default 70
         Shrinks the layer that reads a vector, at this rate times features per training sample.
@@ -71,7 +87,7 @@ class Training:
     """
 
     hidden: Sequence[int] = (32, 64, 64)
-    network: str = "cnn"
+    network: str | OwnNetwork = "cnn"
     summaries: int = 10
     flow_layers: int = 5
     flow_hidden: Sequence[int] = (50, 50)
@@ -89,7 +105,7 @@ class Training:
         checked = {
             "hidden": _widths("hidden", self.hidden),
             "flow_hidden": _widths("flow_hidden", self.flow_hidden),
-            "network": checks.choice("network", self.network, list(NETWORKS)),
+            "network": _network(self.network),
             "summaries": checks.integer("summaries", self.summaries, 1, 1024),
             "flow_layers": checks.integer("flow_layers", self.flow_layers, 0, 64),
             "refit": checks.flag("refit", self.refit),
@@ -107,6 +123,30 @@ class Training:
             checked["patience"] = checks.integer("patience", self.patience, 1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+
+def is_layer(network: object) -> bool:
+    """Whether this is a Keras model or layer, as against a function or a class that builds one."""
+    return hasattr(network, "get_config") and not inspect.isclass(network)
+
+
+def _network(network: object) -> str | OwnNetwork:
+    if not callable(network):
+        if isinstance(network, str) and network in NETWORKS:
+            return network
+        raise InputError(
+            f"network cannot be {network!r}. {checks.suggestion(network, NETWORKS)} It may also be "
+            "a Keras model, or a function build(shape, summaries) that returns one."
+        )
+    if not is_layer(network):
+        try:
+            inspect.signature(network).bind("shape", "summaries")
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The network {function_name(network)} must take the input's shape and the number "
+                "of summaries, as in def build(shape, summaries)."
+            ) from None
+    return network
 
 
 def _widths(name: str, widths: object) -> tuple[int, ...]:
@@ -131,9 +171,11 @@ class Pace:
         return cls(batch, rate, settings.patience or 400, settings.max_steps, 50)
 
     @classmethod
-    def on_maps(cls, settings: Training, pixels: int) -> "Pace":
+    def on_maps(cls, architecture: "Architecture") -> "Pace":
+        settings, pixels = architecture.settings, math.prod(architecture.shape[:-1])
         batch = settings.batch or min(64, max(2**21 // pixels, MIN_MAP_BATCH))
-        rate = settings.learning_rate or NETWORKS[settings.network]
+        usual = OWN_NETWORK_RATE if architecture.blueprint else NETWORKS[str(settings.network)]
+        rate = settings.learning_rate or usual
         return cls(batch, rate, settings.patience or 3000, settings.max_steps, 250)
 
 
@@ -142,7 +184,8 @@ class Architecture:
     """All that is needed to build a network.
 
     ``shape`` is (feature) or (y, x, plane). ``bounds`` has each parameter's ends in the flow's
-    coordinates, and is None for the flows of format 1, which have no layer for them.
+    coordinates, and is None for the flows of format 1, which have no layer for them. A user's own
+    network is the ``blueprint``, and ``settings`` then hold the default name in its place.
     """
 
     shape: tuple[int, ...]
@@ -151,14 +194,11 @@ class Architecture:
     flow: str
     settings: Training
     bounds: tuple[tuple[float, float], ...] | None
+    blueprint: Blueprint | None = None
 
     @property
     def reads_maps(self) -> bool:
         return len(self.shape) > 1
-
-    @property
-    def pixels(self) -> int:
-        return math.prod(self.shape[:-1])
 
     @property
     def summaries(self) -> int:
@@ -174,8 +214,10 @@ class Architecture:
     def description(self) -> str:
         """The text that digests are made from. Stored vectors carry those, so it cannot change."""
         settings = ", ".join(f"{key}={value!r}" for key, value in self.recorded_settings.items())
-        bounds = "" if self.bounds is None else f", bounds={self.bounds}"
+        later = "" if self.bounds is None else f", bounds={self.bounds}"
+        if self.blueprint is not None:
+            later += f", network={self.blueprint.fingerprint}"
         return (
             f"Architecture(shape={self.shape}, parameters={self.parameters}, compressor="
-            f"{self.compressor!r}, flow={self.flow!r}, settings=Training({settings}){bounds})"
+            f"{self.compressor!r}, flow={self.flow!r}, settings=Training({settings}){later})"
         )

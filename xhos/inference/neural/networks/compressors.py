@@ -1,6 +1,7 @@
 """Networks that turn a vector or a map into a few numbers."""
 
 from xhos.inference.backend import keras, tf
+from xhos.inference.neural.networks.keras_models import KerasModel
 from xhos.inference.neural.networks.layers import SeededLayers
 from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture
 
@@ -40,18 +41,30 @@ def _resnet18(maps: tf.Tensor, layers: SeededLayers) -> tf.Tensor:
 
 
 class Compressor:
-    """A dense ``head`` on a vector, or on the standardised features of a ``trunk`` on maps."""
+    """A ``head`` on a vector, or on the standardised features of a ``trunk``.
+
+    A trunk is what reads maps, or a user's own network. That gives the summaries itself, so its
+    head passes them on unchanged.
+    """
 
     def __init__(self, architecture: Architecture, layers: SeededLayers) -> None:
         x, settings = keras.Input(architecture.shape), architecture.settings
+        blueprint = architecture.blueprint
         self.trunk: keras.Model = None
+        self.random_states: list[tf.Variable] = []
         self._fixed = []
-        if architecture.reads_maps:
-            features = {"cnn": _cnn, "resnet18": _resnet18}[settings.network](x, layers)
+        if blueprint is not None:
+            self.trunk = KerasModel(blueprint, architecture.shape, layers.seeds)
+            self.random_states, x = self.trunk.random_states, keras.Input(blueprint.outputs)
+        elif architecture.reads_maps:
+            features = {"cnn": _cnn, "resnet18": _resnet18}[str(settings.network)](x, layers)
             self.trunk, x = keras.Model(x, features), keras.Input(features.shape[1:])
+        if self.trunk is not None:
             self.centre, self.spread = (tf.Variable(tf.ones(x.shape[1:])) for _ in range(2))
-            self._fixed = [*self.trunk.trainable_variables, self.centre, self.spread]
-        if architecture.compressor is None:
+            self._fixed = [*self.trunk.weights, self.centre, self.spread]
+
+        is_whole = blueprint is not None and architecture.compressor != PRINCIPAL_AXES
+        if architecture.compressor is None or is_whole:
             self.head = keras.Model(x, tf.identity(x))
         else:
             is_linear = architecture.compressor in ("linear", PRINCIPAL_AXES)

@@ -46,6 +46,9 @@ class Descent:
     ``losses()`` gives the loss of each validation row, by default ``loss`` itself. What is
     validated and kept is the running average of the variables, since single iterates
     jitter by a good part of a posterior's width. A descent that stalls above ``to_beat`` gives up.
+
+    ``statistics`` are variables that the loss itself updates, as batch normalisation does. They are
+    averaged and kept with the rest. ``random_states`` only go into checkpoints.
     """
 
     def __init__(
@@ -57,21 +60,24 @@ class Descent:
         decay: float = 0.0,
         losses: Callable[[], np.ndarray] | None = None,
         to_beat: float = np.inf,
+        statistics: Sequence[tf.Variable] = (),
+        random_states: Sequence[tf.Variable] = (),
     ) -> None:
         self._pace, self._weights, self._to_beat = pace, validation.weights, to_beat
         self.losses = losses or row_losses(loss, validation)
         # The legacy optimiser updates each variable in one fused operation.
         self._rate = rate = tf.Variable(pace.learning_rate, trainable=False)
         optimiser = keras.optimizers.legacy.Adam(rate, global_clipnorm=5.0)
-        sizes = [variable.shape.num_elements() for variable in variables]
+        kept = [*variables, *statistics]
+        sizes = [variable.shape.num_elements() for variable in kept]
         whole = tf.TensorSpec([sum(sizes)])
         rows = [*map(rows_like, (validation.theta, validation.x))]
 
         def packed() -> tf.Tensor:
-            return tf.concat([tf.reshape(variable, [-1]) for variable in variables], 0)
+            return tf.concat([tf.reshape(variable, [-1]) for variable in kept], 0)
 
         def load(values: tf.Tensor) -> None:
-            for variable, part in zip(variables, tf.split(values, sizes), strict=True):
+            for variable, part in zip(kept, tf.split(values, sizes), strict=True):
                 variable.assign(tf.reshape(part, variable.shape))
 
         def step(
@@ -85,7 +91,7 @@ class Descent:
 
         self._snapshot, self._load = graph(packed), graph(load, whole)
         self._step = graph(step, *rows, whole, tf.TensorSpec([]))
-        self._state = [*variables, rate, *optimiser.variables()]
+        self._state = [*kept, rate, *optimiser.variables(), *random_states]
 
     def _validate(self, values: tf.Tensor) -> float:
         current = self._snapshot()

@@ -15,10 +15,10 @@ class SeededLayers:
     """Each method applies a new layer. ``stddev`` replaces the usual scale of its weights."""
 
     def __init__(self, seed: int) -> None:
-        self._seeds = np.random.default_rng(seed)
+        self.seeds = np.random.default_rng(seed)
 
     def initialiser(self, stddev: float | None = None) -> keras.initializers.Initializer:
-        seed = int(self._seeds.integers(2**31))
+        seed = int(self.seeds.integers(2**31))
         if stddev is None:
             return keras.initializers.LecunNormal(seed)
         return keras.initializers.TruncatedNormal(stddev=stddev, seed=seed)

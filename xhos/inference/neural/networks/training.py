@@ -1,5 +1,6 @@
 """The phases that train one network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from xhos.inference.neural.networks.checkpoints import Checkpoints
 from xhos.inference.neural.networks.descent import Descent, Loss, row_losses
 from xhos.inference.neural.networks.network import Network
 from xhos.inference.neural.settings import PRINCIPAL_AXES, Architecture, Pace, Training
-from xhos.inference.neural.streams import Feed, Stream
+from xhos.inference.neural.streams import Feed
 
 #: Added to the variance of a feature of maps, which is zero if its filter never fires.
 _FLOOR = 1e-6
@@ -22,6 +23,9 @@ _FLOOR = 1e-6
 _FAR_OUT = 3.5
 #: A flow keeps its inner layers if they gain this many errors, and this many nats, in validation.
 _SIGNIFICANCE, _LEAST_GAIN = 2.0, 0.02
+
+#: A loss on a trunk's features, a function for the validation's losses, and what else is trained.
+TrunkObjective = tuple[Loss, Callable[[], np.ndarray], list[tf.Variable]]
 
 
 def _mean_and_error(values: np.ndarray, examples: Examples) -> tuple[float, float]:
@@ -59,17 +63,48 @@ def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return mean.astype(np.float32), spread.astype(np.float32)
 
 
-def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descent:
-    """Training for the layers that read maps.
+def _trunk_descent(network: Network, validation: Examples, pace: Pace, decay: float) -> Descent:
+    """Training for the trunk, with the flow's outer layer or on the squared error."""
+    trunk = network.compressor.trunk
+    objective = _on_maps if network.architecture.reads_maps else _on_vectors
+    loss, losses, after_trunk = objective(network, validation)
+
+    def penalised(theta: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        row_values = loss(theta, trunk(x, training=True))
+        return sum(trunk.losses, row_values)
+
+    # The first variable is the one that decays, and so must be a kernel.
+    variables = list(trunk.trainable_variables)
+    kernels = [i for i, variable in enumerate(variables) if variable.shape.rank > 1]
+    if kernels:
+        variables.insert(0, variables.pop(kernels[0]))
+    return Descent(
+        penalised,
+        [*variables, *after_trunk],
+        validation,
+        pace,
+        decay if kernels else 0.0,
+        losses,
+        statistics=trunk.non_trainable_variables,
+        random_states=network.compressor.random_states,
+    )
+
+
+def _on_vectors(network: Network, validation: Examples) -> TrunkObjective:
+    trunk, (loss, variables) = network.compressor.trunk, _objective(network)
+    return loss, row_losses(lambda theta, x: loss(theta, trunk(x)), validation), variables
+
+
+def _on_maps(network: Network, validation: Examples) -> TrunkObjective:
+    """The objective for the layers that read maps.
 
     A feature is an average over a map, so it varies far less between maps than with the weights.
     Each batch is therefore standardised by itself, and θ is centred with it, which may take it
     beyond its bounds.
     """
-    trunk, (loss, variables) = network.compressor.trunk, _objective(network, is_cut=False)
+    loss, variables = _objective(network, is_cut=False)
 
-    def standardised(theta: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-        features = trunk(maps)
+    def standardised(theta: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
         mean, variance = tf.nn.moments(features, [0])
         features = (features - mean) / tf.sqrt(variance + _FLOOR)
         return loss(theta - tf.reduce_mean(theta, 0), features)
@@ -84,12 +119,11 @@ def _trunk_descent(network: Network, validation: Examples, pace: Pace) -> Descen
         held.x[:] = (features - mean) / spread
         return held_losses()
 
-    variables = [*trunk.trainable_variables, *variables]
-    return Descent(standardised, variables, validation, pace, losses=losses)
+    return standardised, losses, variables
 
 
 def _through_trunk(
-    network: Network, feed: Stream, validation: Examples, seed: int
+    network: Network, feed: Feed, validation: Examples, seed: int
 ) -> tuple[Examples, Examples]:
     """Fix the standardisation of a trained trunk's features, and give the examples as those."""
     parts = [(theta, network.run("trunk", x), weights) for theta, x, weights in feed.survey(seed)]
@@ -177,21 +211,30 @@ def train(
 ) -> Member:
     """Train one network, through the phases "maps", "compressor" and "flow" that it needs.
 
-    Once the layers that read maps are trained, their features are one more vector, and all that
-    follows is the same for maps as for any other summary.
+    Once a trunk is trained, its features are one more vector, and all that follows is the same as
+    for any other summary.
     """
     network, settings = Network(architecture, seed), architecture.settings
     head, flow, pace = network.compressor.head, network.flow, Pace.on_vectors(settings)
     trainer = _Trainer(network, seed, checkpoints, member)
 
-    if isinstance(inputs.feed, Examples):
-        training, validation = inputs.feed, inputs.validation
+    def decay(examples: Feed, features: int) -> float:
+        """For the layer that reads a vector alone, since that is where a wide one overfits."""
+        return min(settings.weight_decay * features / len(examples), 0.25 / pace.learning_rate)
+
+    feed, validation, trunk = inputs.feed, inputs.validation, network.compressor.trunk
+    if trunk is None and isinstance(feed, Examples):
+        training = feed
     else:
-        on_maps = Pace.on_maps(settings, architecture.pixels)
-        trainer.run("maps", _trunk_descent(network, inputs.validation, on_maps), inputs.feed)
-        training, validation = _through_trunk(network, inputs.feed, inputs.validation, seed)
+        if architecture.reads_maps:
+            phase, trunk_pace, rate = "maps", Pace.on_maps(architecture), 0.0
+            pace = Pace.on_vectors(Training(max_steps=min(settings.max_steps, Training.max_steps)))
+        else:
+            phase, trunk_pace, rate = "compressor", pace, decay(feed, architecture.shape[0])
+        if trunk.trainable_variables:
+            trainer.run(phase, _trunk_descent(network, validation, trunk_pace, rate), feed)
+        training, validation = _through_trunk(network, feed, validation, seed)
         trainer.reset([*head.trainable_variables, *flow.variables])
-        pace = Pace.on_vectors(Training(max_steps=min(settings.max_steps, Training.max_steps)))
 
     def compressed(examples: Examples) -> Examples:
         return replace(examples, x=network.run("head", examples.x))
@@ -212,18 +255,15 @@ def train(
         head.set_weights([weights, np.zeros(architecture.summaries)])
         training = replace(training, x=summaries.astype(np.float32))
         validation = compressed(validation)
-    elif architecture.compressor:
-        # Only the layer that reads the features decays: that is where a wide vector overfits.
-        decay = settings.weight_decay * training.x.shape[1] / len(training)
-        decay = min(decay, 0.25 / pace.learning_rate)
-        objective = _objective(network)
+    elif head.trainable_variables:
+        objective, rate = _objective(network), decay(training, training.x.shape[1])
         if architecture.compressor == "mse":
-            trainer.run("compressor", Descent(*objective, validation, pace, decay), training)
+            trainer.run("compressor", Descent(*objective, validation, pace, rate), training)
         else:
-            loss = trainer.fit_flow("compressor", objective, (training, validation), pace, decay)
+            loss = trainer.fit_flow("compressor", objective, (training, validation), pace, rate)
         training, validation = compressed(training), compressed(validation)
 
-    if architecture.compressor != "vmim" or settings.refit:
+    if architecture.compressor != "vmim" or settings.refit or architecture.blueprint:
         trainer.reset(flow.variables)
         objective = (lambda theta, x: -flow.log_prob(theta, x)), flow.outer_variables
         loss = trainer.fit_flow("flow", objective, (training, validation), pace)
