@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.inference.design import TRAINING
 from xhos.inference.neural import streams
+from xhos.inference.splits import TRAINING
 
 NAMES = list(gaussian.PRIOR)
 QUICK = {"flow_layers": 0, "flow": "realnvp"}

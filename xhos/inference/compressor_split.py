@@ -1,4 +1,4 @@
-"""The cosmologies that a compressor saw, which must never test a flow on its summaries.
+"""The cosmologies that a compressor saw, which must never test a fit to its summaries.
 
 A compressed vector's record lists them, as 32-bit digests of their parameters. Two that collide
 only cost the test set a cosmology.
@@ -13,7 +13,8 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
-from xhos.inference.design import TRAINING, UNSEEN, VALIDATION, has_truth, truth
+from xhos.inference.design import has_truth, truth
+from xhos.inference.splits import TRAINING, UNSEEN, VALIDATION
 from xhos.maps.record import Step
 
 #: The keys under which a "compress" step lists cosmologies, and what it used those for.
@@ -33,8 +34,9 @@ def described(names: Sequence[str], theta: np.ndarray, roles: np.ndarray) -> dic
     }
 
 
-def inherited_roles(rows: xr.DataArray, records: Sequence[Sequence[Step]]) -> np.ndarray:
-    """What the compressors in ``records`` used each row's cosmology for."""
+def inherited_roles(x: xr.DataArray, records: Sequence[Sequence[Step]]) -> np.ndarray:
+    """What the compressors in ``records`` used the cosmology of each of a vector's rows for."""
+    rows = x.isel(feature=0, drop=True)
     roles = np.full(rows.size, UNSEEN)
     for step in (step for record in records for step in record if step["step"] == "compress"):
         if not has_truth(rows, step["parameters"], rows.dims):

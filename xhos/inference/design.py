@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy import special
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference import grouping
+from xhos.inference import grouping, splits
 from xhos.inference.features import require_independent, row_dims
 from xhos.inference.neural.settings import Training
 from xhos.inference.priors.prior import Prior, PriorLike, as_prior
@@ -22,12 +20,8 @@ from xhos.sources.files.parameters import usual_name
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64
 MAX_UNCOVERED = 0.05
-#: What a cosmology was used for, from least to most seen.
-UNSEEN, VALIDATION, TRAINING = range(3)
 
 Dims = Sequence[Hashable]
-#: Row numbers for training, validation and test.
-Split = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def per_row(array: xr.DataArray, name: str, leading: Dims) -> np.ndarray:
@@ -71,7 +65,8 @@ def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
 class Design:
     """Per row of a training vector: its parameters, its cosmology's group and its weight.
 
-    The design ``is_prior`` if no prior was given. ``prior`` then holds its outline.
+    The design ``is_prior`` if no prior was given. ``prior`` then holds its outline. ``labels``
+    has each row's ``cosmology`` as text, if there is such a coordinate.
     """
 
     theta: np.ndarray
@@ -79,6 +74,7 @@ class Design:
     weights: np.ndarray
     prior: Prior
     is_prior: bool
+    labels: np.ndarray | None
 
     @classmethod
     def of(
@@ -105,17 +101,18 @@ class Design:
         groups = cosmology_groups(x, theta, leading)
         _require_cosmologies(groups, "The simulations hold")
         require_independent(x, "simulations", groups)
+        labels = per_row(x, "cosmology", leading).astype(str) if "cosmology" in x.coords else None
 
-        if prior is None:
+        is_prior = prior is None
+        if is_prior:
             columns = dict(zip(names, theta.T, strict=True))
             box = {name: (column.min(), column.max()) for name, column in columns.items()}
-            outline = as_prior(box, names).within(columns)
-            return cls(theta, groups, row_weights(theta, outline, reweight=False), outline, True)
-
-        prior = as_prior(prior, names)
-        _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
-        _require_covered(prior, np.unique(theta, axis=0))
-        return cls(theta, groups, row_weights(theta, prior, reweight=True), prior, False)
+            prior = as_prior(box, names).within(columns)
+        else:
+            prior = as_prior(prior, names)
+            _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
+            _require_covered(prior, np.unique(theta, axis=0))
+        return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior, labels)
 
     @property
     def prior_origin(self) -> str:
@@ -126,44 +123,13 @@ class Design:
     def effective_cosmologies(self) -> float:
         return effective_size(np.bincount(self.groups, self.weights))
 
-    def split(self, settings: Training, seed: int, roles: np.ndarray | None = None) -> Split:
+    def split(self, settings: Training, seed: int, roles: np.ndarray | None = None) -> splits.Split:
         """Row numbers for training, validation and test. No cosmology is in two of them.
 
-        Where a compressor has already seen some of the rows, its ``roles`` for them are the split.
+        Where a compressor has already seen some of the rows, its ``roles`` for them stand in for
+        the shares in ``settings``, and limit what those may list.
         """
-        rng = np.random.default_rng(seed)
-        inside = np.flatnonzero(self.weights > 0)
-        if roles is not None and roles[inside].any():
-            return self._split_as_before(roles, inside)
-        groups, first_rows = np.unique(self.groups[inside], return_index=True)
-        groups = groups[_space_filling_order(self.prior.to_latent(self.theta[inside[first_rows]]))]
-        held_out = []
-        for count in [_count(share, len(groups)) for share in (settings.test, settings.validation)]:
-            # One cosmology from each stretch, so that a part spans the design.
-            ends = np.linspace(0, len(groups), count + 1).round().astype(int)
-            taken = rng.integers(ends[:-1], ends[1:])
-            held_out.append(inside[np.isin(self.groups[inside], groups[taken])])
-            groups = np.delete(groups, taken)
-        test, validation = held_out
-        return inside[np.isin(self.groups[inside], groups)], validation, test
-
-    def _split_as_before(self, roles: np.ndarray, inside: np.ndarray) -> Split:
-        by_group = np.zeros(self.groups.max() + 1, int)
-        np.maximum.at(by_group, self.groups, roles)
-        train, validation, test = (
-            inside[by_group[self.groups[inside]] == role] for role in (TRAINING, VALIDATION, UNSEEN)
-        )
-        if not (len(train) and len(validation)):
-            raise InputError(
-                "A flow on compressed features keeps the compressor's split, and these rows lack "
-                "its training or its validation cosmologies. Give all of the compressor's "
-                "simulations or none, and fit compressors that you join with one seed."
-            )
-        return train, validation, test
-
-
-def _count(share: float, cosmologies: int) -> int:
-    return max(1, int(share * cosmologies)) if share else 0
+        return splits.split(self, settings, seed, roles)
 
 
 def _require_covered(prior: Prior, points: np.ndarray) -> None:
@@ -174,11 +140,6 @@ def _require_covered(prior: Prior, points: np.ndarray) -> None:
             "cut it to the design: xhos.Prior(...).within(maps), or within_design: true in a "
             "recipe."
         )
-
-
-def _space_filling_order(points: np.ndarray) -> np.ndarray:
-    """An order in which neighbours are close: the leaves of a k-d tree."""
-    return KDTree(special.ndtr(points), leafsize=1).indices
 
 
 def _require_cosmologies(groups: np.ndarray, subject: str) -> None:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference import varied
+from xhos.inference import compressor_split, varied
 from xhos.inference.design import Design, has_truth, truth
 from xhos.inference.features import Features, finite_rows, row_dims, row_labels
 from xhos.inference.likelihood import covariance, gaussianity, mcmc
@@ -19,7 +19,7 @@ from xhos.inference.likelihood.covariance_scaling import CovarianceScaling
 from xhos.inference.likelihood.denoised_emulator import DenoisedEmulator
 from xhos.inference.likelihood.emulator import Emulator, fit_emulator
 from xhos.inference.likelihood.validation import Validation
-from xhos.inference.neural.settings import Training
+from xhos.inference.neural.settings import Part, Training
 from xhos.inference.observations import MAX_DRAWS, Route, warn_of_outliers
 from xhos.inference.outliers import Rarity
 from xhos.inference.priors.prior import Prior, PriorLike
@@ -192,7 +192,7 @@ def likelihood(
     prior: PriorLike | None = None,
     family: str = "student",
     seed: int = 0,
-    test: float = 0.15,
+    test: Part = 0.15,
 ) -> Likelihood:
     """An explicit likelihood, with a mean that is emulated from these simulations.
 
@@ -214,8 +214,10 @@ def likelihood(
         The form of the density.
     seed : int, default 0
         Chooses the test set, as it does in ``fit``.
-    test : float, default 0.15
-        The share of the cosmologies that the emulator leaves out, for calibration.
+    test : float or list of labels, default 0.15
+        The cosmologies that the emulator leaves out, for calibration: a share of them, or a list
+        from the samples' coordinate ``cosmology``. Features from ``compress`` bring their
+        compressor's test set in place of a share.
 
     Returns
     -------
@@ -239,7 +241,8 @@ def likelihood(
     design, features = Design.of(x, parameters, prior), Features.of(x)
     mocks = features.match(vector(checks.instance("mocks", mocks, xr.DataArray, "a summary")))
     _, values = covariance.mock_rows(mocks)
-    rows = np.concatenate(design.split(settings, checks.integer("seed", seed))[:2])
+    roles = compressor_split.inherited_roles(x, features.records)
+    rows = np.concatenate(design.split(settings, checks.integer("seed", seed), roles)[:2])
     fit = fit_emulator(x, design, rows)
     emulator, leading = fit.emulator, row_dims(mocks)
     if missing := [name for name in emulator.parameters if not has_truth(mocks, [name], leading)]:

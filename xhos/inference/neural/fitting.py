@@ -15,7 +15,7 @@ from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
 from xhos.inference import compressor_split
-from xhos.inference.design import TRAINING, VALIDATION, Design
+from xhos.inference.design import Design
 from xhos.inference.features import Features
 from xhos.inference.neural import planes
 from xhos.inference.neural.ensemble import Ensemble
@@ -41,6 +41,7 @@ from xhos.inference.neural.settings import (
 )
 from xhos.inference.neural.small_suites import ENOUGH_COSMOLOGIES
 from xhos.inference.priors.prior import PriorLike
+from xhos.inference.splits import TRAINING, VALIDATION
 from xhos.maps import alterations
 from xhos.summaries.vectors import vector
 
@@ -207,7 +208,7 @@ def fit(
     else:
         x = vector(x)
         design, features = Design.of(x, parameters, prior), Features.of(x)
-        roles = compressor_split.inherited_roles(x.isel(feature=0, drop=True), features.records)
+        roles = compressor_split.inherited_roles(x, features.records)
         split = SplitDesign.of(design, settings, seed, roles)
         if split.is_small and callable(settings.network):
             raise InputError(
@@ -219,6 +220,8 @@ def fit(
     del x  # frees a vector that only this call holds
 
     shape, size = inputs.validation.x.shape[1:], split.theta.shape[1]
+    listed = settings.listed
+    settings = replace(settings, **{name: getattr(Training, name) for name in listed})
     if blueprint is not None:
         settings = replace(settings, network=Training.network)
         if compressor == "vmim":
@@ -238,7 +241,12 @@ def fit(
         train(architecture, split, inputs, member_seed, checkpoints, member)
         for member, member_seed in enumerate(seeds, 1)
     ]
-    return _posterior(architecture, seed, split, inputs, trained)
+    posterior = _posterior(architecture, seed, split, inputs, trained)
+    if listed:  # apart from the settings, which a reader of format 2 takes to hold shares
+        posterior.info["held_out"] = listed
+        for name in listed:
+            del posterior.info["training"][name]
+    return posterior
 
 
 def _posterior(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import xarray as xr
@@ -63,6 +63,7 @@ class Info(TypedDict):
     widening: float
     steps: int
     validation_loss: float
+    held_out: NotRequired[dict[str, list[str]]]
 
 
 @dataclass(eq=False, repr=False)
@@ -95,6 +96,7 @@ class Posterior(Route):
     info : dict
         How it was trained: the "compressor", the "flow" and the settings of the "training", the
         "cosmologies" in each part of the split, their effective number, and the final loss.
+        "held_out" has any lists of cosmologies that were given for validation or test.
 
     Examples
     --------

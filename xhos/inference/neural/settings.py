@@ -2,8 +2,11 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from xhos import checks
 from xhos.checks import InputError
@@ -27,6 +30,8 @@ _RECORDED = (
 
 #: A Keras model, or a function that builds one from the input's shape and the number of summaries.
 OwnNetwork = Callable[..., object]
+#: A share of the cosmologies, or their labels.
+Part = float | Iterable[str | int]
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,13 @@ class Training:
     patience : int, optional
         After so many steps with no better validation loss, a phase slows down, and the third time
         it stops. By default 400, and on maps 3000.
-    validation : float, default 0.1
-        The share of the cosmologies that choose the best weights.
-    test : float, default 0.15
-        The share of the cosmologies that are kept for calibration.
+    validation : float or list of labels, default 0.1
+        The cosmologies that choose the best weights. A share of them, from 0.01 to 0.45, is drawn
+        evenly across the design. A list names them by the samples' coordinate ``cosmology``.
+    test : float or list of labels, default 0.15
+        The same for those that are kept for calibration, with a share from 0 to 0.5. Features from
+        ``compress`` bring their compressor's split in place of both shares, and a list must then
+        be of cosmologies that it did not learn from.
 
     Examples
     --------
@@ -98,8 +106,8 @@ class Training:
     weight_decay: float = 70.0
     max_steps: int = 20_000
     patience: int | None = None
-    validation: float = 0.1
-    test: float = 0.15
+    validation: Part = 0.1
+    test: Part = 0.15
 
     def __post_init__(self) -> None:
         checked = {
@@ -112,8 +120,8 @@ class Training:
             "ensemble": checks.integer("ensemble", self.ensemble, 1, 64),
             "max_steps": checks.integer("max_steps", self.max_steps, 1),
             "weight_decay": checks.number("weight_decay", self.weight_decay, 0, 1e4),
-            "validation": checks.number("validation", self.validation, 0.01, 0.45),
-            "test": checks.number("test", self.test, 0, 0.5),
+            "validation": _part("validation", self.validation, 0.01, 0.45),
+            "test": _part("test", self.test, 0, 0.5),
         }
         if self.batch is not None:
             checked["batch"] = checks.integer("batch", self.batch, 1, 65_536)
@@ -123,6 +131,33 @@ class Training:
             checked["patience"] = checks.integer("patience", self.patience, 1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+        if both := set(self.listed.get("validation", [])) & set(self.listed.get("test", [])):
+            raise InputError(
+                f"validation and test both list {checks.listing(sorted(both), 5)}. Training "
+                "looks at its validation, so keep the two apart."
+            )
+
+    @property
+    def listed(self) -> dict[str, list[str]]:
+        """The labels of "validation" and of "test", for those that are lists and not shares."""
+        parts = {"validation": self.validation, "test": self.test}
+        return {name: list(part) for name, part in parts.items() if isinstance(part, tuple)}
+
+
+def _part(name: str, part: object, low: float, high: float) -> float | tuple[str, ...]:
+    """A share from ``low`` to ``high``, or distinct labels as text."""
+    if isinstance(part, numbers.Real):
+        return checks.number(name, part, low, high)
+    if hasattr(part, "__array__"):
+        part = list(np.ravel(np.asarray(part)))
+    if isinstance(part, list | tuple | set | frozenset | range) and (part or not low):
+        kinds = str | numbers.Real
+        if all(isinstance(label, kinds) and not isinstance(label, bool) for label in part):
+            return tuple(sorted({str(label) for label in part}))
+    raise InputError(
+        f"{name} must be a share from {low:g} to {high:g}, or a list of the samples' cosmology "
+        f"labels, not {part!r}."
+    )
 
 
 def is_layer(network: object) -> bool:
@@ -185,7 +220,8 @@ class Architecture:
 
     ``shape`` is (feature) or (y, x, plane). ``bounds`` has each parameter's ends in the flow's
     coordinates, and is None for the flows of format 1, which have no layer for them. A user's own
-    network is the ``blueprint``, and ``settings`` then hold the default name in its place.
+    network is the ``blueprint``, and ``settings`` then hold the default name in its place. They
+    hold the default shares in place of any lists of cosmologies, too.
     """
 
     shape: tuple[int, ...]
