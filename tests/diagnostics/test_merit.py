@@ -63,3 +63,16 @@ def test_getdist_sees_the_same_posterior(draws):
     assert samples.paramNames.getDerivedNames() == ["S8"]
     with pytest.raises(xhos.InputError, match=r"isel\(sample=0\)"):
         draws.hos.to_getdist()
+
+
+def test_marginals_are_a_clean_table(draws):
+    draws = draws[[0, 0], :100].assign_coords(sample=[4, 7], prior="{}", outlier=("sample", [0, 1]))
+    draws = draws.hos.derive("S8")
+    for one in (draws[0], draws[:1], draws[0].drop_vars("sample")):
+        table = one.hos.marginals().to_pandas()
+        assert list(table.columns) == ["mean", "sd", "low", "median", "high"]
+        assert list(table.index) == ["Om", "s8", "w0", "S8"]
+        np.testing.assert_allclose(table["mean"], draws[0].mean("draw"))
+    many = draws.hos.marginals().to_dataframe()
+    assert list(many.columns) == list(table.columns)
+    np.testing.assert_allclose(many.loc[7], table)

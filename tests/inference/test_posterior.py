@@ -150,3 +150,10 @@ def test_training_maps_that_shared_their_noise_are_refused(observed):
     x = summarise(observed)
     with pytest.raises(xhos.InputError, match="same noise"):
         xr.concat([x, x.assign_coords(a=x.a + 0.01)], "sample").hos.fit(["a", "b"])
+
+
+def test_only_truths_that_a_calibration_can_use_are_scored(posterior):
+    amplitudes = np.vstack([posterior.seen[:1], [[1.2, 1.3], [1.3, 1.2], [1.3, 1.2]]])
+    x = summarise(simulate(amplitudes, 3))
+    assert np.isnan(posterior.sample(x, 10).true_gain).values.tolist() == [True] + [False] * 3
+    assert np.isnan(posterior.sample(x[2:], 10).true_gain).all()

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 
 import xhos
+from xhos.inference.design import Design
 from xhos.inference.priors.weights import effective_size, prior_weights, uncovered_share
 
 TRIANGLE = {"a": [0, 1, 0], "b": [0, 0, 1]}
@@ -99,3 +101,17 @@ def test_a_prior_shows_its_correlation_and_cuts_and_is_stored_in_scipys_terms():
     prior = xhos.Prior(a=(0, 1), b=(-1, 1), correlation=[[1, 0.5], [0.5, 1]], polygons=[TRIANGLE])
     assert repr(prior).endswith("correlation=[[1.0, 0.5], [0.5, 1.0]], polygons=[<in a and b>])")
     assert prior.to_dict()["b"] == {"distribution": "uniform", "args": [-1, 2]}
+
+
+def test_a_narrow_prior_inside_the_design_is_told_the_bounds_that_make_it_work(rng):
+    a, b = rng.random((2, 300))
+    x = xr.DataArray(
+        np.zeros((300, 1)), {"a": ("sample", a), "b": ("sample", b)}, ("sample", "feature")
+    )
+    narrow = {"mean": 0.5, "sd": 0.04}
+    with pytest.raises(xhos.InputError, match=r"inside the design.*a from 0\.4 to 0\.6,"):
+        Design.of(x, ["a", "b"], {"a": narrow, "b": (0, 1)})
+    design = Design.of(x, ["a", "b"], {"a": narrow | {"low": 0.4, "high": 0.6}, "b": (0, 1)})
+    np.testing.assert_array_equal(design.weights > 0, np.abs(a - 0.5) < 0.1)
+    with pytest.raises(xhos.InputError, match="where there are no simulations"):
+        Design.of(x, ["a", "b"], {"a": narrow, "b": (0, 2)})

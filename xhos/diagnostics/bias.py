@@ -137,7 +137,7 @@ def bias(
         "shift_error": resampled["shift"].std().item(),
         # Of 41 alike, the measured one is among the largest two 4.9% of the time.
         "chance": np.quantile(by_chance, 0.95, method="higher"),
-        "area_deg2": masks.area_deg2(records[0] if records else []),
+        "area_deg2": masks.area_deg2(next(filter(None, records), [])),
         "mocks": count,
     }
     values = np.array(both)

@@ -28,7 +28,9 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
     -------
     xarray.Dataset
         ``mean``, ``sd``, ``low``, ``median`` and ``high`` over (…, parameter), in the parameters'
-        units. ``low`` and ``high`` are the quantiles 0.159 and 0.841.
+        units. ``low`` and ``high`` are the quantiles 0.159 and 0.841. It keeps only the labels of
+        its dimensions, and a lone ``sample`` is dropped, so ``to_pandas()`` gives one observation's
+        table and ``to_dataframe()`` that of many.
 
     Examples
     --------
@@ -42,6 +44,9 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
     s8          0.8  0.05  0.75     0.8  0.85
     """
     draws = select(draws, parameter_names(draws))
+    if draws.sizes.get("sample") == 1:
+        draws = draws.squeeze("sample")
+    draws = draws.reset_coords(drop=True)
     mean = draws.mean("draw")
     low, median, high = np.quantile(draws.values, special.ndtr([-1, 0, 1]), axis=-2)
     spread = {"sd": draws.values.std(axis=-2, ddof=1), "low": low, "median": median, "high": high}

@@ -14,12 +14,19 @@ from xhos.inference import grouping, splits
 from xhos.inference.features import require_independent, row_dims
 from xhos.inference.neural.settings import Training
 from xhos.inference.priors.prior import Prior, PriorLike, as_prior
-from xhos.inference.priors.weights import effective_size, prior_weights, uncovered_share
+from xhos.inference.priors.weights import (
+    effective_size,
+    prior_weights,
+    share_beyond,
+    uncovered_share,
+)
 from xhos.sources.files.parameters import usual_name
 
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64
 MAX_UNCOVERED = 0.05
+#: A marginal's tails start this many standard deviations out, or as far in probability.
+_TAIL = 2.5
 
 Dims = Sequence[Hashable]
 
@@ -133,13 +140,26 @@ class Design:
 
 
 def _require_covered(prior: Prior, points: np.ndarray) -> None:
-    if (share := uncovered_share(prior, points)) > MAX_UNCOVERED:
+    share = uncovered_share(prior, points)
+    if share <= MAX_UNCOVERED:
+        return
+    in_tails = np.abs(prior.to_latent(points[prior.contains(points)])) > _TAIL
+    narrow = np.flatnonzero(in_tails.mean(axis=0) > 0.1)
+    if narrow.size and share_beyond(prior, points) <= MAX_UNCOVERED:
+        low, high = prior.from_latent(np.outer([-_TAIL, _TAIL], np.ones(len(prior.names))))
+        bounds = [f"{prior.names[i]} from {low[i]:.4g} to {high[i]:.4g}" for i in narrow]
         raise InputError(
-            f"About {share:.0%} of the prior lies where there are no simulations, so the "
-            "posterior would be cut off there and look tighter than it is. Narrow the prior, or "
-            "cut it to the design: xhos.Prior(...).within(maps), or within_design: true in a "
-            "recipe."
+            "The prior lies inside the design, but is so narrow that its bulk holds only "
+            f"{np.sum(~in_tails.any(axis=1)):,} of the {len(points):,} cosmologies. Those in its "
+            "far tails would count as training data and teach nothing. Bound it with low and "
+            f"high, such as {checks.listing(bounds)}, so that only the cosmologies inside are "
+            "used. Or widen it, or simulate more within it."
         )
+    raise InputError(
+        f"About {share:.0%} of the prior lies where there are no simulations, so the posterior "
+        "would be cut off there and look tighter than it is. Narrow the prior, or cut it to the "
+        "design: xhos.Prior(...).within(maps), or within_design: true in a recipe."
+    )
 
 
 def _require_cosmologies(groups: np.ndarray, subject: str) -> None:

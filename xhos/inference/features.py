@@ -38,7 +38,7 @@ class Features:
 
     def require_same(self, other: "Features") -> None:
         """Raise unless ``other`` describes the same features, made in the same way."""
-        if self.records and not other.records:
+        if any(self.records) and not other.records:
             raise InputError(f"The observation has no record of how it was made. {_REMEDY}")
         # Other steps explain other names, so they are reported first.
         pairs = list(zip(self.origins, other.origins, strict=False))

@@ -31,11 +31,11 @@ def recorded(draws: xr.DataArray, gains: np.ndarray, levels: np.ndarray) -> xr.D
     )
 
 
-def read(draws: xr.DataArray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The gains and levels; None if there are none, or if the draws have changed since."""
+def read(draws: xr.DataArray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The gains and levels of some mocks; None if any lacks them, or the draws have changed."""
     if not has_truth(draws, NAMES, draws.dims[:-2]):
         return None
     gains, levels, check = truth(draws, NAMES, draws.dims[:-2]).T
-    if not np.allclose(check, _check(draws), rtol=0, atol=1e-6):
+    if np.isnan(levels[rows]).any() or not np.allclose(check, _check(draws), rtol=0, atol=1e-6):
         return None
-    return gains, levels
+    return gains[rows], levels[rows]

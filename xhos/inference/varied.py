@@ -75,19 +75,21 @@ def candidates(x: xr.DataArray, parameters: Sequence[str]) -> list[str]:
     names = [
         name
         for name in dict.fromkeys([*FIDUCIAL, *drawn, *map(str, x.coords)])
-        if name not in parameters and has_truth(x, [name], leading) and not is_label(name)
-        if len(np.unique(x[name].values)) > 1
+        if name not in parameters and has_truth(x, [name], leading)
+        if (name in drawn or not is_label(name)) and len(np.unique(x[name].values)) > 1
     ]
     kept: list[str] = []
     for name in sorted(names, key=lambda name: not is_known(name, x)):
-        # A nuisance that xhos drew is independent of the rest.
+        if name in drawn:  # whatever its name, and however well it correlates with another
+            kept.append(name)
+            continue
         earlier = [other for other in (*parameters, *kept) if other not in drawn]
         if name in _RESTATED and _RESTATED[name] <= set(earlier):
             continue
         share = MAX_UNEXPLAINED if is_known(name, x) else MAX_UNEXPLAINED_UNKNOWN
         # Few cosmologies may show a function of the known parameters, and not one of them all.
         known = [other for other in earlier if is_known(other, x)]
-        if name in drawn or not any(
+        if not any(
             _restates(per_row(x, name, leading), truth(x, others, leading), share)
             for others in {tuple(known), tuple(earlier)} - {()}
         ):

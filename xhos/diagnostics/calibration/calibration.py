@@ -118,7 +118,7 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
 
     rng = np.random.default_rng(checks.integer("seed", seed))
     mocks = HeldOutMocks.of(select(draws, fitted), fitted)
-    recorded = true_density.read(select(draws))
+    recorded = true_density.read(select(draws), mocks.rows)
     draws = _with_derived(draws, fitted)
     names = parameter_names(draws)
     values = draws.values.reshape(-1, *draws.shape[-2:])[mocks.rows]
@@ -127,10 +127,7 @@ def calibration(draws: xr.DataArray, seed: int = 0) -> xr.Dataset:
     theta = truth(draws, names, draws.dims[:-2])[mocks.rows]
     fitted_parts = values[..., : len(fitted)], theta[:, : len(fitted)]
 
-    if recorded is None:
-        gains, density_levels = scores.density_scores(*fitted_parts, mocks.weights, rng)
-    else:
-        gains, density_levels = (column[mocks.rows] for column in recorded)
+    gains, density_levels = recorded or scores.density_scores(*fitted_parts, mocks.weights, rng)
     gain, gain_error = mocks.average(gains[:, None], np.ones(len(gains), bool))
     tarp_levels = scores.tarp_levels(*fitted_parts, rng)
     uniform = np.column_stack([tarp_levels, density_levels, scores.sbc_ranks(values, theta, rng)])

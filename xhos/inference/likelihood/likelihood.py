@@ -182,7 +182,33 @@ def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
     marginals = {name: varied.marginal(name, x) for name in names[len(inferred) :]}
     if design.is_prior:
         marginals |= {n: drawn for n, drawn in nuisances.marginals(x).items() if n in inferred}
-    return design.prior.extended(marginals)
+    prior, correlation = design.prior.extended(marginals), nuisances.correlation(x, names)
+    if not design.is_prior:
+        correlation = _correlation_under(design.prior, correlation, x)
+    return Prior(correlation=correlation, polygons=prior.polygons, **prior.marginals)
+
+
+def _correlation_under(given: Prior, drawn: np.ndarray, x: xr.DataArray) -> np.ndarray:
+    """The copula of a ``given`` prior, and then of the nuisances that are marginalised.
+
+    For fixed inferred parameters those keep the distribution that they had under the correlation
+    ``drawn``, as they do for a network. That is a Gaussian copula only if the inferred nuisances to
+    which they are tied keep theirs too.
+    """
+    size, marginals = len(given.names), nuisances.marginals(x)
+    pulls = np.linalg.solve(drawn[:size, :size], drawn[:size, size:])
+    tied = np.flatnonzero(np.abs(pulls).sum(axis=1) > 1e-12)
+    as_drawn = given.extended({given.names[i]: marginals[given.names[i]] for i in tied})
+    shares = np.tile([[0.01], [0.25], [0.75], [0.99]], size)
+    is_kept = np.allclose(given.shares(as_drawn.quantiles(shares)), shares, rtol=0, atol=1e-4)
+    if not (is_kept and np.allclose(*(m[np.ix_(tied, tied)] for m in (given.correlation, drawn)))):
+        raise InputError(
+            f"{checks.listing(given.names[i] for i in tied)} was drawn with a correlation to a "
+            "nuisance that is marginalised, and the prior changes its distribution. Give it the "
+            "marginal and the correlations that it was drawn with, or infer its partners too."
+        )
+    across = given.correlation @ pulls
+    return np.block([[given.correlation, across], [across.T, drawn[size:, size:]]])
 
 
 def likelihood(
@@ -209,7 +235,7 @@ def likelihood(
         The coordinates of the simulations to infer.
     prior : xhos.Prior or mapping, optional
         Over exactly those. By default it is uniform within the design's outline, and a nuisance
-        that xhos drew has the distribution that it was drawn from.
+        that xhos drew has the distribution that it was drawn from, with its correlations.
     family : {"student", "gaussian"}, default "student"
         The form of the density.
     seed : int, default 0

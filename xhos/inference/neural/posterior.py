@@ -262,19 +262,27 @@ class Posterior(Route):
         return float(-np.mean(np.log(weights[weights > 0] * np.count_nonzero(weights))))
 
     def _scored(self, draws: xr.DataArray, summaries: np.ndarray, kept: np.ndarray) -> xr.DataArray:
-        """``draws`` with the density at their truths. ``kept`` is as ``_draw`` gives it."""
+        """``draws`` with the density at their truths. ``kept`` is as ``_draw`` gives it.
+
+        Only a calibration reads that, so it is NaN for cosmologies that training saw, and for
+        mocks that all have one truth.
+        """
         true = truth(draws, self.parameters, draws.dims[:-2])
+        gains, levels = np.full((2, len(true)), np.nan)
+        unseen = np.flatnonzero(~draws["seen"].values.ravel())
+        if len(np.unique(true[unseen], axis=0)) < 2:
+            return true_density.recorded(draws, gains, levels)
+
         ranked = draws.values.reshape(len(true), *draws.shape[-2:])[:, : true_density.RANKED_DRAWS]
-        points = np.hstack([true[:, None], ranked])
-        density = np.empty(points.shape[:2])
-        for rows in np.array_split(np.arange(len(true)), -(-len(true) // 1024)):
-            flat = points[rows].reshape(-1, true.shape[1])
+        for rows in np.array_split(unseen, -(-len(unseen) // 1024)):
+            points = np.hstack([true[rows, None], ranked[rows]])
             each = summaries[rows].repeat(points.shape[1], axis=0)
-            density[rows] = self._flow_log_prob(flat, each).reshape(len(rows), -1)
-        with np.errstate(invalid="ignore"):  # a truth outside the prior has no gain
-            gains = density[:, 0] - np.log(kept) - self.prior.log_prob(true) - self._design_gain
-        levels = (np.sum(density[:, 1:] > density[:, :1], axis=1) + 0.5) / points.shape[1]
-        return true_density.recorded(draws, gains, levels)
+            density = self._flow_log_prob(points.reshape(-1, true.shape[1]), each)
+            density = density.reshape(len(rows), -1)
+            with np.errstate(invalid="ignore"):  # a truth outside the prior has no gain
+                gains[rows] = density[:, 0] - np.log(kept[rows]) - self.prior.log_prob(true[rows])
+            levels[rows] = (np.sum(density[:, 1:] > density[:, :1], axis=1) + 0.5) / points.shape[1]
+        return true_density.recorded(draws, gains - self._design_gain, levels)
 
     def sample(self, x: xr.DataArray | ArrayLike, draws: int = 2000, seed: int = 0) -> xr.DataArray:
         """Draw from the posterior of one observation, or of many at once.

@@ -54,6 +54,7 @@ class Prior:
 
     def __init__(
         self,
+        /,
         *,
         correlation: ArrayLike | None = None,
         polygons: Sequence[Mapping[str, Sequence[float]]] = (),

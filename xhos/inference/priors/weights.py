@@ -104,10 +104,21 @@ def prior_weights(prior: Prior, design: np.ndarray) -> np.ndarray:
     return weights
 
 
-def uncovered_share(prior: Prior, design: np.ndarray) -> float:
-    """The share of the prior that is farther from the design than the design's own spacing."""
-    points = _shares(prior, design[prior.contains(design)])
+def _share_apart(draws: np.ndarray, points: np.ndarray) -> float:
+    """The share of ``draws`` that are farther from ``points`` than those are from one another."""
     tree = KDTree(points)
-    distance, nearest = tree.query(_shares(prior, prior.sample(2048).values))
+    distance, nearest = tree.query(draws)
     spacing = tree.query(points[nearest], k=[min(6, len(points))])[0][:, 0]
     return float(np.mean(distance > 1.25 * spacing))
+
+
+def uncovered_share(prior: Prior, design: np.ndarray) -> float:
+    """The share of the prior that is far from the design, with distances in shares of the prior."""
+    points = _shares(prior, design[prior.contains(design)])
+    return _share_apart(_shares(prior, prior.sample(2048).values), points)
+
+
+def share_beyond(prior: Prior, design: np.ndarray) -> float:
+    """The same with distances in the design's own extent, in which a narrow prior is a dot."""
+    extent = np.ptp(design, axis=0)
+    return _share_apart(prior.sample(2048).values / extent, design / extent)
