@@ -75,4 +75,4 @@ def test_marginals_are_a_clean_table(draws):
         np.testing.assert_allclose(table["mean"], draws[0].mean("draw"))
     many = draws.hos.marginals().to_dataframe()
     assert list(many.columns) == list(table.columns)
-    np.testing.assert_allclose(many.loc[7], table)
+    np.testing.assert_allclose(many.xs(7, level="sample"), table)

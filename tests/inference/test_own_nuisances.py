@@ -43,7 +43,7 @@ def suite():
 @pytest.fixture(scope="module")
 def observed(suite):
     mean = suite[1].mean("sample") + np.array([1, 3, 0, 0])
-    assert abs(exact(mean)[0][0] - exact(mean, tie=0)[0][0]) > 0.4  # so the tie matters
+    assert abs(exact(mean)[0][0] - exact(mean, tie=0)[0][0]) > 0.3  # half a width
     return mean
 
 

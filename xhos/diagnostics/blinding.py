@@ -12,7 +12,7 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.diagnostics import disclosure
-from xhos.diagnostics.draws import derive, parameter_names, select
+from xhos.diagnostics.draws import DERIVED, parameter_names, select, with_derived
 from xhos.files import PathLike, atomic
 from xhos.inference.priors.prior import Prior
 from xhos.maps import labels
@@ -176,7 +176,7 @@ def _with_fitted(draws: xr.DataArray, values: np.ndarray) -> xr.DataArray:
     """
     fitted = select(draws).copy(data=values)
     names = parameter_names(fitted)
-    return derive(fitted, *(name for name in parameter_names(draws) if name not in names))
+    return with_derived(fitted, {n: DERIVED[n] for n in parameter_names(draws) if n not in names})
 
 
 def as_shown(

@@ -42,15 +42,6 @@ def select(draws: xr.DataArray, parameters: str | Sequence[str] | None = None) -
     return draws.transpose(..., "draw", "parameter")
 
 
-def require_unblinded(draws: xr.DataArray) -> None:
-    """Raise for shifted draws, from which a derived parameter would get the wrong width."""
-    if "blinded" in draws.coords:
-        raise InputError(
-            "These draws are blinded, and a parameter derived from shifted draws has the wrong "
-            "width. Ask for it in the recipe, as in inference: {derived: [S8]}, or unblind first."
-        )
-
-
 def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArray:
     """Add parameters that follow from the others to draws that are not blinded.
 
@@ -76,9 +67,18 @@ def derive(draws: xr.DataArray, *names: str, **formulas: Formula) -> xr.DataArra
     >>> more.mean("draw").values.round(2)
     array([0.3, 0.8, 0.8, 0.7])
     """
-    require_unblinded(draws)
+    if "blinded" in draws.coords:
+        raise InputError(
+            "These draws are blinded, and a parameter derived from shifted draws has the wrong "
+            "width. Ask for it in the recipe, as in inference: {derived: [S8]}, or unblind first."
+        )
     built_in = {n: DERIVED[checks.choice("A derived parameter", n, list(DERIVED))] for n in names}
-    for name, formula in (built_in | formulas).items():
+    return with_derived(draws, built_in | formulas)
+
+
+def with_derived(draws: xr.DataArray, formulas: Mapping[str, Formula]) -> xr.DataArray:
+    """As ``derive``, but also for blinded draws, whose widths the caller must then mend."""
+    for name, formula in formulas.items():
         known = parameter_names(draws)
         if name in known or not callable(formula):
             raise InputError(f"{name} must be a new name, for a function of the parameters.")
