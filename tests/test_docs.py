@@ -9,9 +9,10 @@ import pytest
 import xhos
 from xhos.accessor import Accessor
 from xhos.plots.accessor import Plots
-from xhos.workflow import survey, systematic
-from xhos.workflow.inference import INFERENCE
-from xhos.workflow.recipe.loading import SECTIONS
+from xhos.workflow import discovery
+from xhos.workflow.recipe import schema
+from xhos.workflow.recipe.arms import ArmSettings
+from xhos.workflow.recipe.settings import SUPPLYING
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -23,13 +24,23 @@ def blocks(page, language):
     )
 
 
+def file_named_by(block):
+    """A block that starts with a file's name, in a comment, is that file."""
+    match = re.match(r"{?# (\w+\.(py|yaml|html))\b", block)
+    return match and match[1]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {})
+    for block in filter(file_named_by, blocks(page, "(?:python|yaml|html)")):
+        Path(file_named_by(block)).write_text(block, encoding="utf-8")
+    exec("\n".join(block for block in blocks(page, "python") if not file_named_by(block)), {})
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in blocks(page, "yaml") if not file_named_by(text)]
+)
 def test_recipe_examples_pass_their_checks(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text)
     assert "stages to do" in xhos.dry_run(tmp_path / "example.yaml")
@@ -44,8 +55,9 @@ def test_links_lead_somewhere(page):
 def test_the_references_name_everything_public():
     methods = [name for cls in (Accessor, Plots) for name in dir(cls) if not name.startswith("_")]
     settings = [field.name for field in dataclasses.fields(xhos.Training)]
+    keys = [name for kind in discovery.built_in() for name in schema.names(kind)]
     for page, names in {
         "api.md": [*xhos.__all__, *methods, *settings],
-        "recipes.md": [*SECTIONS, *INFERENCE, *survey.KEYS, *systematic.KEYS],
+        "recipes.md": [*SUPPLYING, *discovery.sections(), *keys, *schema.names(ArmSettings)],
     }.items():
         assert [n for n in names if not re.search(rf"[`.]{n}\b", PAGES[page].read_text())] == []

@@ -44,8 +44,8 @@ def test_an_interrupted_run_keeps_its_finished_stages(recipe, tmp_path, monkeypa
     out, calls, write = tmp_path / "out", [], store.write_netcdf
 
     def interrupted(value, path):
-        calls.append(path)
-        if len(calls) == 4:
+        calls.append(path.name)
+        if sum("summary" in name for name in calls) == 2:
             path.write_bytes(b"half a file")
             raise KeyboardInterrupt
         write(value, path)
@@ -129,6 +129,6 @@ def test_a_recipe_summarises_fields_with_their_own_holes_and_marks_them(tmp_path
     recipe = "sources: {sky: {files: field_*.npy, pixel_arcmin: 5}}\narms: {cl: [cl]}\n"
     (tmp_path / "r.yaml").write_text(recipe + "cluster: {kind: threads}")
     spectra = xhos.run(tmp_path / "r.yaml", tmp_path / "out", progress=False).summary("cl")
-    assert spectra.holes.values.tolist() == [False, True, False]
+    assert spectra.pair_holes.values.tolist() == [False, True, False]
     with pytest.raises(xhos.InputError, match="lack pixels"):
         xr.concat([spectra] * 8, "sample").hos.gaussianity()

@@ -1,6 +1,7 @@
 """A rerun gives what a run in a new folder does, whichever of its inputs has changed."""
 
 import os
+import shutil
 import sys
 
 import cloudpickle
@@ -9,11 +10,10 @@ import numpy as np
 import pytest
 import spheres
 import xarray as xr
+from planning import planned
 
 import xhos
-from xhos.workflow.engine import stage
-from xhos.workflow.plan import plan
-from xhos.workflow.recipe.loading import load
+from xhos.workflow.engine.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -25,8 +25,8 @@ arms: {mine: [starlet: {bands: 1}, measure: {function: "mine.py:level", sigma: 1
 
 def keys(path):
     """The names of the summaries that a recipe would store."""
-    arms = plan(load(path))[0].arms
-    return [summary.key for arm in arms for summary in arm.summaries.values()]
+    arms = planned(path)[0].arms
+    return [task.key for arm in arms for task in arm.group("summaries").values()]
 
 
 def spectra_of(source, folder):
@@ -149,7 +149,7 @@ def test_a_helper_that_the_caller_or_a_worker_holds_is_not_used(measure, tmp_pat
     assert (sys.modules["helper"], sys.path) == (helper, search_path)
 
     def sent():
-        statistic = plan(load(tmp_path / "r.yaml"))[0].arms[0].chain[-1].arguments["function"]
+        statistic = planned(tmp_path / "r.yaml")[0].arms[0].chain[-1].arguments["function"]
         sys.modules["helper"] = helper
         return cloudpickle.loads(cloudpickle.dumps(statistic))
 
@@ -167,12 +167,67 @@ def test_a_log_that_a_statistic_writes_is_no_input(measure, tmp_path):
     assert keys(tmp_path / "r.yaml") == keys(tmp_path / "r.yaml")
 
 
-def test_a_new_library_renames_the_stages_that_it_bears_on(monkeypatch):
-    def names():
-        return [stage.Stage.of(kind, "", "").key for kind in ("summary", "posterior")]
+@pytest.fixture
+def to_do(recipe, tmp_path):
+    """Runs a recipe with a mask and a statistic. Gives what is left to do in a project's folder."""
+    np.save(tmp_path / "mask.npy", np.indices((36, 44))[1] > 4)
+    np.savetxt(tmp_path / "level.txt", [2.0])
+    script = "import numpy as np, pathlib\n"
+    script += "L = np.loadtxt(pathlib.Path(__file__).with_name('level.txt'))\n"
+    (tmp_path / "mine.py").write_text(script + "def level(nu):\n    return L * np.nanstd(nu)")
+    arm = "  mine: [mask: {mask: mask.npy}, starlet: {bands: 1}, "
+    arm += 'measure: {function: "mine.py:level"}]'
+    xhos.run(recipe(append=arm), tmp_path / "out")
 
-    monkeypatch.setattr(stage, "code_digest", stage.code_digest.__wrapped__)  # without its cache
-    before, installed = names(), stage.version
-    for package, changed in (("pyccl", [True, True]), ("tensorflow", [False, True])):
-        monkeypatch.setattr(stage, "version", lambda n, new=package: n == new or installed(n))
-        assert [old != new for old, new in zip(before, names(), strict=True)] == changed
+    def left(folder=tmp_path):
+        lines = xhos.dry_run(folder / "r.yaml", folder / "out").splitlines()[:-1]
+        return {line.split()[1] for line in lines if "to do" in line}
+
+    return left
+
+
+def test_moving_copying_or_touching_the_project_redoes_nothing(
+    to_do, tmp_path, tmp_path_factory, no_compute
+):
+    for path in tmp_path.glob("*.*"):
+        path.chmod(0o600)
+        os.utime(path, (1e9, 1e9))
+    (tmp_path / "mine.py").write_text("# a comment\n" + (tmp_path / "mine.py").read_text())
+    assert to_do() == set()
+
+    copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("elsewhere") / "project")
+    before = {path.name for path in (copy / "out/stages").iterdir()}
+    xhos.run(copy / "r.yaml", copy / "out")
+    assert {path.name for path in (copy / "out/stages").iterdir()} == before
+    with no_compute():  # the maps were read once, to know them again
+        assert to_do(copy) == set()
+
+
+@pytest.mark.parametrize(
+    ("file", "redone"),
+    [("maps.npy", {"maps", "l1", "cl", "mine"}), ("mask.npy", {"mine"}), ("level.txt", {"mine"})],
+)
+def test_one_changed_bit_is_noticed_under_the_same_size_and_time(to_do, tmp_path, file, redone):
+    path = tmp_path / file
+    original, status = path.read_bytes(), path.stat()
+    changed = bytearray(original)
+    changed[0 if file == "level.txt" else -4] ^= 1
+    path.write_bytes(changed)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert to_do() == redone
+    path.write_bytes(original)
+    assert to_do() == set()
+
+
+def test_maps_that_change_during_a_run_are_not_known_again(recipe, tmp_path, kappa, monkeypatch):
+    """Its edges are from the old maps, and its checksums from the new."""
+    write = Store.write
+
+    def replacing(store, task, value):
+        write(store, task, value)
+        np.save(tmp_path / "maps.npy", 2 * kappa[:, :2])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "write", replacing)
+        xhos.run(recipe(), tmp_path / "out")
+    assert "stored" not in xhos.dry_run(tmp_path / "r.yaml", tmp_path / "out")

@@ -1,9 +1,4 @@
-"""The grid that maps lie on, flat or HEALPix.
-
-Both grids have ``dims``, the two ``axes`` and the ``shape`` that kernels see, ``pixel_arcmin``,
-``nyquist``, ``highest_ell``, ``most_bands``, and ``canonical``, which puts pixels in the order that
-digests use.
-"""
+"""Which geometry an array has, and the refusals of steps that need a particular one."""
 
 import xarray as xr
 
@@ -12,6 +7,7 @@ from xhos.checks import InputError
 from xhos.maps import record
 from xhos.maps.geometry.flat import Flat, flat_grid
 from xhos.maps.geometry.healpix import Healpix, healpix_grid
+from xhos.maps.geometry.protocol import Geometry
 
 MAX_CHANNELS = 64
 #: The dimensions within one map. Any other counts maps.
@@ -19,13 +15,16 @@ WITHIN = ("channel", *Flat.dims, *Healpix.dims)
 #: The coordinates that describe maps, and not their summaries.
 OF_MAPS = ("noise", "sphere_depth", "nz", "order", "nside")
 
-Grid = Flat | Healpix
-
 
 def has_pixels(array: object) -> bool:
     """Whether ``array`` holds maps or bands, as against a summary."""
     dims = set(array.dims) if isinstance(array, xr.DataArray) else set()
     return "cell" in dims or set(Flat.dims) <= dims
+
+
+def space(maps: xr.DataArray) -> tuple[str, ...]:
+    """The dimensions of one plane, even if their coordinates describe no grid."""
+    return Healpix.dims if "cell" in maps.dims else Flat.dims
 
 
 def planes(maps: xr.DataArray) -> tuple[str, str, str]:
@@ -38,12 +37,17 @@ def band_planes(maps: xr.DataArray) -> tuple[str, ...]:
     return "channel", "band", *planes(maps)[1:]
 
 
+def pixel_axes(array: xr.DataArray) -> tuple[str, ...]:
+    """The axes of one channel, as kernels see it: with ``band`` first for bands."""
+    return (band_planes(array) if "coarse" in array.coords else planes(array))[1:]
+
+
 def rows(maps: xr.DataArray) -> xr.DataArray:
     """One value for each map, which carries its labels."""
     return maps.isel(dict.fromkeys(WITHIN, 0), drop=True, missing_dims="ignore")
 
 
-def geometry(maps: xr.DataArray) -> Grid:
+def geometry(maps: xr.DataArray) -> Geometry:
     """The grid of ``maps``, from their coordinates."""
     if not has_pixels(maps):
         raise InputError(
@@ -59,7 +63,7 @@ def geometry(maps: xr.DataArray) -> Grid:
     return healpix_grid(maps) if "cell" in maps.dims else flat_grid(maps)
 
 
-def plain_maps(maps: xr.DataArray, step: str) -> Grid:
+def plain_maps(maps: xr.DataArray, step: str) -> Geometry:
     """The grid of ``maps``, for a step that comes before the wavelet transform."""
     if "band" in maps.coords or "band" in maps.dims:
         raise InputError(
@@ -68,8 +72,15 @@ def plain_maps(maps: xr.DataArray, step: str) -> Grid:
     return geometry(maps)
 
 
-def only_flat(grid: Grid, step: str) -> Flat:
+def only_flat(grid: Geometry, step: str) -> Flat:
     """``grid``, for a step that has no form on the sphere."""
     if not isinstance(grid, Flat):
         raise InputError(f"{step} is for flat maps. Cut the sphere with .hos.patches() first.")
+    return grid
+
+
+def only_sphere(grid: Geometry, refusal: str) -> Healpix:
+    """``grid``, for what has no form on flat maps. Those get the ``refusal``."""
+    if not isinstance(grid, Healpix):
+        raise InputError(refusal)
     return grid
