@@ -96,7 +96,8 @@ def test_a_flow_on_the_frozen_summary_keeps_the_compressors_test_set(posterior, 
         x[np.isin(x.amplitude, posterior.seen[posterior.roles == TRAINING])].hos.fit(NAMES)
 
 
-def test_resnet18_trains_on_masked_bands_from_zarr(maps, tmp_path):
+def test_resnet18_trains_on_masked_bands_from_zarr(maps, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_SURVEYED", (256, 256))
     maps[:60].to_dataset().to_zarr(tmp_path / "suite.zarr", consolidated=False)
 
     def prepare(maps):

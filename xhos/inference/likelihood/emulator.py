@@ -86,8 +86,7 @@ def _best_length(
 class Emulator:
     """A summary's mean as a polynomial in the parameters. ``.hos.emulator`` makes one.
 
-    Call it with a mapping of parameters to values, or with an array that has them as coordinates,
-    for the mean vector there over (…, feature). The mean is ``monomials(θ) @ coefficients``.
+    Call it for the mean vector, which is ``monomials(θ) @ coefficients``.
 
     Parameters
     ----------
@@ -189,6 +188,29 @@ class Emulator:
         return (moved - self.monomials(theta)[..., None, :]) / steps[:, None]
 
     def __call__(self, theta: Mapping[str, ArrayLike] | xr.DataArray) -> xr.DataArray:
+        """The mean vector at some points.
+
+        Parameters
+        ----------
+        theta : mapping or xarray.DataArray
+            Each parameter's values by name, or an array that has them as coordinates. They must
+            lie within the ``limits``.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over (…, feature). Unlabelled lists of values lie along ``sample``.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, xhos
+        >>> rng = np.random.default_rng(0)
+        >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+        >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+        >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+        >>> x.hos.emulator("s8")({"s8": 0.8}).values.round(1)
+        array([0.8, 0.8, 0.8, 0.8])
+        """
         known = theta.coords if isinstance(theta, xr.DataArray) else theta
         if missing := [name for name in self.parameters[: self.required] if name not in known]:
             raise InputError(f"The emulator also needs {checks.listing(missing)}.")

@@ -201,7 +201,8 @@ def _correlation_under(given: Prior, drawn: np.ndarray, x: xr.DataArray) -> np.n
     as_drawn = given.extended({given.names[i]: marginals[given.names[i]] for i in tied})
     shares = np.tile([[0.01], [0.25], [0.75], [0.99]], size)
     is_kept = np.allclose(given.shares(as_drawn.quantiles(shares)), shares, rtol=0, atol=1e-4)
-    if not (is_kept and np.allclose(*(m[np.ix_(tied, tied)] for m in (given.correlation, drawn)))):
+    among = np.ix_(tied, tied)
+    if not (is_kept and np.allclose(given.correlation[among], drawn[among])):
         raise InputError(
             f"{checks.listing(given.names[i] for i in tied)} was drawn with a correlation to a "
             "nuisance that is marginalised, and the prior changes its distribution. Give it the "

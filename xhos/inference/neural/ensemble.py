@@ -14,7 +14,7 @@ from xhos.inference.neural.settings import Architecture
 if TYPE_CHECKING:
     from xhos.inference.neural.networks.network import Network
 
-#: The networks built last, by digest. A Dask worker gets a new copy of an ensemble with each split.
+#: The networks built last, by digest. A Dask worker gets a new copy of an ensemble with each task.
 _BUILT: dict[str, list["Network"]] = {}
 _KEPT = 4
 _BUILDING = threading.Lock()

@@ -44,6 +44,11 @@ class Prior:
         For each parameter, in its own unit: ``(low, high)``, a Gaussian ``{"mean": …, "sd": …}``
         with optional ``low`` and ``high``, or a frozen continuous ``scipy.stats`` distribution.
 
+    Attributes
+    ----------
+    names : list of str
+        The parameters, in order.
+
     Examples
     --------
     >>> import xhos

@@ -37,8 +37,9 @@ _FUNCTIONS = re.compile(
     r"(pad|squeeze|transpose)"
 )
 REMEDY = (
-    "Build it as a Sequential or functional model from Keras's own layers. In place of a Lambda or "
-    "a layer of your own, apply keras.ops to the tensors, as in x = keras.ops.square(x)."
+    "Build it as a Sequential or functional model from Keras's own layers, with activations by "
+    'name, such as "relu". In place of a Lambda or a layer of your own, apply keras.ops to the '
+    "tensors, as in x = keras.ops.square(x)."
 )
 
 

@@ -126,11 +126,14 @@ def _are_close(first: tf.Tensor, second: tf.Tensor) -> bool:
 def _fault(model: keras.Model, copy: KerasModel, shape: tuple[int, ...]) -> str | None:
     """Why the ``copy`` of a model cannot give a posterior's summaries, if there is a reason."""
     if any(variable.dtype != tf.float32 for variable in copy.weights):
-        return "has weights that are not float32. Leave out its dtype"
+        return "has weights that are not float32. Leave out dtype, and any Normalization layer"
     if any(op.startswith(("Random", "TruncatedNormal")) for op in _operations(copy, shape, True)):
         return "draws random numbers that no seed sets. Use Dropout as a layer of its own"
     if any("Random" in op or "Assign" in op for op in _operations(copy, shape, False)):
-        return "is random, or changes, outside training. Call no layer with training=True"
+        return (
+            "is random, or changes, outside training. Call no layer with training=True, and give "
+            "a recurrent one no dropout"
+        )
     x = tf.constant(np.random.default_rng(0).standard_normal((3, *shape), np.float32))
     summaries = copy(x)
     if not np.isfinite(summaries).all():
@@ -151,6 +154,7 @@ def blueprint_of(network: OwnNetwork, shape: tuple[int, ...], outputs: int) -> B
 
     The result says how many it really has.
     """
+    model: keras.Model
     if is_layer(network):
         model, name = network, str(getattr(network, "name", "of your own"))
     else:
