@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.inference.design import TRAINING
 from xhos.inference.neural import streams
+from xhos.inference.splits import TRAINING
 
 NAMES = list(gaussian.PRIOR)
 QUICK = {"flow_layers": 0, "flow": "realnvp"}
@@ -96,7 +96,8 @@ def test_a_flow_on_the_frozen_summary_keeps_the_compressors_test_set(posterior, 
         x[np.isin(x.amplitude, posterior.seen[posterior.roles == TRAINING])].hos.fit(NAMES)
 
 
-def test_resnet18_trains_on_masked_bands_from_zarr(maps, tmp_path):
+def test_resnet18_trains_on_masked_bands_from_zarr(maps, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_SURVEYED", (256, 256))
     maps[:60].to_dataset().to_zarr(tmp_path / "suite.zarr", consolidated=False)
 
     def prepare(maps):

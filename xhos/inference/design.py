@@ -1,37 +1,42 @@
 """The simulated cosmologies: their parameters, their weights under a prior, and their split."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.inference.features import require_independent
+from xhos.inference import grouping, splits
+from xhos.inference.features import require_independent, row_dims
 from xhos.inference.neural.settings import Training
-from xhos.inference.priors.prior import Prior, as_prior
-from xhos.inference.priors.weights import effective_size, prior_weights, uncovered_share
+from xhos.inference.priors.prior import Prior, PriorLike, as_prior
+from xhos.inference.priors.weights import (
+    effective_size,
+    prior_weights,
+    share_beyond,
+    uncovered_share,
+)
 from xhos.sources.files.parameters import usual_name
 
 MIN_COSMOLOGIES = 5
 MAX_PARAMETERS = 64
 MAX_UNCOVERED = 0.05
-#: What a cosmology was used for, from least to most seen.
-UNSEEN, VALIDATION, TRAINING = range(3)
+#: A marginal's tails start this many standard deviations out, or as far in probability.
+_TAIL = 2.5
+
+Dims = Sequence[Hashable]
 
 
-def per_row(array: xr.DataArray, name: str, leading: Sequence[Any]) -> np.ndarray:
+def per_row(array: xr.DataArray, name: str, leading: Dims) -> np.ndarray:
     """A coordinate's value for each row of ``array`` flattened over ``leading``."""
     return array[name].variable.set_dims({dim: array.sizes[dim] for dim in leading}).values.ravel()
 
 
-def has_truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> bool:
+def has_truth(array: xr.DataArray, names: Sequence[str], leading: Dims) -> bool:
     """Whether each of ``names`` is a numeric coordinate on the leading dimensions."""
     coords = [array.coords.get(name) for name in names]
     return all(
@@ -39,19 +44,21 @@ def has_truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any])
     )
 
 
-def truth(array: xr.DataArray, names: Sequence[str], leading: Sequence[Any]) -> np.ndarray:
+def truth(array: xr.DataArray, names: Sequence[str], leading: Dims) -> np.ndarray:
     """The (row, parameter) true values."""
     return np.column_stack([per_row(array, name, leading) for name in names]).astype(np.float64)
 
 
-def cosmology_groups(array: xr.DataArray, theta: np.ndarray, leading: Sequence[Any]) -> np.ndarray:
+def cosmology_groups(array: xr.DataArray, theta: np.ndarray, leading: Dims) -> np.ndarray:
     """A group number per row. Rows with equal parameters, or one ``cosmology`` label, share one."""
-    points = np.unique(theta, axis=0, return_inverse=True)[1].ravel()
+    points = grouping.numbered(theta)
     if "cosmology" not in array.coords:
         return points
-    names = np.unique(per_row(array, "cosmology", leading).astype(str), return_inverse=True)[1]
-    links = coo_array((np.ones(len(points)), (points, len(points) + names)), (2 * len(points),) * 2)
-    return np.unique(connected_components(links, directed=False)[1][points], return_inverse=True)[1]
+    names = grouping.numbered(per_row(array, "cosmology", leading).astype(str))
+    # In a graph of points and labels, each row links its own two.
+    rows = len(points)
+    links = coo_array((np.ones(rows), (points, rows + names)), (2 * rows, 2 * rows))
+    return grouping.numbered(connected_components(links, directed=False)[1][points])
 
 
 def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
@@ -63,20 +70,27 @@ def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Design:
-    """Per row of a training vector: its parameters, its cosmology's group and its weight."""
+    """Per row of a training vector: its parameters, its cosmology's group and its weight.
+
+    The design ``is_prior`` if no prior was given. ``prior`` then holds its outline. ``labels``
+    has each row's ``cosmology`` as text, if there is such a coordinate.
+    """
 
     theta: np.ndarray
     groups: np.ndarray
     weights: np.ndarray
     prior: Prior
     is_prior: bool
+    labels: np.ndarray | None
 
     @classmethod
-    def of(cls, x: xr.DataArray, parameters: Any, prior: Any) -> "Design":
+    def of(
+        cls, x: xr.DataArray, parameters: str | Sequence[str], prior: PriorLike | None
+    ) -> "Design":
         """Checked from ``x``'s coordinates alone, so lazy values stay uncomputed."""
         names = checks.names("parameters", parameters)
         checks.integer("The number of parameters", len(names), 1, MAX_PARAMETERS)
-        leading = [dim for dim in x.dims if dim != "feature"]
+        leading = row_dims(x)
         known = [str(name) for name in x.coords if has_truth(x, [str(name)], leading)]
         for name in names:
             if name not in known:
@@ -94,73 +108,58 @@ class Design:
         groups = cosmology_groups(x, theta, leading)
         _require_cosmologies(groups, "The simulations hold")
         require_independent(x, "simulations", groups)
+        labels = per_row(x, "cosmology", leading).astype(str) if "cosmology" in x.coords else None
 
-        if is_prior := prior is None:
+        is_prior = prior is None
+        if is_prior:
             columns = dict(zip(names, theta.T, strict=True))
-            prior = Prior(**{name: (c.min(), c.max()) for name, c in columns.items()}).within(
-                columns
-            )
+            box = {name: (column.min(), column.max()) for name, column in columns.items()}
+            prior = as_prior(box, names).within(columns)
         else:
             prior = as_prior(prior, names)
             _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
-            if (share := uncovered_share(prior, np.unique(theta, axis=0))) > MAX_UNCOVERED:
-                raise InputError(
-                    f"About {share:.0%} of the prior lies where there are no simulations, so the "
-                    "posterior would be cut off there and look tighter than it is. Narrow the "
-                    "prior, or cut it to the design: xhos.Prior(...).within(maps), or "
-                    "within_design: true in a recipe."
-                )
-        return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior)
+            _require_covered(prior, np.unique(theta, axis=0))
+        return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior, labels)
+
+    @property
+    def prior_origin(self) -> str:
+        """Where the prior came from, in the words that posteriors and draws record."""
+        return "the design" if self.is_prior else "given"
 
     @property
     def effective_cosmologies(self) -> float:
         return effective_size(np.bincount(self.groups, self.weights))
 
-    def split(
-        self, settings: Training, seed: int, roles: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def split(self, settings: Training, seed: int, roles: np.ndarray | None = None) -> splits.Split:
         """Row numbers for training, validation and test. No cosmology is in two of them.
 
-        Where a compressor has already seen some of the rows, its ``roles`` for them are the split.
+        Where a compressor has already seen some of the rows, its ``roles`` for them stand in for
+        the shares in ``settings``, and limit what those may list.
         """
-        rng = np.random.default_rng(seed)
-        inside = np.flatnonzero(self.weights > 0)
-        if roles is not None and roles[inside].any():
-            return self._split_as_before(roles, inside)
-        groups, first_rows = np.unique(self.groups[inside], return_index=True)
-        groups = groups[_space_filling_order(self.prior.to_latent(self.theta[inside[first_rows]]))]
-        counts = [max(s > 0, int(s * len(groups))) for s in (settings.test, settings.validation)]
-        parts = []
-        for count in counts:  # one cosmology from each stretch, so that a part spans the design
-            ends = np.linspace(0, len(groups), count + 1).round().astype(int)
-            taken = rng.integers(ends[:-1], ends[1:])
-            parts.append(groups[taken])
-            groups = np.delete(groups, taken)
-        test, validation, train = (
-            inside[np.isin(self.groups[inside], p)] for p in (*parts, groups)
+        return splits.split(self, settings, seed, roles)
+
+
+def _require_covered(prior: Prior, points: np.ndarray) -> None:
+    share = uncovered_share(prior, points)
+    if share <= MAX_UNCOVERED:
+        return
+    in_tails = np.abs(prior.to_latent(points[prior.contains(points)])) > _TAIL
+    narrow = np.flatnonzero(in_tails.mean(axis=0) > 0.1)
+    if narrow.size and share_beyond(prior, points) <= MAX_UNCOVERED:
+        low, high = prior.from_latent(np.outer([-_TAIL, _TAIL], np.ones(len(prior.names))))
+        bounds = [f"{prior.names[i]} from {low[i]:.4g} to {high[i]:.4g}" for i in narrow]
+        raise InputError(
+            "The prior lies inside the design, but is so narrow that its bulk holds only "
+            f"{np.sum(~in_tails.any(axis=1)):,} of the {len(points):,} cosmologies. Those in its "
+            "far tails would count as training data and teach nothing. Bound it with low and "
+            f"high, such as {checks.listing(bounds)}, so that only the cosmologies inside are "
+            "used. Or widen it, or simulate more within it."
         )
-        return train, validation, test
-
-    def _split_as_before(
-        self, roles: np.ndarray, inside: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        by_group = np.zeros(self.groups.max() + 1, int)
-        np.maximum.at(by_group, self.groups, roles)
-        train, validation, test = (
-            inside[by_group[self.groups[inside]] == role] for role in (TRAINING, VALIDATION, UNSEEN)
-        )
-        if not (len(train) and len(validation)):
-            raise InputError(
-                "A flow on compressed features keeps the compressor's split, and these rows lack "
-                "its training or its validation cosmologies. Give all of the compressor's "
-                "simulations or none, and fit compressors that you join with one seed."
-            )
-        return train, validation, test
-
-
-def _space_filling_order(points: np.ndarray) -> np.ndarray:
-    """An order in which neighbours are close: the leaves of a k-d tree."""
-    return KDTree(special.ndtr(points), leafsize=1).indices
+    raise InputError(
+        f"About {share:.0%} of the prior lies where there are no simulations, so the posterior "
+        "would be cut off there and look tighter than it is. Narrow the prior, or cut it to the "
+        "design: xhos.Prior(...).within(maps), or within_design: true in a recipe."
+    )
 
 
 def _require_cosmologies(groups: np.ndarray, subject: str) -> None:

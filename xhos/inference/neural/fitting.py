@@ -3,9 +3,9 @@
 import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -14,23 +14,35 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.files import PathLike
-from xhos.inference.design import TRAINING, VALIDATION, Design
+from xhos.inference import compressor_split
+from xhos.inference.design import Design
 from xhos.inference.features import Features
-from xhos.inference.neural import planes, splits
+from xhos.inference.neural import planes
 from xhos.inference.neural.ensemble import Ensemble
-from xhos.inference.neural.inputs import Inputs, Task, as_samples, from_maps, from_vectors
+from xhos.inference.neural.inputs import (
+    Inputs,
+    Prepare,
+    SplitDesign,
+    as_samples,
+    from_maps,
+    from_vectors,
+)
+from xhos.inference.neural.networks.blueprints import Blueprint
 from xhos.inference.neural.networks.checkpoints import Checkpoints
-from xhos.inference.neural.posterior import Posterior
+from xhos.inference.neural.posterior import Info, Posterior
 from xhos.inference.neural.settings import (
     COMPRESSORS,
     FLOWS,
+    MIN_MAP_BATCH,
     PRINCIPAL_AXES,
     Architecture,
     Training,
+    is_layer,
 )
 from xhos.inference.neural.small_suites import ENOUGH_COSMOLOGIES
+from xhos.inference.priors.prior import PriorLike
+from xhos.inference.splits import TRAINING, VALIDATION
 from xhos.maps import alterations
-from xhos.maps.geometry.grids import geometry
 from xhos.summaries.vectors import vector
 
 if TYPE_CHECKING:
@@ -38,13 +50,60 @@ if TYPE_CHECKING:
 
 
 def checked_settings(
-    compressor: str | None, flow: str, seed: int, training: dict[str, Any]
+    compressor: str | None, flow: str, seed: int, training: Mapping[str, object]
 ) -> Training:
-    """The training settings, once every choice is known to be valid."""
+    """The training settings, once every choice is known to be valid. No network is built."""
     checks.choice("compressor", compressor, COMPRESSORS)
     checks.choice("flow", flow, FLOWS)
     checks.integer("seed", seed)
     return Training(**checks.arguments("fit", inspect.signature(Training), (), training))
+
+
+def _input_shape(x: xr.DataArray) -> tuple[int, ...]:
+    """What a network gets for one sample of these maps, bands or summaries."""
+    if not planes.are_maps(x):
+        return (vector(x).sizes["feature"],)
+    count, *pixels = planes.stacked(x).shape[-3:]
+    return (*pixels, count)
+
+
+def checked_network(
+    x: xr.DataArray | tuple[int, ...], parameters: int, compressor: str | None, settings: Training
+) -> Blueprint | None:
+    """Try a user's own network on its input's shape, without training. A built-in one gives None.
+
+    ``x`` is what it will read, of which no value is computed, or else the shape of one sample:
+    (features,) or (y, x, planes). So many ``parameters`` are inferred.
+    """
+    network = settings.network
+    if isinstance(network, str):
+        return None
+    shape = _input_shape(x) if isinstance(x, xr.DataArray) else tuple(map(int, x))
+    if compressor not in ("vmim", "mse"):
+        raise InputError(
+            f'Your network is the compressor, so train it by "vmim" or "mse", not {compressor!r}.'
+        )
+    if settings.hidden != Training.hidden:
+        raise InputError("hidden sizes xhos's own compressor, which yours replaces. Leave it out.")
+    if len(shape) > 1 and settings.weight_decay not in (0, Training.weight_decay):
+        raise InputError(
+            "weight_decay is for a layer that reads a vector. On maps, give your network's layers "
+            "a kernel_regularizer instead."
+        )
+
+    from xhos.inference.neural.networks.keras_models import blueprint_of
+
+    wanted = parameters if compressor == "mse" else settings.summaries
+    blueprint = blueprint_of(network, shape, wanted)
+    if compressor == "vmim" and is_layer(network) and wanted == Training.summaries:
+        wanted = checks.integer("The number of a network's outputs", blueprint.outputs, 1, 1024)
+    if blueprint.outputs != wanted:
+        reason = "one for each parameter" if compressor == "mse" else "the number of summaries"
+        raise InputError(
+            f"The network {blueprint.name} gives {blueprint.outputs} numbers for each sample, and "
+            f"must give {wanted}: {reason}. End it with Dense({wanted})."
+        )
+    return blueprint
 
 
 def _warn_of_unused(compressor: str | None, settings: Training) -> None:
@@ -62,9 +121,11 @@ def _warn_of_unused(compressor: str | None, settings: Training) -> None:
         )
 
 
-def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs) -> str:
-    digest = hashlib.sha256(repr((architecture, seed, inputs.features)).encode())
-    for values in (task.theta, task.design.weights, task.train, inputs.validation.x):
+def _identity(architecture: Architecture, seed: int, split: SplitDesign, inputs: Inputs) -> str:
+    """A digest of all that a training depends on."""
+    digest = hashlib.sha256(f"({architecture.description}, {seed}, {inputs.features})".encode())
+    frozen = architecture.blueprint.frozen.values() if architecture.blueprint else ()
+    for values in (split.theta, split.design.weights, split.train, inputs.validation.x, *frozen):
         digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
@@ -72,23 +133,61 @@ def _identity(architecture: Architecture, seed: int, task: Task, inputs: Inputs)
 def fit(
     x: xr.DataArray,
     parameters: str | Sequence[str],
-    prior: Any = None,
+    prior: PriorLike | None = None,
     compressor: str | None = "vmim",
     flow: str = "maf",
     seed: int = 0,
-    prepare: Callable[[xr.DataArray], xr.DataArray] | None = None,
+    prepare: Prepare | None = None,
     checkpoint: PathLike | None = None,
-    **training: Any,
+    **training: object,
 ) -> Posterior:
-    """Train a posterior on vectors or maps whose ``parameters`` are coordinates on ``sample``.
+    """Train a neural posterior on these simulated summaries or maps.
 
-    ``prior`` is an ``xhos.Prior`` or a mapping of its marginals; without one, the design is the
-    prior. ``compressor`` is "vmim", "mse", "linear" or None, and ``flow`` "maf", "realnvp" or
-    "spline". ``training`` takes the fields of ``xhos.Training``. A suite with under 100
-    cosmologies for training and validation is emulated, in place of any ``compressor``.
+    A compressor turns each sample into a few numbers t, and a normalising flow q(θ | t) learns the
+    posterior by minimising the mean of −ln q. Cosmologies are weighted by the prior's density over
+    the design's, and split into training, validation and test. Any (sample, feature) array will do
+    as a summary.
 
-    Maps are flipped or rotated at random, and then go through the function ``prepare``, where
-    they get new noise each time. With a ``checkpoint`` folder, the same call resumes.
+    With under 100 cosmologies for training and validation, a network would learn their list. The
+    features are then emulated along their principal axes, in place of any compressor.
+
+    Parameters
+    ----------
+    parameters : str or sequence of str
+        The coordinates of the samples to infer. Whatever else they vary is marginalised.
+    prior : xhos.Prior or mapping, optional
+        Over exactly those. By default the design is the prior.
+    compressor : {"vmim", "mse", "linear", None}, default "vmim"
+        "vmim" trains a network with the flow, on the flow's loss, and "mse" first regresses the
+        parameters. "linear" is MOPED (Heavens et al. 2000). Maps need one of the first two.
+    flow : {"maf", "realnvp", "spline"}, default "maf"
+        The kind of the flow's inner layers: masked autoregressive, affine couplings, or couplings
+        of rational-quadratic splines (Durkan et al. 2019).
+    seed : int, default 0
+        Sets the split, the first weights and the batches.
+    prepare : callable, optional
+        For maps: a function from maps to what the network reads. Each use of a map flips or turns
+        it at random and then calls this, so an ``add_noise`` in it draws new noise each time.
+    checkpoint : path, optional
+        A folder that keeps the state of the training. After a kill, the same call resumes.
+    **training
+        The settings of ``xhos.Training``, among them your own ``network`` and your own split.
+
+    Returns
+    -------
+    xhos.Posterior
+        For any observation that is made as these samples were.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xhos
+    >>> rng = np.random.default_rng(0)
+    >>> s8 = rng.uniform(0.6, 1.0, 400)  # four features measure it to 0.02 between them
+    >>> values = s8[:, None] + rng.normal(0, 0.04, (400, 4))
+    >>> x = xr.DataArray(values, {"s8": ("sample", s8)}, ("sample", "feature"))
+    >>> posterior = x.hos.fit("s8", flow_layers=0, max_steps=200)
+    >>> posterior.info["cosmologies"]
+    {'training': 300, 'validation': 40, 'test': 60}
     """
     settings, seed = checked_settings(compressor, flow, seed, training), int(seed)
     if not (prepare is None or (callable(prepare) and planes.are_maps(x))):
@@ -99,72 +198,101 @@ def fit(
     if planes.are_maps(x):
         if compressor not in ("vmim", "mse"):
             raise InputError('Maps need a compressor that is a network: "vmim" or "mse".')
-        settings.pace(int(np.prod(geometry(x).shape)))
+        if settings.batch is not None and settings.batch < MIN_MAP_BATCH:
+            raise InputError(f"On maps, batch must be at least {MIN_MAP_BATCH}.")
         x = alterations.checked(x)
         x = as_samples(x if planes.leading(x) else x.expand_dims("sample"))
-        task = Task.of(Design.of(x["sample"], parameters, prior), settings, seed)
-        inputs = from_maps(x, prepare, task)
+        split = SplitDesign.of(Design.of(x["sample"], parameters, prior), settings, seed)
+        inputs, size = from_maps(x, prepare, split), split.theta.shape[1]
+        blueprint = checked_network(inputs.validation.x.shape[1:], size, compressor, settings)
     else:
         x = vector(x)
         design, features = Design.of(x, parameters, prior), Features.of(x)
-        roles = splits.inherited_roles(x.isel(feature=0, drop=True), features.records)
-        task = Task.of(design, settings, seed, roles)
-        inputs = from_vectors(x, features, task)
+        roles = compressor_split.inherited_roles(x, features.records)
+        split = SplitDesign.of(design, settings, seed, roles)
+        if split.is_small and callable(settings.network):
+            raise InputError(
+                f"With under {ENOUGH_COSMOLOGIES} cosmologies for training and validation, your "
+                "network would learn their list. Leave out network, and fit emulates the features."
+            )
+        blueprint = checked_network(x, split.theta.shape[1], compressor, settings)
+        inputs = from_vectors(x, features, split, padded=blueprint is not None)
     del x  # frees a vector that only this call holds
 
-    shape, size = inputs.validation.x.shape[1:], task.theta.shape[1]
-    if task.is_small:
+    shape, size = inputs.validation.x.shape[1:], split.theta.shape[1]
+    listed = settings.listed
+    settings = replace(settings, **{name: getattr(Training, name) for name in listed})
+    if blueprint is not None:
+        settings = replace(settings, network=Training.network)
+        if compressor == "vmim":
+            settings = replace(settings, summaries=blueprint.outputs)
+    if split.is_small:
         _warn_of_unused(compressor, settings)
         compressor = PRINCIPAL_AXES
-    architecture = Architecture(shape, size, compressor, flow, settings, task.coordinates.bounds)
-    identity = "" if checkpoint is None else _identity(architecture, seed, task, inputs)
+    bounds = split.coordinates.bounds
+    architecture = Architecture(shape, size, compressor, flow, settings, bounds, blueprint)
+    identity = "" if checkpoint is None else _identity(architecture, seed, split, inputs)
     checkpoints = Checkpoints(checkpoint, identity)
 
     from xhos.inference.neural.networks.training import train
 
     seeds = [seed, *keys("member", seed, np.arange(1, settings.ensemble)).tolist()]
     trained = [
-        train(architecture, task, inputs, member_seed, checkpoints, member)
+        train(architecture, split, inputs, member_seed, checkpoints, member)
         for member, member_seed in enumerate(seeds, 1)
     ]
-    return _posterior(architecture, seed, task, inputs, trained)
+    posterior = _posterior(architecture, seed, split, inputs, trained)
+    if listed:  # apart from the settings, which a reader of format 2 takes to hold shares
+        posterior.info["held_out"] = listed
+        for name in listed:
+            del posterior.info["training"][name]
+    return posterior
 
 
 def _posterior(
-    architecture: Architecture, seed: int, task: Task, inputs: Inputs, trained: list["Member"]
+    architecture: Architecture,
+    seed: int,
+    split: SplitDesign,
+    inputs: Inputs,
+    trained: list["Member"],
 ) -> Posterior:
-    design, members = task.design, [member.weights for member in trained]
-    losses = [member.curves for member in trained]
-    parts = {"training": task.train, "validation": task.validation, "test": task.test}
-    info = {
+    design, members = split.design, [member.weights for member in trained]
+    losses = {
+        f"{phase} {number}": curve
+        for number, member in enumerate(trained, 1)
+        for phase, curve in member.curves.items()
+    }
+    parts = {"training": split.train, "validation": split.validation, "test": split.test}
+    settings, used = architecture.recorded_settings, architecture.shape[-1]
+    if architecture.blueprint is not None:
+        settings["network"] = architecture.blueprint.name
+    if inputs.unread is not None:
+        used = inputs.features.size - len(inputs.unread.features)
+    info: Info = {
         "compressor": architecture.compressor,
         "flow": architecture.flow,
         "seed": seed,
-        "training": asdict(architecture.settings),
+        "training": settings,
         "shape": list(architecture.shape),
-        "prior": "the design" if design.is_prior else "given",
+        "prior": design.prior_origin,
         "cosmologies": {name: len(np.unique(design.groups[rows])) for name, rows in parts.items()},
         "effective_cosmologies": design.effective_cosmologies,
-        "features": {"given": inputs.features.size, "used": architecture.shape[-1]},
+        "features": {"given": inputs.features.size, "used": used},
         "widening": float(np.mean([weights[-1] for weights in members])),
-        "steps": sum(int(curve[-1, 0]) for phases in losses for curve in phases.values()),
+        "steps": sum(int(curve[-1, 0]) for curve in losses.values()),
         "validation_loss": float(np.mean([member.loss for member in trained])),
     }
-    seen = [np.unique(design.theta[rows], axis=0) for rows in (task.train, task.validation)]
+    seen = [np.unique(design.theta[rows], axis=0) for rows in (split.train, split.validation)]
     return Posterior(
         prior=design.prior,
         features=inputs.features,
         scaling=inputs.scaling,
-        envelope=inputs.envelope,
-        dropped=inputs.dropped,
-        coordinates=task.coordinates,
+        detector=inputs.detector,
+        unread=inputs.unread,
+        coordinates=split.coordinates,
         seen=np.vstack(seen),
         roles=np.repeat([TRAINING, VALIDATION], [*map(len, seen)]),
-        losses={
-            f"{phase} {member}": curve
-            for member, phases in enumerate(losses, 1)
-            for phase, curve in phases.items()
-        },
+        losses=losses,
         ensemble=Ensemble(architecture, members),
         info=info,
     )
