@@ -1,20 +1,10 @@
 """The example in each public docstring runs, and prints what it says."""
 
-import doctest
-import inspect
-
+import examples
 import pytest
 from dask.base import tokenize
-from public import public_names
 
 from xhos.accessor import Accessor
-
-PUBLIC = public_names()
-EXAMPLES = {
-    name: inspect.getdoc(item)
-    for name, item in PUBLIC.items()
-    if ">>>" in (inspect.getdoc(item) or "")
-}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -33,9 +23,12 @@ def shared_trainings():
         yield
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", examples.reading(None))
 def test_example(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    example = doctest.DocTestParser().get_doctest(EXAMPLES[name], {}, name, name, 0)
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    assert runner.run(example).failed == 0
+    assert examples.passes(name)
+
+
+def test_the_other_examples_open_runs_that_the_workflow_tests_make():
+    tested = (name for run in (None, "survey", "baryons", "mine") for name in examples.reading(run))
+    assert set(tested) == {name for name, text in examples.DOCSTRINGS.items() if ">>>" in text}

@@ -66,6 +66,13 @@ class Misspelt(xhos.Analysis):
 
 class Bare(xhos.Analysis):
     template = "nowhere.html"
+
+def build(shape, summaries):
+    import keras
+    return keras.Sequential([keras.Input(shape), keras.layers.Dense(size())])
+
+def size():
+    return int(Path("size.txt").read_text().split()[0])
 """
 TEMPLATE = "<h2>{{ settings.how }}</h2>{% for name in arms %}{{ name }}{% endfor %}"
 TEMPLATE += "{{ picture(figure, 'A curve.') }}"
@@ -164,6 +171,25 @@ def test_a_survey_puts_systematics_into_its_simulations_and_its_mock_catalogue_a
 def test_what_would_mislead_a_survey_is_refused(settings, message):
     with pytest.raises(xhos.InputError, match=message):
         xhos.dry_run("survey", overrides=SURVEY | settings)
+
+
+def test_a_network_and_a_split_are_tried_before_any_work(no_compute):
+    settings = {"cosmologies": 150, "realisations": 1, "arms": {"cl": ["cl"]}}
+    settings["inference.training"] = {"network": "mine.py:build", "test": [3, 5]}
+
+    def posterior(size, **more):
+        Path("size.txt").write_text(size)
+        with no_compute():
+            return planned("quickstart", settings | more)[0].arms[0].tasks["posterior"]
+
+    assert posterior("10") == posterior("10") != posterior("10 and a file that it reads")
+    with pytest.raises(xhos.InputError, match=r"--set inference\.training: .*gives 3 numbers"):
+        posterior("3")
+    with pytest.raises(xhos.InputError, match="would learn their list"):
+        posterior("10", cosmologies=50)
+    settings["inference.training"]["test"] = [3, 999]
+    with pytest.raises(xhos.InputError, match="999"):
+        posterior("10")
 
 
 @pytest.fixture

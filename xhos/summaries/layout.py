@@ -185,16 +185,18 @@ def kind(array: xr.DataArray) -> str | None:
     return next(iter(_candidates(array, _listings(array))), None)
 
 
-def _without_padding(array: xr.DataArray, own: _Listing, others: list[_Listing]) -> xr.DataArray:
+def _without_padding(
+    array: xr.DataArray, listing: _Listing, others: list[_Listing]
+) -> xr.DataArray:
     """``array`` with its labels in their order, and without those that only the others have."""
-    for dim, own_labels in own["indexes"].items():
+    for dim, listed in listing["indexes"].items():
         foreign = {label for other in others for label in other["indexes"].get(dim, ())}
-        if not foreign or dim not in array.dims or foreign == set(own_labels):
+        if not foreign or dim not in array.dims or foreign == set(listed):
             continue
         present = array[dim].values.tolist()
-        kept = [i for i, label in enumerate(present) if label in own_labels or label not in foreign]
-        if all(present[i] in own_labels for i in kept):
-            kept.sort(key=lambda i: own_labels.index(present[i]))
+        kept = [i for i, label in enumerate(present) if label in listed or label not in foreign]
+        if all(present[i] in listed for i in kept):
+            kept.sort(key=lambda i: listed.index(present[i]))
         array = array.isel({dim: kept})
     return array
 
@@ -217,20 +219,20 @@ def plain(array: xr.DataArray) -> xr.DataArray:
             "set .attrs['labels'] to one of those."
         )
 
-    own = listings.pop(candidates[0])
-    names = dict(own["names"])
+    listing = listings.pop(candidates[0])
+    names = dict(listing["names"])
     if len(candidates) > 1:  # such as a measured ℓ1-norm less the Gaussian one
         foreign.add(names.pop("steps", None))
     # Maps in the same Dataset may have lent it their frame and their record.
     claimed = {"frame", "steps"}.union(*(other["names"].values() for other in listings.values()))
     foreign |= claimed - set(names.values())
-    array = _without_padding(array, own, list(listings.values()))
+    array = _without_padding(array, listing, list(listings.values()))
     array = array.drop_vars(foreign - set(array.dims), errors="ignore")
     present = {*array.dims, *array.coords}
     renamed = {stored: name for name, stored in names.items() if stored in present - {name}}
     array = array.drop_vars(renamed.values(), errors="ignore").rename(renamed)
     array.attrs = {key: v for key, v in array.attrs.items() if key not in ("statistic", "labels")}
-    return labels.assign(array, {"statistic": labels.text(own["statistic"])})
+    return labels.assign(array, {"statistic": labels.text(listing["statistic"])})
 
 
 def in_each(dataset: xr.Dataset, convert: Callable[[xr.DataArray], xr.DataArray]) -> xr.Dataset:

@@ -28,9 +28,9 @@ _CORE_SECTIONS = ("sources", "prepare", "arms", "analyses", "cluster")
 def built_in() -> list[type[Analysis]]:
     """Every analysis in ``workflow/analyses``, in their order."""
     kinds = []
-    for found in pkgutil.walk_packages(analyses.__path__, f"{analyses.__name__}."):
-        for _, kind in inspect.getmembers(import_module(found.name), inspect.isclass):
-            if issubclass(kind, Analysis) and kind.__module__ == found.name:
+    for module in pkgutil.walk_packages(analyses.__path__, f"{analyses.__name__}."):
+        for _, kind in inspect.getmembers(import_module(module.name), inspect.isclass):
+            if issubclass(kind, Analysis) and kind.__module__ == module.name:
                 kinds.append(kind)
     return sorted(kinds, key=lambda kind: kind.order)
 

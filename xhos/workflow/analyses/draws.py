@@ -70,7 +70,7 @@ def merits(stored: xr.DataArray, key: Key | None) -> Plain:
     if "blinded" in draws.coords:
         widths = merit.marginals(select(true))["sd"]
         marginals["sd"].loc[{"parameter": widths["parameter"].values}] = widths.values
-    if leading := draws.dims[:-2]:
+    if leading := [dim for dim in marginals.dims if dim != "parameter"]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "All-NaN")
             marginals = marginals.median(leading)

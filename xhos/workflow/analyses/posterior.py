@@ -1,6 +1,7 @@
 """A recipe's ``inference`` section: a neural posterior for each arm, its draws and calibration."""
 
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +17,7 @@ from xhos.core.cuda import device
 from xhos.diagnostics.calibration.calibration import calibration
 from xhos.diagnostics.draws import derive
 from xhos.inference.design import Design, has_truth
-from xhos.inference.neural.fitting import checked_settings, fit
+from xhos.inference.neural.fitting import checked_network, checked_settings, fit
 from xhos.inference.neural.posterior import Posterior, load_posterior
 from xhos.inference.neural.settings import COMPRESSORS, FLOWS, Training
 from xhos.inference.observations import MAX_DRAWS
@@ -31,10 +32,12 @@ from xhos.workflow.engine.digests import fingerprint
 from xhos.workflow.engine.forms import Form
 from xhos.workflow.engine.store import Store
 from xhos.workflow.engine.tasks import Context, Identified, Source, Task
+from xhos.workflow.engine.user_code import UserFunction
 from xhos.workflow.points import Arm, Point, Tasks
 from xhos.workflow.recipe import chains, schema
 from xhos.workflow.recipe.chains import Step
 from xhos.workflow.recipe.document import Plain
+from xhos.workflow.recipe.inputs import given
 from xhos.workflow.records import join
 from xhos.workflow.report.contours import contours
 
@@ -79,11 +82,11 @@ def _losses_figure(posterior: Posterior) -> object:
     return posterior.history.hos.plot.losses()
 
 
-def _compressor_reads(setting: str, compressor: str | None, arm: Arm) -> bool:
+def _compressor_reads(setting: str, compressor: str | None, arm: Arm, network: object) -> bool:
     """Whether the compressor of ``arm`` reads this field of ``Training``."""
-    if setting == "network":
+    if setting == "network" and not isinstance(network, Identified):  # one of xhos's, for maps
         return arm.reads_maps
-    if setting in ("hidden", "weight_decay"):
+    if setting in ("network", "hidden", "weight_decay"):
         return compressor in ("vmim", "mse")
     return setting != "summaries" or compressor == "vmim"
 
@@ -118,7 +121,7 @@ class Inference(Analysis):
         document.mapping(key, inspect.signature(Training).parameters)
         self.training = point.inputs.arguments(document, key)
         with document.at(key):
-            checked_settings(None, self.flow, self.seed, self.training)
+            checked_settings(None, self.flow, self.seed, given(self.training))
         if self.training.get("test") in (0, []):
             raise document.error((*key, "test"), "test must be above 0, for calibration.")
         with document.at(("inference", "derived")):
@@ -151,9 +154,9 @@ class Inference(Analysis):
 
     def plan(self, point: Point) -> None:
         _require_same_maps(point)
-        given = point.sources[self.train], self.parameters, self.prior, self.within_design
+        chosen = point.sources[self.train], self.parameters, self.prior, self.within_design
         self.checked_prior, self.design = point.inputs.once(
-            fingerprint("design", given), partial(self._design, point)
+            fingerprint("design", chosen), partial(self._design, point)
         )
         super().plan(point)
         self._set_aside_unused(point)
@@ -170,28 +173,43 @@ class Inference(Analysis):
             self.compressor if chosen is ... else checks.choice("compressor", chosen, COMPRESSORS)
         )
 
-    def _arguments(self, point: Point, arm: Arm) -> Plain:
-        """Those of ``fit``, in the order of their names."""
-        document, key = point.document, ("arms", arm.name, "training")
-        training = dict(self.training)
+    def training_of(self, point: Point, arm: Arm) -> Plain:
+        """The fields of ``Training`` that the recipe gives for ``arm``, by their names."""
+        key, training = ("arms", arm.name, "training"), dict(self.training)
         for setting, value in arm.settings.training.items():
             if setting not in ARM_TRAINING:
-                raise document.error(
+                raise point.document.error(
                     (*key, setting),
                     f"an arm cannot set {setting}: all arms share one flow and one split, which "
                     f"inference.training sets. {checks.suggestion(setting, ARM_TRAINING)}",
                 )
             if value is not None:
-                training[setting] = point.inputs.argument(document, (*key, setting))
-        with document.at(("arms", arm.name)):
-            compressor = self.compressor_of(arm)
-            checked_settings(compressor, self.flow, self.seed, training)
+                training[setting] = point.inputs.argument(point.document, (*key, setting))
+        if not _compressor_reads("network", self.compressor_of(arm), arm, training.get("network")):
+            training.pop("network", None)
+        return dict(sorted(training.items()))
+
+    def _arguments(self, point: Point, arm: Arm) -> Plain:
+        """Those of ``fit``. A user's network is built once, to try it."""
+        with point.document.at(("arms", arm.name)):
+            compressor, training = self.compressor_of(arm), self.training_of(point, arm)
+            settings = checked_settings(compressor, self.flow, self.seed, given(training))
             if arm.reads_maps and compressor not in ("vmim", "mse"):
                 raise InputError("maps need a compressor: vmim or mse.")
+        if isinstance(build := settings.network, UserFunction):
+            read: xr.DataArray | tuple[int] = (self.features_of(point, arm),)
+            if arm.reads_maps:
+                read = chains.apply(point.sources[self.train], arm.chain)
+            trial = partial(checked_network, read, len(self.parameters), compressor, settings)
+            where = ("arms", arm.name) if "network" in arm.settings.training else ("inference",)
+            with point.document.at((*where, "training", "network")):
+                training["network"] = Identified(build, build.tried(trial, {}))
         shared = {"parameters": self.parameters, "prior": self.prior_input, "seed": self.seed}
-        return (
-            shared | {"compressor": compressor, "flow": self.flow} | dict(sorted(training.items()))
-        )
+        return shared | {"compressor": compressor, "flow": self.flow} | training
+
+    def features_of(self, point: Point, arm: Arm) -> int:
+        """How many features or maps an arm's posterior reads, before any safe cut."""
+        return sum(output(point, part, self.train).features.size for part in arm.parts)
 
     def drawing(self, point: Point, arm: Arm, route: Task, name: str, most: int | None) -> Task:
         """The task that draws from ``route``, for at ``most`` so many maps of one source."""
@@ -226,17 +244,16 @@ class Inference(Analysis):
 
     def tasks(self, point: Point, arm: Arm) -> Tasks:
         others = [name for name in point.sources if name != self.train]
-        trained_on = [output(point, part, self.train).features for part in arm.parts]
-        for name in others:
-            for part, features in zip(arm.parts, trained_on, strict=True):
-                with point.document.at(("sources", name)):
-                    features.require_same(output(point, part, name).features)
+        for name, part in itertools.product(others, arm.parts):
+            trained_on = output(point, part, self.train).features
+            with point.document.at(("sources", name)):
+                trained_on.require_same(output(point, part, name).features)
 
         inputs: Plain = {"examples": arm.summary(self.train), "chain": [], "context": Context}
         if arm.reads_maps:
             inputs |= {"examples": point.sources[self.train], "chain": arm.chain}
         inputs["arguments"] = self._arguments(point, arm)
-        count = sum(features.size for features in trained_on)
+        count = self.features_of(point, arm)
         cosmologies = len(np.unique(self.design.groups[self.design.weights > 0]))
         size = f"{count:,} {'maps' if arm.reads_maps else 'features'}, {cosmologies:,} cosmologies"
         form = Form("npz", _save, load_posterior)
@@ -249,9 +266,12 @@ class Inference(Analysis):
 
     def _set_aside_unused(self, point: Point) -> None:
         document = point.document
+        networks = {arm: self.training_of(point, arm).get("network") for arm in point.arms}
         for setting in ARM_TRAINING:
             readers = [
-                a for a in point.arms if _compressor_reads(setting, self.compressor_of(a), a)
+                arm
+                for arm, network in networks.items()
+                if _compressor_reads(setting, self.compressor_of(arm), arm, network)
             ]
             for arm in point.arms:
                 if arm not in readers:

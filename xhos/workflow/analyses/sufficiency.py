@@ -1,4 +1,4 @@
-"""Refusing, before the simulations are run, a training set too small for the linear compressor."""
+"""Refusing, before the simulations are run, a training set too small for its compressor."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ from xhos.workflow.engine import graphs
 from xhos.workflow.engine.tasks import Source
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe.chains import freeze
+from xhos.workflow.recipe.inputs import given
 
 #: At most so many maps, of about so many pixels per channel in all, show which features vary.
 _TRIAL_MAPS = 32
@@ -44,18 +45,14 @@ def _seen_to_vary(arm: Arm, source: Source) -> int:
     return int(np.sum((values != np.median(values, axis=0)).sum(axis=0) >= 2))
 
 
-def _require_enough_samples(point: Point, arm: Arm) -> None:
-    """Raise if the linear compressor of ``arm`` is sure to have too few training samples.
+def _require_enough_samples(point: Point, arm: Arm, samples: int) -> None:
+    """Raise if so many training ``samples`` are sure to be too few for the linear compressor.
 
     Training drops the features that never vary, so where that could decide it, a few maps are
     summarised. A safe cut is not known yet, so a part with one counts for nothing.
     """
     inference = point.get(Inference)
-    source, design = point.sources[inference.train], inference.design
-    train, validation, _ = design.split(Training(**inference.training), inference.seed)
-    if small_suites.is_small(design.groups[[*train, *validation]]):  # it has its own compressor
-        return
-    samples = len(train)
+    source = point.sources[inference.train]
     uncut = [
         (part, output(point, part, inference.train).features.size)
         for part in arm.parts
@@ -80,7 +77,20 @@ class Sufficiency(Analysis):
     order = 95
 
     def plan(self, point: Point) -> None:
+        inference = point.get(Inference)
+        design = inference.design
+        with point.document.at(("inference", "training")):
+            train, validation, _ = design.split(
+                Training(**given(inference.training)), inference.seed
+            )
+        is_emulated = small_suites.is_small(design.groups[[*train, *validation]])
         for arm in point.arms:
-            if point.get(Inference).compressor_of(arm) == "linear":
-                with point.document.at(("arms", arm.name)):
-                    _require_enough_samples(point, arm)
+            with point.document.at(("arms", arm.name)):
+                if inference.compressor_of(arm) == "linear" and not is_emulated:
+                    _require_enough_samples(point, arm, len(train))
+                network = given(inference.training_of(point, arm)).get("network")
+                if callable(network) and is_emulated and not arm.reads_maps:
+                    raise InputError(
+                        f"with under {small_suites.ENOUGH_COSMOLOGIES} cosmologies for training "
+                        "and validation, your network would learn their list. Leave out network."
+                    )
