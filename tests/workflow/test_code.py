@@ -12,7 +12,6 @@ import xhos
 from xhos.workflow.engine import code
 from xhos.workflow.engine.jobs import Evaluator
 from xhos.workflow.engine.store import Store
-from xhos.workflow.engine.tasks import in_order
 
 SMALL = {"cosmologies": 12, "realisations": 2, "arms.joint_l1": None}
 SUMMARIES = {"edges", "summary"}
@@ -21,7 +20,7 @@ TRAINED = {"posterior", "draws", "calibration", "leaks"}
 
 def keys(recipe="quickstart", settings=SMALL):
     (point,) = planned(recipe, settings)
-    return {(t.kind, t.name): t.key for t in in_order(t for goal in point.goals for t in goal)}
+    return {(t.kind, t.name): t.key for t in point.stages}
 
 
 def keys_of_other_analyses():

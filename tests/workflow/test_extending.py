@@ -1,7 +1,9 @@
 """A user's own steps, nuisances, catalogs and analyses in a recipe."""
 
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import intake
@@ -11,6 +13,7 @@ import xarray as xr
 from planning import planned
 
 import xhos
+from xhos.steps import DECLARED
 from xhos.workflow.analyses.survey.forward_model import Survey
 from xhos.workflow.recipe import chains
 
@@ -66,6 +69,23 @@ class Misspelt(xhos.Analysis):
 
 class Bare(xhos.Analysis):
     template = "nowhere.html"
+
+class Clash(xhos.Analysis):
+    table: str = "a.csv"
+
+class Lazy(xhos.Analysis):
+    def tasks(self, point, arm):
+        return {"mean": xhos.Task(curve, {"values": point.sources["maps"].maps})}
+
+def weight(file):
+    return float(np.loadtxt(file))
+
+class Weight(xhos.Analysis):
+    def tasks(self, point, arm):
+        return {"weight": xhos.Task(weight, {"file": "weight" + ".txt"})}
+
+    def record(self, point, arm, store):
+        return {"weight": store.read(arm.tasks["weight"])}
 
 def build(shape, summaries):
     import keras
@@ -255,10 +275,44 @@ def test_an_analysis_has_a_section_a_record_and_a_panel_and_is_redone_alone(reci
     Path("factor.txt").write_text("3")
     assert "2 of" in xhos.dry_run(path, "out")
 
+    xhos.run(path, "out")
     Path("level.html").write_text("{{ nothing.here }}")
+    assert "0 of" in xhos.dry_run(path, "out")
     with pytest.raises(xhos.InputError, match=r"Level failed.*'nothing' is undefined") as raised:
         xhos.run(path, "out")
-    assert "A panel could not be made" in raised.value.results.report.read_text()
+    assert "A part of this report failed" in raised.value.results.report.read_text()
+
+
+def test_a_task_follows_a_file_that_it_is_told_of_and_fails_alone(recipe, no_figures):
+    path = recipe(append="analyses: {weight: mine.py:Weight}")
+    for text in ("1", "2"):
+        Path("weight.txt").write_text(text)
+        assert xhos.run(path).record["points"][0]["arms"]["cl"]["weight"] == float(text)
+    Path("weight.txt").write_text("heavy")
+    with pytest.raises(xhos.InputError, match=r"weight failed at .*mine\.py") as raised:
+        xhos.run(path)
+    assert raised.value.results.summary("cl").size
+    assert "A part of this report failed" in raised.value.results.report.read_text()
+
+
+def test_a_declared_step_follows_its_helper_as_python_holds_it(recipe, monkeypatch, no_figures):
+    Path("scaling.py").write_text("FACTOR = 1")
+    Path("own_steps.py").write_text(
+        "import scaling, xhos\n@xhos.step('summary')\n"
+        "def scaled(summary):\n    return summary * scaling.FACTOR"
+    )
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    helper = importlib.import_module("own_steps").scaling
+    try:
+        path = recipe("[cl]", "[cl, scaled]")
+        first = xhos.run(path).summary("cl").values
+        Path("scaling.py").write_text("FACTOR = 2")
+        np.testing.assert_array_equal(xhos.run(path).summary("cl"), first)
+        importlib.reload(helper)
+        np.testing.assert_array_equal(xhos.run(path).summary("cl"), 2 * first)
+    finally:
+        del sys.modules["scaling"], sys.modules["own_steps"], DECLARED["scaled"]
 
 
 def test_an_installed_analysis_needs_only_its_section(recipe, no_figures, monkeypatch):
@@ -286,6 +340,8 @@ def test_an_installed_analysis_needs_only_its_section(recipe, no_figures, monkey
         ("analyses: {level: mine.py:Closure}", "15: .*mine.py, line 44: .*top level of its file"),
         ("analyses: {level: mine.py:Misspelt}", "15: .*Did you mean 'summary'"),
         ("analyses: {level: mine.py:Bare}", "15: .*no template nowhere.html"),
+        ("analyses: {level: mine.py:Clash}", "15: Clash cannot have a setting table"),
+        ("analyses: {level: mine.py:Lazy}", "15: .*Give the source itself"),
         ("analyses: {survey: mine.py:Level}", "15: survey is a section of xhos's own"),
         ("analyses: {a: mine.py:Level, b: mine.py:Level}", "15: .*has a task named 'level'"),
     ],

@@ -116,7 +116,7 @@ class Analysis:
             arm.add(self.tasks(point, arm))
 
     def tasks(self, point: Point, arm: Arm) -> Tasks:
-        """What to compute for one arm. If one of these fails, the arm fails.
+        """What to compute for one arm. If one of yours fails, the rest of the run stands.
 
         Parameters
         ----------

@@ -46,18 +46,28 @@ def sections() -> list[str]:
 
 
 @contextmanager
-def accountable(kind: type[Analysis], document: Document | None = None) -> Iterator[None]:
+def located_in(kind: type[Analysis], document: Document) -> Iterator[None]:
     """Give an error in a user's analysis its name, its file and line, and the recipe's line."""
     if code.is_ours(kind):
         yield
-    elif document is None:
+        return
+    section = str(kind.section)
+    key = (section,) if document.get(("analyses", section)) is None else ("analyses", section)
+    with document.at(key), blamed(kind.__name__):
+        yield
+
+
+@contextmanager
+def failing_alone(kind: type[Analysis], errors: list[str]) -> Iterator[None]:
+    """Put an error in a user's analysis among ``errors``, so that the run keeps its report."""
+    if code.is_ours(kind):
+        yield
+        return
+    try:
         with blamed(kind.__name__):
             yield
-    else:
-        listed = document.get(("analyses", str(kind.section))) is not None
-        key = ("analyses", str(kind.section)) if listed else (str(kind.section),)
-        with document.at(key), blamed(kind.__name__):
-            yield
+    except InputError as error:
+        errors.append(str(error))
 
 
 def _for_section(kind: object, section: str) -> type[Analysis]:
@@ -67,7 +77,12 @@ def _for_section(kind: object, section: str) -> type[Analysis]:
     if "__dataclass_fields__" not in vars(kind):
         kind = dataclasses.dataclass(kind)
     with blamed(kind.__name__):
-        schema.names(kind)
+        settings = schema.names(kind)
+    if taken := [name for name in settings if hasattr(Analysis, name)]:
+        raise InputError(
+            f"{kind.__name__} cannot have a setting {taken[0]}, since xhos.Analysis uses that "
+            "name. Rename the setting, or drop the annotation if you mean xhos's."
+        )
     return type(kind.__name__, (kind,), {"section": section, "__module__": kind.__module__})
 
 

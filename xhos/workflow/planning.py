@@ -11,7 +11,7 @@ from xhos.workflow.recipe import chains, loading
 from xhos.workflow.recipe.arms import parse_arm
 from xhos.workflow.recipe.inputs import Inputs
 from xhos.workflow.recipe.loading import Recipe
-from xhos.workflow.recipe.sources import Sources
+from xhos.workflow.recipe.sources import SourceOpener
 from xhos.workflow.recipe.usage import require_used
 from xhos.workflow.report import page
 
@@ -29,11 +29,6 @@ def load(recipe: PathLike, overrides: Mapping[str, object] | None = None) -> Rec
 
 def _open_sources(point: Point) -> None:
     document = point.document
-    for section in ("sources", "arms"):
-        if not document.named((section,)):
-            raise document.error(
-                (section,), f"the recipe needs at least one entry under {section}."
-            )
     point.sources = {name: point.open(("sources", name)) for name in document.named(("sources",))}
     point.train = next((n for n, source in point.sources.items() if not source.observed), None)
     point.prepare = chains.parse_chain(document, ("prepare",), point.inputs)
@@ -70,15 +65,19 @@ def _read_arms(point: Point) -> None:
 
 def _fill(point: Point) -> None:
     """Give ``point`` its sources, its analyses, its arms and their tasks."""
-    _open_sources(point)
+    for section in ("sources", "arms"):
+        if not point.document.named((section,)):
+            message = f"the recipe needs at least one entry under {section}."
+            raise point.document.error((section,), message)
     point.analyses = discovery.analyses_of(point.document, point.inputs)
+    _open_sources(point)
     for analysis in point.analyses:
-        with discovery.accountable(type(analysis), point.document):
+        with discovery.located_in(type(analysis), point.document):
             page.template_of(type(analysis))
             analysis.arrange(point)
     _read_arms(point)
     for analysis in point.analyses:
-        with discovery.accountable(type(analysis), point.document):
+        with discovery.located_in(type(analysis), point.document):
             analysis.plan(point)
 
 
@@ -87,7 +86,7 @@ def _points(recipe: Recipe, inputs: Inputs, ledger: Ledger) -> list[Point]:
     seeds, points = max(map(len, swept.values()), default=1), []
     for labels, document in recipe.points:
         turn = max((values.index(labels[name]) for name, values in swept.items()), default=0)
-        points.append(Point(labels, turn, seeds, document, inputs, Sources(inputs, ledger)))
+        points.append(Point(labels, turn, seeds, document, inputs, SourceOpener(inputs, ledger)))
         _fill(points[-1])
     return points
 

@@ -10,13 +10,13 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.diagnostics.scale_cuts import SafeCut
 from xhos.summaries.vectors import joined
-from xhos.workflow.engine.tasks import Source, Task
+from xhos.workflow.engine.tasks import Source, Task, in_order
 from xhos.workflow.recipe.arms import ArmSettings
 from xhos.workflow.recipe.chains import Step
 from xhos.workflow.recipe.document import Document, Plain
 from xhos.workflow.recipe.inputs import Inputs
 from xhos.workflow.recipe.loading import Label
-from xhos.workflow.recipe.sources import Sources
+from xhos.workflow.recipe.sources import SourceOpener
 
 if TYPE_CHECKING:
     from xhos.workflow.analysis import Analysis
@@ -59,6 +59,11 @@ class Arm:
     def reads_maps(self) -> bool:
         """Whether it ends in maps or bands, which a network reads."""
         return not self.joins and all(step.declaration.gives != "summary" for step in self.chain)
+
+    @property
+    def needs(self) -> list[Task]:
+        """The tasks without which it fails. Those of a user's analysis fail alone."""
+        return [task for task in self.tasks.values() if task.is_built_in]
 
     def add(self, tasks: Tasks) -> None:
         """Plan these tasks. Each gets the arm's name, unless it has one."""
@@ -108,7 +113,7 @@ class Point:
     seeds: int
     document: Document
     inputs: Inputs
-    opener: Sources
+    opener: SourceOpener
     sources: dict[str, Source] = field(default_factory=dict)
     source_steps: list[Step] = field(default_factory=list)
     prepare: list[Step] = field(default_factory=list)
@@ -151,10 +156,16 @@ class Point:
         return {name: value for name, value in self.labels.items() if name not in SEEDS}
 
     @property
-    def goals(self) -> list[list[Task]]:
-        """The lists of tasks that are given up together if one of them fails."""
-        alone = [[task] for task in self.tasks.values()]
-        return alone + [list(arm.tasks.values()) for arm in self.arms]
+    def stages(self) -> list[Task]:
+        """Every task whose result is stored, each after those that it needs."""
+        return in_order(
+            [*self.tasks.values(), *(t for arm in self.arms for t in arm.tasks.values())]
+        )
+
+    def set_aside_without_summaries(self, key: tuple[str, ...]) -> None:
+        """Note that the part of the recipe at ``key`` is unused, if no arm has a summary."""
+        if all(arm.reads_maps for arm in self.arms):
+            self.document.set_aside(key, "it is for arms with a summary, and all read maps")
 
 
 def groups(points: Sequence[Point], lost: bool = False) -> list[list[int]]:

@@ -57,12 +57,12 @@ def not_blinded(sources: Iterable[str]) -> list[str]:
 
 
 def failures(record: Plain) -> list[str]:
-    """A line for each arm that failed in a run, and for each figure that could not be drawn."""
+    """A line for each arm that failed in a run, and for each part that its report lacks."""
     lines = []
     for failure in record.get("failures", []):
         where = "".join(f", {name}={value}" for name, value in failure["sweep"].items())
         lines.append(f"{failure['arm']}{where} FAILED: {failure['error']}")
-    return lines + [f"A figure FAILED: {error}" for error in record.get("failed_figures", [])]
+    return lines + [f"A part of the report FAILED: {e}" for e in record.get("failed_parts", [])]
 
 
 def scores(card: Plain) -> list[str]:

@@ -35,11 +35,11 @@ def _extend(entry: Plain, more: Mapping[str, object]) -> None:
     entry |= json.loads(json.dumps(dict(more), default=_as_list))
 
 
-def _arm(point: Point, arm: Arm, store: Store) -> tuple[Plain, xr.Dataset]:
+def _arm(point: Point, arm: Arm, store: Store, errors: list[str]) -> tuple[Plain, xr.Dataset]:
     entry: Plain = {}
     table = xr.Dataset()
     for analysis in point.analyses:
-        with discovery.accountable(type(analysis)):
+        with discovery.failing_alone(type(analysis), errors):
             _extend(entry, analysis.record(point, arm, store))
             table = table.merge(analysis.table(arm, entry, store), "no_conflicts", join="outer")
     return entry, table
@@ -89,11 +89,13 @@ def _dataset(
     )
 
 
-def collect(recipe: Recipe, points: list[Point], store: Store) -> tuple[Plain, xr.Dataset]:
+def collect(
+    recipe: Recipe, points: list[Point], store: Store, errors: list[str]
+) -> tuple[Plain, xr.Dataset]:
     """The contents of ``results.json`` and of ``results.nc``, for ``points`` with finished arms."""
     entries, tables = [], []
     for point in points:
-        arms = {arm.name: _arm(point, arm, store) for arm in point.arms}
+        arms = {arm.name: _arm(point, arm, store, errors) for arm in point.arms}
         tables.append({name: table for name, (_, table) in arms.items()})
         entries.append(_point(point, {name: entry for name, (entry, _) in arms.items()}))
     firsts = (points[group[0]] for group in groups(points, lost=True))
@@ -115,7 +117,7 @@ def collect(recipe: Recipe, points: list[Point], store: Store) -> tuple[Plain, x
         "points": entries,
     }
     for kind in discovery.kinds_in(points):
-        with discovery.accountable(kind):
+        with discovery.failing_alone(kind, errors):
             _extend(record, kind.conclude(View(points, entries, record, store)))
     without_nan = json.loads(json.dumps(record), parse_constant=lambda _: None)
     return without_nan, _dataset(recipe, points, tables)

@@ -69,6 +69,7 @@ def _planned(
     out: PathLike | None,
     overrides: Mapping[str, object] | None,
     scheduler: str | None,
+    progress: bool = True,
 ) -> Iterator[_Plan]:
     """A checked plan. Within this, the user's Python modules are as they are on disk."""
     for name, value in (("out", out), ("scheduler", scheduler)):
@@ -77,7 +78,7 @@ def _planned(
     loaded = load(recipe, overrides)
     store = Store(Path("results", loaded.name) if out is None else Path(out).expanduser())
     store.check()
-    cluster, ledger = _cluster(loaded, scheduler), Ledger(store)
+    cluster, ledger = _cluster(loaded, scheduler), Ledger(store, progress)
     try:
         points = plan(loaded, ledger)
         blinding.guard(store, points)
@@ -127,7 +128,7 @@ def dry_run(
     with _planned(recipe, out, overrides, scheduler) as planned:
         points, store = planned.points, planned.store
     sources = {(n, s.identity): size_of(s.maps) for p in points for n, s in p.sources.items()}
-    tasks = in_order(task for point in points for goal in point.goals for task in goal)
+    tasks = in_order(task for point in points for task in point.stages)
     tasks = [task for task in tasks if task.file.startswith(STAGES)]
     rows = [("source", name, "", size) for (name, _), size in sources.items()]
     rows += [(t.kind, t.name, "stored" if store.has(t) else "to do", t.size) for t in tasks]
@@ -143,17 +144,19 @@ def _drop_failed_arms(points: Sequence[Point], work: Work) -> None:
     for group in groups(points):
         seeded, reasons = [points[position] for position in group], dict[str, str]()
         for arm in (arm for point in seeded for arm in point.arms):
-            if error := work.error_of(arm.tasks.values()):
+            if error := work.error_of(arm.needs):
                 reasons.setdefault(arm.name, described(error))
         for point in seeded:
             point.arms = [arm for arm in point.arms if arm.name not in reasons]
             point.failed = reasons
 
 
-def _publish(planned: _Plan) -> Results:
+def _publish(planned: _Plan, errors: list[str]) -> Results:
+    """``errors`` are those of the user's analyses so far, which cost the run nothing else."""
     store = planned.store
-    record, dataset = collect(planned.recipe, planned.points, store)
-    report, record["failed_figures"] = page.render(record, planned.points, store)
+    record, dataset = collect(planned.recipe, planned.points, store, errors)
+    report = page.render(record, planned.points, store, errors)
+    record["failed_parts"] = list(dict.fromkeys(errors))
     text = json.dumps(record, indent=1, ensure_ascii=False)
     store.publish("results.nc", partial(write_netcdf, dataset))
     store.publish("results.json", partial(write_text, text))
@@ -209,22 +212,27 @@ def run(
     >>> xhos.run("mine.yaml", progress=False).summary("cl").dims
     ('sample', 'pair', 'ell')
     """
-    with _planned(recipe, out, overrides, scheduler) as planned, planned.store.locked():
+    with _planned(recipe, out, overrides, scheduler, progress) as planned, planned.store.locked():
         points, cluster = planned.points, planned.cluster
         blinding.begin(planned.store, points[0])
         if progress and (lines := _exposed(points)):  # while there is still time to stop
             print(*lines, file=sys.stderr)
-        goals = (goal for point in points for goal in point.goals)
-        work = Work(goals, planned.store, cluster.gpu, progress)
+        arms = [arm for point in points for arm in point.arms]
+        extras = [task for point in points for task in point.tasks.values()]
+        of_users = [task for arm in arms for task in arm.tasks.values() if not task.is_built_in]
+        work = Work(
+            [arm.needs for arm in arms], extras + of_users, planned.store, cluster.gpu, progress
+        )
         with planned.ledger.kept():
             if (size := work.size()) or scheduler or cluster.gpu:
                 with pool(cluster, scheduler, default_cluster, size) as workers:
                     work.run(workers)
-        first_error = work.error_of(t for p in points for a in p.arms for t in a.tasks.values())
+        first_error = work.error_of(task for arm in arms for task in arm.needs)
         _drop_failed_arms(points, work)
         if first_error and not any(point.arms for point in points):
             raise first_error
-        results = _publish(planned)
+        errors = [described(work.errors[task]) for task in of_users if task in work.errors]
+        results = _publish(planned, errors)
     if failures(results.record):
         raise IncompleteRunError(results) from first_error
     return results

@@ -147,7 +147,7 @@ def _violins_figure(
 
 @dataclass
 class Comparison(Analysis):
-    """It ranks the arms by what the other analyses have recorded of them."""
+    """Ranks the arms by what the other analyses have recorded of them."""
 
     section = "inference"
     template = "comparison.html"

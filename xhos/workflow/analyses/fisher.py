@@ -44,7 +44,7 @@ def _mocks_of_one_cosmology(source: Source, names: list[str]) -> int:
 
 @dataclass
 class Fisher(Analysis):
-    """It is taken at the first seed, and at the first source with enough mocks of one cosmology."""
+    """The listed arms' information, at the first seed and the first source with enough mocks."""
 
     section = "inference"
     template = "fisher.html"

@@ -47,7 +47,7 @@ def check(source: Source, posterior: Posterior, parts: Parts, context: Context) 
 
 @dataclass
 class Leaks(Analysis):
-    """Flat maps are checked, at the first seed."""
+    """Checks each arm's posterior on held-out flat maps, at the first seed."""
 
     section = "inference"
     template = "leaks.html"

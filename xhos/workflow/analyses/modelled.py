@@ -115,7 +115,7 @@ def _require_effects(point: Point) -> None:
 
 @dataclass
 class Modelled(Analysis):
-    """It adds no task, and only records what the labels say."""
+    """Reports which parameters are inferred, marginalised and fixed. It has no tasks."""
 
     section = "inference"
     template = "modelled.html"

@@ -37,7 +37,7 @@ from xhos.workflow.points import Arm, Point, Tasks
 from xhos.workflow.recipe import chains, schema
 from xhos.workflow.recipe.chains import Step
 from xhos.workflow.recipe.document import Plain
-from xhos.workflow.recipe.inputs import given
+from xhos.workflow.recipe.inputs import unwrapped_all
 from xhos.workflow.records import join
 from xhos.workflow.report.contours import contours
 
@@ -93,7 +93,10 @@ def _compressor_reads(setting: str, compressor: str | None, arm: Arm, network: o
 
 @dataclass(kw_only=True)
 class Inference(Analysis):
-    """``design`` is that of the training source under ``checked_prior``."""
+    """Trains a posterior for each arm, draws from it for every other source, and calibrates it.
+
+    Once planned, it has the ``checked_prior``, and the training source's ``design`` under that.
+    """
 
     section = "inference"
     template = "posterior.html"
@@ -121,7 +124,7 @@ class Inference(Analysis):
         document.mapping(key, inspect.signature(Training).parameters)
         self.training = point.inputs.arguments(document, key)
         with document.at(key):
-            checked_settings(None, self.flow, self.seed, given(self.training))
+            checked_settings(None, self.flow, self.seed, unwrapped_all(self.training))
         if self.training.get("test") in (0, []):
             raise document.error((*key, "test"), "test must be above 0, for calibration.")
         with document.at(("inference", "derived")):
@@ -193,7 +196,7 @@ class Inference(Analysis):
         """Those of ``fit``. A user's network is built once, to try it."""
         with point.document.at(("arms", arm.name)):
             compressor, training = self.compressor_of(arm), self.training_of(point, arm)
-            settings = checked_settings(compressor, self.flow, self.seed, given(training))
+            settings = checked_settings(compressor, self.flow, self.seed, unwrapped_all(training))
             if arm.reads_maps and compressor not in ("vmim", "mse"):
                 raise InputError("maps need a compressor: vmim or mse.")
         if isinstance(build := settings.network, UserFunction):
@@ -203,7 +206,10 @@ class Inference(Analysis):
             trial = partial(checked_network, read, len(self.parameters), compressor, settings)
             where = ("arms", arm.name) if "network" in arm.settings.training else ("inference",)
             with point.document.at((*where, "training", "network")):
-                training["network"] = Identified(build, build.tried(trial, {}))
+                shape = read.shape if isinstance(read, xr.DataArray) else read
+                case = fingerprint(build.script.token, training, shape, self.parameters, compressor)
+                seen = point.inputs.once(case, partial(build.tried, trial, {}))
+                training["network"] = Identified(build, seen)
         shared = {"parameters": self.parameters, "prior": self.prior_input, "seed": self.seed}
         return shared | {"compressor": compressor, "flow": self.flow} | training
 

@@ -18,7 +18,7 @@ from xhos.workflow.engine import graphs
 from xhos.workflow.engine.tasks import Source
 from xhos.workflow.points import Arm, Point
 from xhos.workflow.recipe.chains import freeze
-from xhos.workflow.recipe.inputs import given
+from xhos.workflow.recipe.inputs import unwrapped_all
 
 #: At most so many maps, of about so many pixels per channel in all, show which features vary.
 _TRIAL_MAPS = 32
@@ -71,7 +71,7 @@ def _require_enough_samples(point: Point, arm: Arm, samples: int) -> None:
 
 @dataclass
 class Sufficiency(Analysis):
-    """It adds no task, and only refuses."""
+    """Checks the split, and that it leaves enough for each compressor. It has no tasks."""
 
     section = "inference"
     order = 95
@@ -81,14 +81,14 @@ class Sufficiency(Analysis):
         design = inference.design
         with point.document.at(("inference", "training")):
             train, validation, _ = design.split(
-                Training(**given(inference.training)), inference.seed
+                Training(**unwrapped_all(inference.training)), inference.seed
             )
         is_emulated = small_suites.is_small(design.groups[[*train, *validation]])
         for arm in point.arms:
             with point.document.at(("arms", arm.name)):
                 if inference.compressor_of(arm) == "linear" and not is_emulated:
                     _require_enough_samples(point, arm, len(train))
-                network = given(inference.training_of(point, arm)).get("network")
+                network = unwrapped_all(inference.training_of(point, arm)).get("network")
                 if callable(network) and is_emulated and not arm.reads_maps:
                     raise InputError(
                         f"with under {small_suites.ENOUGH_COSMOLOGIES} cosmologies for training "

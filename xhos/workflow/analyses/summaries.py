@@ -123,7 +123,7 @@ def _nulling_figure(maps: xr.DataArray, step: Step) -> object:
 
 @dataclass
 class Summaries(Analysis):
-    """Part of every run."""
+    """Takes every source through every arm's steps. It is part of every run."""
 
     template = "summaries.html"
     order = 10

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 
-import cloudpickle
-
 import xhos
 from xhos.accessor import all_steps
 
@@ -141,7 +139,7 @@ class _Reader:
                 self.text.append(module)
                 return True
             case ast.Attribute(attr="hos"):  # which may lead anywhere, so tasks import instead
-                self.text.append(installation())
+                self.text += [installation(), version("matplotlib"), version("getdist")]
             case ast.Import() | ast.ImportFrom():
                 self.uses.update(target for _, target in _imports(node))
         return False
@@ -194,26 +192,11 @@ def computing_digest() -> str:
     return _digest(*((module, WHOLE) for module in _sources() if module.startswith(prefixes)))
 
 
-@functools.cache
-def _package_digest(package: str) -> str:
-    """Of another's package, read once, as Python reads it once."""
-    module = sys.modules[package]
-    folders = getattr(module, "__path__", [])
-    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
-    return _hashed(file.read_bytes() for file in files or [Path(str(module.__file__))])
-
-
 def is_ours(function: object) -> bool:
     """Whether a function or a class is part of xhos."""
     return str(getattr(function, "__module__", "")).startswith("xhos.")
 
 
 def digest(function: Callable[..., object]) -> str:
-    """Changes whenever the code of a function or a class does, or any code that it runs."""
-    if is_ours(function):
-        return _digest((function.__module__, function.__name__))
-    package = function.__module__.partition(".")[0]
-    if package == "__main__":  # as in a notebook, where there is no file to read
-        return _hashed([cloudpickle.dumps(function), computing_digest()])
-    name = function.__module__, function.__qualname__
-    return _hashed([name, _package_digest(package), *map(version, NUMERICAL), computing_digest()])
+    """Changes whenever one of xhos's functions or classes does, or any code that it runs."""
+    return _digest((function.__module__, function.__name__))

@@ -12,6 +12,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FrameType
 
+from xhos.workflow.engine import code
+from xhos.workflow.engine.digests import fingerprint
 from xhos.workflow.engine.user_modules import is_installed, is_users
 
 _NOT_DATA = {"proc", "sys", "dev"}
@@ -30,12 +32,24 @@ class Dependencies:
 
     @property
     def data(self) -> list[Path]:
-        """The files that it reads as data. Those that it writes, such as a log, do not count."""
+        """The files that it reads as data. A log that it writes, or a panel's HTML, is none."""
         return sorted(
             path
             for path in self.read - self.written - self.sources
             if path.exists() and path.parts[1] not in _NOT_DATA and not is_installed(path)
-            if "__pycache__" not in path.parts
+            if "__pycache__" not in path.parts and path.suffix != ".html"
+        )
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that the code depends on besides its own text, wherever that lies."""
+        installed = (path.stat() for path in sorted(self.packages))
+        return fingerprint(
+            [(path.name, path) for path in self.data],
+            [(status.st_size, status.st_mtime_ns) for status in installed],
+            [(name, os.environ[name]) for name in sorted(self.variables)],
+            sys.version_info[:2],
+            code.computing_digest() if self.uses_xhos else None,
         )
 
     def add_names(self, texts: Iterable[str], folder: Path) -> None:

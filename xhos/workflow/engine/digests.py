@@ -1,5 +1,6 @@
 """Digests of what a stage depends on: plain values, labelled arrays, and files on disk."""
 
+import functools
 import hashlib
 import inspect
 import io
@@ -24,12 +25,14 @@ def _as_plain(value: object) -> object:
     if code.is_ours(type(value)) and hasattr(value, "identity"):
         return value.identity
     if isinstance(value, xr.DataArray | xr.Dataset):
+        if value.chunks:
+            raise InputError("A lazy array cannot be a task's input. Give the source itself.")
         return contents(value)
     if isinstance(value, np.ndarray | np.generic):
         return contents(xr.DataArray(value))
     if isinstance(value, Path):
         return content_digest(value if value.exists() else existing(value))
-    if inspect.isfunction(value) or (inspect.isclass(value) and code.is_ours(value)):
+    if (inspect.isfunction(value) or inspect.isclass(value)) and code.is_ours(value):
         return code.digest(value)
     raise InputError(
         f"xhos cannot tell when a {type(value).__name__} has changed. Give a task only numbers, "
@@ -114,11 +117,19 @@ def files_behind(path: Path) -> list[Path]:
     return list(_files_behind(path, set()))
 
 
+@functools.lru_cache(maxsize=4096)
+def _digest_once(path: Path, stamp: str) -> str:
+    return file_digest(path)
+
+
 def content_digest(path: Path) -> str:
     """Changes with what the files behind ``path`` hold, and not with where that lies."""
     return fingerprint(
         [
-            (str(file.relative_to(path)) if file.is_relative_to(path) else "", file_digest(file))
+            (
+                str(file.relative_to(path)) if file.is_relative_to(path) else "",
+                _digest_once(file, file_stamp(file)),
+            )
             for file in files_behind(path)
         ]
     )

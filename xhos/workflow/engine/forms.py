@@ -1,12 +1,14 @@
 """The forms in which stages are stored."""
 
 import io
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 import xarray as xr
 from xarray.backends.locks import HDF5_LOCK
 
@@ -33,11 +35,13 @@ class Form(Generic[Value]):
 
 def write_netcdf(value: object, path: Path) -> None:
     """Write an array or a dataset, stamped with the format's version."""
+    if isinstance(value, numbers.Number | np.ndarray):
+        value = xr.DataArray(value)
     if isinstance(value, xr.DataArray):
         dataset = value.to_dataset(name=value.name or "values")
     elif not isinstance(value, xr.Dataset):
         raise InputError(
-            f"A task must return an xarray DataArray or Dataset, not a {type(value).__name__}."
+            f"A task must return a number, an array or a Dataset, not a {type(value).__name__}."
         )
     elif len(value) == 1:
         dataset = value.assign_attrs(xhos_kind="Dataset")

@@ -57,6 +57,8 @@ class Evaluator:
         result = self.call(task, source=source)
         if not isinstance(result, xr.DataArray):
             raise InputError("A task with by_block=True must return a DataArray.")
+        if source.maps.dims[0] == "sample" and result.dims[:1] != ("sample",):
+            raise InputError("A task with by_block=True must keep sample as its first dimension.")
         return result.rename(result.name or "values")
 
 

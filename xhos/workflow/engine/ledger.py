@@ -6,6 +6,7 @@ stay, the maps are read once, and keep their name if their checksums are the sam
 """
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -66,8 +67,8 @@ class Entry:
 class Ledger:
     """The names of the sources that a folder's runs have read."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, progress: bool = False) -> None:
+        self._store, self._progress = store, progress
         self._known: dict[str, dict[str, str]] = json.loads(store.note(_FILE) or "{}")
         self._entries: list[Entry] = []
 
@@ -87,10 +88,16 @@ class Ledger:
         names = [entry.name for entry in self._entries]
         for entry in self._entries:
             if entry.files is None:
-                entry.name = fingerprint(entry.labels, checksums(Source(entry.maps, "")).values)
+                entry.name = fingerprint(entry.labels, self._read(entry))
             elif entry.stamp not in self._known:
                 self._match(entry)
         return names != [entry.name for entry in self._entries]
+
+    def _read(self, entry: Entry) -> np.ndarray:
+        if self._progress:
+            gigabytes = entry.maps.nbytes / 1e9
+            print(f"Reading {gigabytes:.2g} GB of maps, to see if they are new.", file=sys.stderr)
+        return checksums(Source(entry.maps, "")).values
 
     def _match(self, entry: Entry) -> None:
         alike = {
@@ -99,7 +106,7 @@ class Ledger:
             if known["labels"] == entry.labels and (self._store.root / known["checksums"]).exists()
         }
         if alike:
-            sums = checksums(Source(entry.maps, "")).values
+            sums = self._read(entry)
             for name, file in alike.items():
                 if np.array_equal(sums, read_array(self._store.root / file)):
                     entry.name, entry.checksums = name, file

@@ -15,7 +15,7 @@ from xhos.checks import InputError
 from xhos.workflow.engine import graphs
 from xhos.workflow.engine.digests import fingerprint
 from xhos.workflow.engine.forms import NETCDF, Form
-from xhos.workflow.engine.user_code import portable
+from xhos.workflow.engine.user_code import ImportedFunction, UserFunction, portable, with_file
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,11 @@ class Task:
     Parameters
     ----------
     function
-        A function at the top level of its file. It returns a DataArray or a Dataset.
+        A function at the top level of its file. It returns a number, an array or a Dataset.
     inputs
         Its arguments by name: numbers, text, arrays, paths, sources, other tasks, and lists and
-        dicts of those. For another task the function gets that task's result. A path is known by
-        what its file holds.
+        dicts of those. For another task the function gets that task's result. A path, or text
+        that names a file, is known by what the file holds.
     kind, name, size
         How a dry run lists it. ``kind`` starts the name of its file, and defaults to the
         function's name. ``name`` defaults to that of its arm.
@@ -107,8 +107,8 @@ class Task:
     beside
         Tasks that name the same thing here run in one job, where they share their inputs.
     essence
-        A function of the result that gives all of it that later tasks read. Those that would get
-        the same are then computed only once.
+        A function of the result that gives all of it that xhos's later tasks read. So two searches
+        that come to the same cut share one posterior.
 
     Attributes
     ----------
@@ -154,8 +154,8 @@ class Task:
         self.key = self._key_given(lambda task: task.key)
         if self.form and not self.blind_safe and any(source.blinded for source in self.sources):
             raise InputError(
-                f"{title} would store what it makes of a blinded source. Leave that source out, "
-                "or give blind_safe=True if the result tells nothing of its cosmology."
+                f"{title} would store what it makes of a blinded source. Leave that source out. "
+                "A Task whose result tells nothing of its cosmology may say blind_safe=True."
             )
 
     def _noted(self, item: object) -> object:
@@ -170,6 +170,8 @@ class Task:
 
     def _key_given(self, key_of: Callable[["Task"], str]) -> str:
         inputs = mapped(lambda item: key_of(item) if isinstance(item, Task) else item, self.inputs)
+        if not self.is_built_in:
+            inputs = mapped(with_file, inputs)
         form = (self.form.write, self.form.read) if self.form else None
         return fingerprint(self.kind, self.function, inputs, form)
 
@@ -181,6 +183,11 @@ class Task:
 
     def __repr__(self) -> str:
         return f"the {self.kind} of {self.name}"
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its function is one of xhos's."""
+        return not isinstance(self.function, UserFunction | ImportedFunction)
 
     @property
     def file(self) -> str:

@@ -1,25 +1,26 @@
 """A user's own Python file, whose functions and classes a recipe names as ``file.py:name``."""
 
 import ast
+import hashlib
 import inspect
-import os
 import sys
 import threading
 import traceback
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 
 from xhos.checks import InputError
 from xhos.workflow.engine import code, user_modules
 from xhos.workflow.engine.dependencies import Dependencies, watched
-from xhos.workflow.engine.digests import content_digest, file_digest, fingerprint
+from xhos.workflow.engine.digests import file_digest, fingerprint
 
 #: Each of a script's modules holds the script under this name.
 _SCRIPT = "__xhos_script__"
@@ -59,7 +60,6 @@ class Script:
         #: The digest of each Python file, as it was when it was first read.
         self.files: dict[Path, str] = {}
         self._statements: dict[Path, str] = {}
-        self._data: dict[Path, str] = {}
         name = f"_xhos_script_{fingerprint(str(path))}"
         loader = user_modules.SourceLoader(name, str(path))
         self.module = module_from_spec(ModuleSpec(name, loader, origin=str(path)))
@@ -92,23 +92,6 @@ class Script:
         """A digest of its Python files, which their comments and layout do not change."""
         return fingerprint([self._statements[path] for path in sorted(self._statements)])
 
-    @property
-    def identity(self) -> str:
-        """A digest of all that the script is so far known to depend on, wherever that lies."""
-        needs = self.dependencies
-        for path in needs.data:
-            if path not in self._data:
-                self._data[path] = fingerprint(path.name, content_digest(path))
-        installed = (path.stat() for path in sorted(needs.packages))
-        return fingerprint(
-            self.statements,
-            [self._data[path] for path in needs.data],
-            [(status.st_size, status.st_mtime_ns) for status in installed],
-            [(name, os.environ[name]) for name in sorted(needs.variables)],
-            sys.version_info[:2],
-            code.computing_digest() if needs.uses_xhos else None,
-        )
-
 
 @lru_cache(maxsize=64)
 def _run_again(path: Path, token: str, files: tuple[tuple[Path, str], ...]) -> Script:
@@ -138,7 +121,9 @@ class UserFunction:
         script = self.script
         self._address = script.path, script.token, tuple(script.files.items())
         helper = None if self._module == script.module.__name__ else self._module
-        self.identity = fingerprint(helper, self._name, script.identity)
+        self.identity = fingerprint(
+            helper, self._name, script.statements, script.dependencies.identity
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_script": None, "_trial_results": None, "_has_run": False}
@@ -194,9 +179,45 @@ class UserFunction:
         )
 
 
+class ImportedFunction:
+    """A user's function that Python has imported, as from a notebook or an installed package.
+
+    What is in memory may be older than its file, so it is known by its pickle too.
+    """
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self.__name__, self.__signature__ = function.__name__, inspect.signature(function)
+        needs = Dependencies(uses_xhos=True)
+        for item in (function, *function.__globals__.values()):
+            file = getattr(inspect.getmodule(item), "__file__", None) or ""
+            is_editable = file.endswith(".py") and not user_modules.is_installed(file)
+            if Path(file).is_file() and (item is function or is_editable):
+                needs.add_source(Path(file))
+        texts = [_without_comments(path) for path in sorted(needs.sources)]
+        self.identity = fingerprint(self._pickled(needs.sources), texts, needs.identity)
+
+    def _pickled(self, files: set[Path]) -> str:
+        """A digest of the function with all that it uses of the modules in these files."""
+        loaded = [m for m in list(sys.modules.values()) if inspect.ismodule(m)]
+        modules = {m for m in loaded if Path(vars(m).get("__file__") or "") in files}
+        modules = {
+            m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        }
+        with ExitStack() as stack, blamed(f"Pickling {self.__name__}"):
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            return hashlib.sha256(cloudpickle.dumps(self._function)).hexdigest()
+
+    def __call__(self, /, *arguments: object, **options: object) -> object:
+        with blamed(self.__name__):
+            return self._function(*arguments, **options)
+
+
 def portable(function: Callable[..., object]) -> Callable[..., object]:
     """``function`` in a form that workers can run, and whose changes are noticed."""
-    if isinstance(function, UserFunction):
+    if isinstance(function, UserFunction | ImportedFunction):
         return function
     if not inspect.isfunction(function) or not function.__qualname__.isidentifier():
         raise InputError(
@@ -205,4 +226,12 @@ def portable(function: Callable[..., object]) -> Callable[..., object]:
         )
     if script := function.__globals__.get(_SCRIPT):
         return UserFunction(script, function.__name__, function.__module__)
-    return function
+    return function if code.is_ours(function) else ImportedFunction(function)
+
+
+def with_file(value: object) -> object:
+    """``value``, with its file if it is text that names one. A user's function may open that."""
+    with suppress(OSError, ValueError):  # most text is no path at all
+        if isinstance(value, str) and Path(value).is_file():
+            return value, Path(value)
+    return value

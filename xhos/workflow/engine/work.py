@@ -23,16 +23,22 @@ class Work:
     """What is left to do of some ``goals``, each a list of tasks that are of use only together.
 
     When a task fails, its goals are given up and the others go on. Nothing of a failure is stored,
-    so a rerun tries again.
+    so a rerun tries again. The ``extras`` are each wanted for as long as any goal is.
     """
 
     def __init__(
-        self, goals: Iterable[Iterable[Task]], store: Store, gpu: bool, progress: bool
+        self,
+        goals: Iterable[Iterable[Task]],
+        extras: Iterable[Task],
+        store: Store,
+        gpu: bool,
+        progress: bool,
     ) -> None:
         self.store, self.gpu, self.progress = store, gpu, progress
         self.errors: Errors = {}
         self._goals = [in_order(goal) for goal in goals]
-        self._tasks = in_order(task for goal in self._goals for task in goal)
+        self._extras = [in_order([task]) for task in extras]
+        self._tasks = in_order(task for goal in self._extras + self._goals for task in goal)
         self._stored = set(filter(store.has, self._tasks))
         self._block_bytes = GPU_BLOCK_BYTES if gpu else BLOCK_BYTES
 
@@ -42,7 +48,9 @@ class Work:
 
     def _missing(self) -> list[Task]:
         """The tasks that some goal can still use, in an order in which they can be run."""
-        goals = (goal for goal in self._goals if self.errors.keys().isdisjoint(goal))
+        goals = list(filter(self.errors.keys().isdisjoint, self._goals))
+        if goals:
+            goals += filter(self.errors.keys().isdisjoint, self._extras)
         wanted = {task for goal in goals for task in goal} - self._stored
         return [task for task in self._tasks if task in wanted]
 
@@ -114,21 +122,22 @@ class Work:
         }
         if not known:
             return {}
+        ours = (task for task in tasks if task.is_built_in)  # a user's may read more of a result
         firsts = {essential_key(task, known): task for task in self._stored if not task.essence}
-        originals = {task: firsts.setdefault(essential_key(task, known), task) for task in tasks}
+        originals = {task: firsts.setdefault(essential_key(task, known), task) for task in ours}
         return {task: original for task, original in originals.items() if task != original}
 
     def _run_whole(self, pool: Pool, tasks: Sequence[Task], alone: bool) -> None:
         starting = [task for group in self._grouped(tasks) for task in group]
         twins = self._twins(starting)
-        jobs = []
-        for group in self._grouped([task for task in starting if task not in twins]):
+        groups, jobs = self._grouped([task for task in starting if task not in twins]), []
+        for group in groups:
             self._announce(group[:1])
             copies: dict[Task, object] = {}
             jobs.append(Job(self.store, self.gpu, [for_worker(task, copies) for task in group]))
         kinds = dict.fromkeys(job.tasks[0].kind for job in jobs)
         self._submit(pool, jobs, ", ".join(kinds), len(jobs), alone)
-        self._stored.update(task for job in jobs for task in job.tasks if task not in self.errors)
+        self._stored.update(task for group in groups for task in group if task not in self.errors)
         for task, original in twins.items():
             if original in self.errors:
                 self.errors[task] = self.errors[original]

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -12,14 +13,14 @@ from xhos import checks
 from xhos.accessor import all_steps
 from xhos.checks import InputError
 from xhos.maps.variables import chunk, each_variable
-from xhos.steps import Declaration
+from xhos.steps import Declaration, StepFunction
 from xhos.summaries.edges import freeze_settings, measured_edges
 from xhos.workflow.engine.digests import fingerprint
 from xhos.workflow.engine.graphs import first_map
-from xhos.workflow.engine.tasks import Source
-from xhos.workflow.engine.user_code import UserFunction, portable
+from xhos.workflow.engine.tasks import Source, mapped
+from xhos.workflow.engine.user_code import UserFunction, portable, with_file
 from xhos.workflow.recipe.document import Document, Key, Plain, RecipeError, located
-from xhos.workflow.recipe.inputs import Inputs, given
+from xhos.workflow.recipe.inputs import Inputs, unwrapped_all
 
 #: Frozen edges, by the position of their step in its chain.
 Edges = Mapping[int, xr.DataArray]
@@ -45,8 +46,11 @@ class Step:
         declaration = all_steps()[name]
         with document.at(key):
             arguments = checks.arguments(name, declaration.signature, (), arguments)
-            identity = fingerprint(portable(declaration.function), arguments)
-        return cls(declaration, given(arguments), identity, key, document.where(key))
+            function = cast(StepFunction, portable(declaration.function))
+            declaration = replace(declaration, function=function)
+            named = arguments if declaration.is_built_in else mapped(with_file, arguments)
+            identity = fingerprint(function, named)
+        return cls(declaration, unwrapped_all(arguments), identity, key, document.where(key))
 
     @property
     def name(self) -> str:

@@ -57,7 +57,7 @@ def path_texts(value: object) -> list[str]:
     return texts if len(texts) == len(items) else []
 
 
-def given(arguments: Mapping[str, object]) -> Plain:
+def unwrapped_all(arguments: Mapping[str, object]) -> Plain:
     """``arguments`` as their function gets them."""
     return {name: unwrapped(value) for name, value in arguments.items()}
 

@@ -19,12 +19,12 @@ from xhos.sources.files.mapfiles import open_maps
 from xhos.sources.files.paths import existing
 from xhos.sources.nuisances import Nuisances
 from xhos.workflow.engine import code
-from xhos.workflow.engine.digests import contents, files_behind, files_read, fingerprint
+from xhos.workflow.engine.digests import files_behind, files_read, fingerprint
 from xhos.workflow.engine.ledger import Entry, Ledger
 from xhos.workflow.engine.tasks import Source, Task
 from xhos.workflow.engine.user_code import blamed
 from xhos.workflow.recipe.document import Document, Key, Plain
-from xhos.workflow.recipe.inputs import Inputs, given, path_texts
+from xhos.workflow.recipe.inputs import Inputs, path_texts, unwrapped_all
 
 #: The arguments of xhos's readers that name files.
 _PATHS = ("files", "path", "maps", "table", "design", "nz", "root")
@@ -110,10 +110,10 @@ def _read_entry(catalog: Mapping[str, object], entry: str, /, **options: object)
 
 
 def _open_files(files: str | list[str], **options: object) -> xr.DataArray:
-    return open_maps(files, **given(options))
+    return open_maps(files, **unwrapped_all(options))
 
 
-def _with(
+def _with_extras(
     maps: xr.DataArray, nz: xr.DataArray | None = None, nuisances: Plain | None = None
 ) -> xr.DataArray:
     """``maps`` with these redshift distributions, and with nuisances drawn for each."""
@@ -124,7 +124,22 @@ def _with(
     return maps if nz is None else assign_nz(maps, nz)
 
 
-class Sources:
+def _is_from(function: Reader, package: str) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(f"xhos.sources.{package}")
+
+
+def _is_observed(spec: Plain, function: Reader) -> bool | None:
+    """What a source says of that. Simulators and suites need not say."""
+    if spec.get("observed") is None:
+        return False if _is_from(function, "simulators") or _is_from(function, "suites") else None
+    if checks.flag("observed", spec["observed"]) and spec.get("nuisances"):
+        raise InputError(
+            "an observation holds its nuisances already. Give them to the simulations."
+        )
+    return spec["observed"]
+
+
+class SourceOpener:
     """Opens the sources of a recipe, and enters those from outside xhos in the ledger."""
 
     def __init__(self, inputs: Inputs, ledger: Ledger) -> None:
@@ -157,6 +172,23 @@ class Sources:
         matches = (path for text in texts for path in self._inputs.matching(text))
         return [file for path in matches for file in files_behind(path)]
 
+    def _opened(
+        self, function: Reader, known: list[str] | None, arguments: Plain
+    ) -> tuple[xr.DataArray, Entry | None]:
+        """The maps that ``function`` gives, and their entry unless they are simulated."""
+        values = unwrapped_all(arguments)
+        extras = {name: values.pop(name, None) for name in _FOR_ANY if name not in (known or ())}
+        if known:
+            checks.arguments(function.__name__, inspect.signature(function), (), values)
+        maps = _with_extras(function(**values), **extras)
+        if _is_from(function, "simulators"):
+            return maps, None
+        if not code.is_ours(function):  # which may read anything
+            return maps, self._ledger.enter(maps, None, None)
+        # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
+        files = [*self._files(arguments), *files_read(maps)]
+        return maps, self._ledger.enter(maps, [function, _with_extras, arguments], files)
+
     def open(self, document: Document, key: Key) -> tuple[Source, Task | None]:
         """The source at ``key``, and any task that stores its checksums."""
         spec = document.mapping(key)
@@ -165,42 +197,17 @@ class Sources:
             document.mapping(key, dict.fromkeys(["catalog", *known, *_FOR_ANY, "observed"]))
         if not (spec.get("catalog") or spec.get("files")):
             raise document.error(key, f"the source {key[-1]!r} needs either 'catalog' or 'files'.")
-        if spec.get("observed") is True and spec.get("nuisances"):
-            message = "an observation holds its nuisances already. Give them to the simulations."
-            raise document.error((*key, "nuisances"), message)
-        written = self._inputs.arguments(
-            document, key, _PATHS if known else (), skip=("catalog", "observed")
-        )
+        path_names = _PATHS if known else ()
+        written = self._inputs.arguments(document, key, path_names, skip=("catalog", "observed"))
         arguments = fixed | written
-        module = str(getattr(function, "__module__", ""))
-        is_simulator = module.startswith("xhos.sources.simulators")
-
-        def opened() -> tuple[xr.DataArray, Entry | str]:
-            values = given(arguments)
-            more = {name: values.pop(name, None) for name in _FOR_ANY if name not in (known or ())}
-            if known:
-                checks.arguments(function.__name__, inspect.signature(function), (), values)
-            maps = _with(function(**values), **more)
-            if is_simulator:
-                plain = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
-                coords = contents(maps.coords.to_dataset())
-                return maps, fingerprint(function, plain, self._files(arguments), coords)
-            if not code.is_ours(function):  # which may read anything
-                return maps, self._ledger.enter(maps, None, None)
-            # A source may find files that its arguments do not name, as below $COSMOGRID_ROOT.
-            files = [*self._files(arguments), *files_read(maps)]
-            return maps, self._ledger.enter(maps, [function, _with, arguments], files)
-
         with document.at(key):
+            observed = _is_observed(spec, function)
             origin = str(document.origin((*key, "catalog")).folder), spec.get("catalog")
-            maps, entry = self._inputs.once(fingerprint(origin, written), opened)
-            observed = spec.get("observed")
-            if observed is not None:
-                observed = checks.flag("observed", observed)
-            elif is_simulator or module.startswith("xhos.sources.suites"):
-                observed = False
-        if isinstance(entry, str):
-            source = Source(maps, fingerprint(entry, observed), observed, simulator=arguments)
-            return source, None
+            opening = partial(self._opened, function, known, arguments)
+            maps, entry = self._inputs.once(fingerprint(origin, written), opening)
+        if entry is None:
+            settings = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
+            identity = fingerprint(function, settings, self._files(arguments), observed)
+            return Source(maps, identity, observed, simulator=arguments), None
         source = Source(maps, fingerprint(entry.name, bool(observed)), observed)
         return source, self._ledger.checksum_task(entry, source, str(key[-1]))

@@ -76,18 +76,14 @@ def template_of(kind: type[Analysis]) -> jinja2.Template | None:
 
 def _panel(analysis: Analysis, view: View) -> Markup:
     """An analysis's part of the page for the points in ``view``, if it has one."""
-    try:
-        with discovery.accountable(type(analysis)):
-            layout = template_of(type(analysis))
-            if layout is None or (variables := analysis.panel(view)) is None:
-                return Markup()
+    with discovery.failing_alone(type(analysis), view.errors):
+        layout = template_of(type(analysis))
+        if layout is not None and (variables := analysis.panel(view)) is not None:
             first = view.entries[0]
             known = {"runs": view.entries, "point": first, "arms": first["arms"]}
             known |= {"settings": analysis, "illustrated": bool(view.illustrated)}
             return Markup(layout.render({**view.record, **known, **variables}))
-    except InputError as error:  # one panel must not cost a run its report
-        view.errors.append(str(error))
-        return Markup('<p class="warning">A panel could not be made: {}</p>').format(error)
+    return Markup()
 
 
 def _panels(view: View, at_head: bool) -> list[Markup]:
@@ -96,15 +92,16 @@ def _panels(view: View, at_head: bool) -> list[Markup]:
     return [_panel(a, view) for a in sorted(of_first_point.values(), key=lambda a: a.place)]
 
 
-def render(record: Plain, points: list[Point], store: Store) -> tuple[str, list[str]]:
-    """The report for a run's ``results.json``, and the errors of figures that it lacks.
+def render(record: Plain, points: list[Point], store: Store, errors: list[str]) -> str:
+    """The report for a run's ``results.json``. ``errors`` gains those of the parts that fail.
 
     The groups of points that get figures are those that the record has ``featured``, or the first.
     """
     seeded = groups(points)
     shown = (record["featured"] or range(len(seeded)))[:ILLUSTRATED]
-    view = View(points, record["points"], record, store, [points[seeded[i][0]] for i in shown])
+    illustrated = [points[seeded[i][0]] for i in shown]
+    view = View(points, record["points"], record, store, illustrated, errors)
     head = _panels(view, at_head=True)
     sections = [(part, _panels(part, at_head=False)) for part in map(view.of, seeded)]
-    page = template("page.html").render(record, head=head, sections=sections, shown=len(shown))
-    return page, view.errors
+    parts = {"head": head, "sections": sections, "shown": len(shown), "errors": errors}
+    return template("page.html").render(record | parts)

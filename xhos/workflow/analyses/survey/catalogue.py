@@ -1,5 +1,6 @@
 """A survey's catalogue, real or mock, as maps on the grid of its simulations."""
 
+import functools
 import inspect
 from dataclasses import dataclass, replace
 
@@ -18,13 +19,15 @@ from xhos.workflow.points import Point
 from xhos.workflow.recipe import chains
 from xhos.workflow.recipe.chains import Step
 from xhos.workflow.recipe.document import Plain
-from xhos.workflow.recipe.inputs import given
+from xhos.workflow.recipe.inputs import unwrapped_all
 
 #: Flat simulations must be this many times as wide as the survey, for the shear from around it.
 MARGIN = 1.25
 
 _REAL, _MOCK, _MASK = (("survey", name) for name in ("catalogue", "mock", "mask"))
 _GALAXIES = ("sigma_e", "n_gal", "seed", "unevenness")
+#: The forward model gives the observation the same records as its simulations.
+_RECORDS = ("noise", "noise_key", "steps")
 _NOT_SET_HERE = ("nside", "pixel_arcmin", "rotations")
 
 
@@ -49,7 +52,7 @@ class Systematics:
         return cls(kappa, shear)
 
 
-def _real(point: Point, grid: Geometry) -> xr.Dataset:
+def _real(point: Point, grid: Geometry) -> "Catalogue":
     document, known = point.document, inspect.signature(read_catalogue).parameters
     document.mapping(_REAL, [name for name in known if name not in _NOT_SET_HERE])
     document.set_aside(_MOCK, "it is for the mock catalogue, and a real one is given")
@@ -59,18 +62,17 @@ def _real(point: Point, grid: Geometry) -> xr.Dataset:
     } | grid.resolution
     mask = point.inputs.argument(document, _MASK)
 
-    def read() -> xr.Dataset:
+    def read() -> Catalogue:
         maps = read_catalogue(**arguments)
         if mask is not None:  # the forward model masks the pixels without galaxies
             maps["n_gal"] = maps["n_gal"].hos.mask(unwrapped(mask)).fillna(0).variable
-        return maps
+        return Catalogue(maps.drop_vars(_RECORDS), None, arguments.get("columns") or {})
 
     with document.at(_REAL):
         return point.inputs.once(fingerprint("catalogue", arguments, mask), read)
 
 
-def _mock(point: Point, grid: Geometry, effects: Systematics) -> tuple[xr.Dataset, xr.DataArray]:
-    """The maps of a mock catalogue, and the noiseless shear that it is drawn from."""
+def _mock(point: Point, grid: Geometry, effects: Systematics) -> "Catalogue":
     document = point.document
     if unused := document.named(_REAL):
         raise document.error(_REAL, f"{unused[0]} is for a catalogue, and none is given. Name one.")
@@ -85,9 +87,11 @@ def _mock(point: Point, grid: Geometry, effects: Systematics) -> tuple[xr.Datase
     arguments["mask"] = point.inputs.argument(document, _MASK)
 
     def those(*names: str) -> Plain:
-        return given({name: arguments[name] for name in names if arguments.get(name) is not None})
+        return unwrapped_all(
+            {name: arguments[name] for name in names if arguments.get(name) is not None}
+        )
 
-    def observe() -> tuple[xr.Dataset, xr.DataArray]:
+    def observe() -> Catalogue:
         where: Plain = dict(grid.resolution)
         if grid.has_border:
             where |= {"centre": CENTRE, "pixels": [int(side / MARGIN) for side in grid.shape]}
@@ -97,7 +101,8 @@ def _mock(point: Point, grid: Geometry, effects: Systematics) -> tuple[xr.Datase
         if footprint := those("mask", "area_deg2"):
             shear = shear.hos.mask(**footprint)
         galaxies = shear.hos.galaxies(**{"seed": 0} | those(*_GALAXIES))
-        return read_catalogue(galaxies, "east-north", unit="deg", **where), shear
+        maps = read_catalogue(galaxies, "east-north", unit="deg", **where)
+        return Catalogue(maps.drop_vars(_RECORDS), shear, {})
 
     with document.at(_MOCK):
         identity = fingerprint("mock", sky, arguments, effects.kappa, effects.shear)
@@ -114,14 +119,14 @@ class Catalogue:
 
     @classmethod
     def of(cls, point: Point, grid: Geometry, effects: Systematics) -> "Catalogue":
-        settings = point.document.mapping(_REAL)
-        if settings.get("path") is None:
-            maps, sky = _mock(point, grid, effects)
-        else:
-            maps, sky = _real(point, grid), None
-        return cls(
-            maps.drop_vars(["noise", "noise_key", "steps"]), sky, settings.get("columns") or {}
-        )
+        if point.document.mapping(_REAL).get("path") is None:
+            return _mock(point, grid, effects)
+        return _real(point, grid)
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """Of the maps that a run reads, so that a change to the shapes redoes no simulation."""
+        return {name: fingerprint(self.maps[name]) for name in ("shear", "rotated", "n_gal")}
 
     @property
     def depth(self) -> xr.DataArray:

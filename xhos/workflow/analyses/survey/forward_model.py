@@ -15,7 +15,7 @@ from xhos.workflow.analyses.posterior import Inference
 from xhos.workflow.analyses.survey.catalogue import MARGIN, Catalogue, Systematics
 from xhos.workflow.analysis import Analysis
 from xhos.workflow.engine.digests import fingerprint
-from xhos.workflow.engine.tasks import Source
+from xhos.workflow.engine.tasks import Identified, Source
 from xhos.workflow.points import Point
 from xhos.workflow.recipe import schema
 from xhos.workflow.recipe.chains import Step
@@ -32,7 +32,9 @@ def _observed(catalogue: Catalogue, name: str, like: xr.DataArray) -> Source:
     shear = catalogue.maps[name].isel(rotation=0, drop=True, missing_dims="ignore")
     if "nz" in like.coords:
         shear = shear.assign_coords(nz=like["nz"].variable)
-    identity = fingerprint(shear)
+    identity = fingerprint(
+        catalogue.digests[name], like.coords["nz"].values if "nz" in like.coords else None
+    )
     return Source(shear.hos.chunk(), identity, observed=True, is_mock=catalogue.sky is not None)
 
 
@@ -131,7 +133,11 @@ class Survey(Analysis):
     def _forward(self, document: Document, simulations: xr.DataArray) -> list[Step]:
         # Simulations are of no place on the sky, so the depth is laid on them pixel by pixel.
         depth = self.galaxies.depth.drop_vars(Flat.dims, errors="ignore")
-        noise = {"sigma_e": self.galaxies.maps["sigma_e"].values, "n_gal": depth, "seed": self.seed}
+        noise = {
+            "sigma_e": self.galaxies.maps["sigma_e"].values,
+            "n_gal": Identified(depth, self.galaxies.digests["n_gal"]),
+            "seed": self.seed,
+        }
         inversion = (*_AT, "reconstruction")
         smoothing = document.mapping(inversion, ("smooth_arcmin", "lmax"))
         return [

@@ -63,8 +63,8 @@ def require_labelled_mocks(point: Point) -> None:
 
 
 @dataclass
-class SecondRoute(Analysis):
-    """It runs for each arm with a summary, at the first seed."""
+class LikelihoodRoute(Analysis):
+    """A likelihood of this family for each arm with a summary, at the first seed."""
 
     section = "survey"
     order = 80
@@ -72,10 +72,8 @@ class SecondRoute(Analysis):
     likelihood: Annotated[str, partial(checks.choice, options=FAMILIES)] | None = "student"
 
     def plan(self, point: Point) -> None:
-        if all(arm.reads_maps for arm in point.arms):
-            reason = "it is for arms with a summary, and all read maps"
-            point.document.set_aside(("survey", "likelihood"), reason)
-        elif self.likelihood and not point.turn:
+        point.set_aside_without_summaries(("survey", "likelihood"))
+        if self.likelihood and not point.turn and not all(arm.reads_maps for arm in point.arms):
             require_labelled_mocks(point)
             super().plan(point)
 

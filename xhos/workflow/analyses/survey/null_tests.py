@@ -55,9 +55,7 @@ class NullTests(Analysis):
     level: Annotated[float, partial(checks.number, low=0, high=0.5)] = 0.01
 
     def plan(self, point: Point) -> None:
-        if all(arm.reads_maps for arm in point.arms):
-            reason = "it is for arms with a summary, and all read maps"
-            point.document.set_aside(("survey", "level"), reason)
+        point.set_aside_without_summaries(("survey", "level"))
         for arm in point.arms:
             if not (point.turn or arm.reads_maps):
                 _require_enough_mocks(point, arm)

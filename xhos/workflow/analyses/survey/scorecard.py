@@ -209,7 +209,7 @@ def _surveys(view: View) -> list[View]:
 
 @dataclass
 class Scorecard(Analysis):
-    """It gathers the verdicts of the other analyses."""
+    """Gathers the verdicts of the other analyses."""
 
     section = "survey"
     template = "scorecard.html"

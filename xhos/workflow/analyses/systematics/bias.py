@@ -58,7 +58,7 @@ def _is_cut(arm: Arm) -> bool:
 
 @dataclass
 class Bias(Analysis):
-    """It is measured for each arm with a summary."""
+    """Measures the bias of each arm with a summary, for each contaminated twin."""
 
     section = "systematic"
     template = "bias.html"

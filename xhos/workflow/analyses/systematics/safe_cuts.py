@@ -32,7 +32,7 @@ def _outcome(cut: SafeCut) -> object:
 
 @dataclass
 class SafeCuts(Analysis):
-    """``aim`` is the multiple of the threshold that the searches keep to."""
+    """Plans the searches, which keep to ``aim`` times the threshold."""
 
     section = "systematic"
     order = 20

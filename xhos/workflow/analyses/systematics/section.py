@@ -20,7 +20,7 @@ Sigmas = Annotated[float, partial(checks.number, low=0, high=100)]
 
 @dataclass(kw_only=True)
 class Systematic(Analysis):
-    """``other`` is a second twin, on which no cut is chosen. The ``threshold`` is in σ."""
+    """Checks the twins. No cut is chosen on the ``other``. The ``threshold`` is in σ."""
 
     section = "systematic"
     order = 40
@@ -61,6 +61,4 @@ class Systematic(Analysis):
             fiducial_point(clean, inference.parameters)
 
     def plan(self, point: Point) -> None:
-        if all(arm.reads_maps for arm in point.arms):
-            reason = "it is for arms with a summary, and all read maps"
-            point.document.set_aside(("systematic",), reason)
+        point.set_aside_without_summaries(("systematic",))
