@@ -64,3 +64,14 @@ def test_a_failure_gives_up_only_the_goals_that_need_it(tmp_path):
     work, store = run([[after, unwanted], [wanted]], tmp_path)
     assert [store.has(task) for task in (after, unwanted, wanted)] == [False, False, True]
     assert "a negative start" in str(work.error_of([after]))
+
+
+def test_tasks_that_differ_only_far_upstream_are_no_twins(tmp_path):
+    goals = [[Task(total, {"start": 0, "terms": []}, "cut", quick=True, essence=parity)]]
+    for start in range(1, 17):
+        first = Task(total, {"start": start, "terms": []})
+        second = Task(total, {"start": 0, "terms": [first]}, beside=first)
+        third = Task(total, {"start": 0, "terms": [second]}, beside=first)
+        goals.append([third, Task(total, {"start": 100, "terms": [second]})])
+    _, store = run(goals, tmp_path)
+    assert [store.read(last).item() for _, last in goals[1:]] == list(range(101, 117))
