@@ -1,11 +1,13 @@
 """A user's own steps, nuisances, catalogs and analyses in a recipe."""
 
+import dataclasses
 import importlib
 import json
 import shutil
 import sys
 from pathlib import Path
 
+import healpy
 import intake
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from planning import planned
 
 import xhos
 from xhos.steps import DECLARED
+from xhos.workflow.analyses import blinding
 from xhos.workflow.analyses.survey.forward_model import Survey
 from xhos.workflow.recipe import chains
 
@@ -79,6 +82,17 @@ class Lazy(xhos.Analysis):
 
 def weight(file):
     return float(np.loadtxt(file))
+
+def weights():
+    from lib.sub import factor
+    return factor.VALUE * sum(map(np.loadtxt, Path(__file__).parent.glob("cal/*.txt")))
+
+def gain(maps, sample):
+    return maps * np.loadtxt(f"cal/{sample}.txt")
+
+class Weights(xhos.Analysis):
+    def tasks(self, point, arm):
+        return {"weights": xhos.Task(weights, {})}
 
 class Weight(xhos.Analysis):
     def tasks(self, point, arm):
@@ -258,6 +272,39 @@ def test_a_catalog_that_cannot_be_read_says_why(group, source, message):
         xhos.dry_run(written({"sources": {"maps": source}, "arms": {"cl": ["cl"]}}))
 
 
+def test_a_catalog_that_intake_wrote_takes_its_parameters_and_needs_its_axes_named(kappa):
+    for tag, values in (("a", kappa), ("b", 2 * kappa)):
+        xr.Dataset({"kappa": (("sim", "zbin", "y", "x"), values)}).to_netcdf(f"{tag}.nc")
+    catalog = intake.readers.entry.Catalog()
+    catalog["theirs"] = intake.readers.XArrayDatasetReader(intake.datatypes.HDF5("{tag}.nc"))
+    catalog["ours"] = xhos.sources.MapFiles(path="{tag}.nc", pixel_arcmin=2)
+    catalog.user_parameters["tag"] = intake.readers.user_parameters.SimpleUserParameter(
+        dtype=str, default="a"
+    )
+    catalog.to_yaml_file("c.yaml")
+
+    def maps(**source):
+        (point,) = planned(written({"sources": {"maps": source}, "arms": {"cl": ["cl"]}}))
+        return point.sources["maps"].maps
+
+    theirs = {"catalog": "c.yaml:theirs", "pixel_arcmin": 2, "tag": "b"}
+    with pytest.raises(xhos.InputError, match="cannot tell whether sim"):
+        maps(**theirs)
+    np.testing.assert_array_equal(maps(**theirs, dims=["sample", "channel", "y", "x"]), 2 * kappa)
+    np.testing.assert_array_equal(maps(catalog="c.yaml:ours", tag="b"), 2 * kappa)
+    np.testing.assert_array_equal(maps(catalog="c.yaml:ours"), kappa)
+
+
+def test_an_installed_catalog_of_version_2_is_found_by_its_entry_point(group, kappa, monkeypatch):
+    Path("plug-1.dist-info").mkdir()
+    Path("plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1")
+    Path("plug-1.dist-info/entry_points.txt").write_text("[intake.catalogs]\nplug = plug:catalog")
+    Path("plug.py").write_text("import intake\ncatalog = intake.open_catalog('group.yaml')")
+    monkeypatch.syspath_prepend(".")
+    recipe = {"sources": {"maps": {"catalog": "plug:observed"}}, "arms": {"cl": ["cl"]}}
+    np.testing.assert_array_equal(planned(written(recipe))[0].sources["maps"].maps, kappa)
+
+
 def test_an_analysis_has_a_section_a_record_and_a_panel_and_is_redone_alone(recipe):
     Path("factor.txt").write_text("2")
     path = recipe(
@@ -293,6 +340,60 @@ def test_a_task_follows_a_file_that_it_is_told_of_and_fails_alone(recipe, no_fig
         xhos.run(path)
     assert raised.value.results.summary("cl").size
     assert "A part of this report failed" in raised.value.results.report.read_text()
+
+
+def test_files_and_modules_that_are_found_only_while_running_are_followed(recipe, no_figures):
+    for folder in ("cal", "lib/sub"):
+        Path(folder).mkdir(parents=True)
+    step = "prepare:\n  - apply: {function: mine.py:gain}\n"
+    path = recipe("prepare:\n", step, "analyses: {weights: mine.py:Weights}")
+
+    def run(gains, factor=1):
+        Path("lib/sub/factor.py").write_text(f"VALUE = {factor}")
+        for sample, gain in enumerate(gains):
+            Path(f"cal/{sample}.txt").write_text(str(gain))
+        results = xhos.run(path, "out", {"n_gal": 1e12})
+        return results.read("weights", "cl").item(), results.summary("cl").values
+
+    try:
+        total, spectra = run([1, 1, 1])
+        assert (total, "0 of" in xhos.dry_run(path, "out", {"n_gal": 1e12})) == (3, True)
+        total, changed = run([1, 1, 2])
+        assert total == 4
+        np.testing.assert_allclose(changed / spectra / [[[1]], [[1]], [[4]]], 1, rtol=1e-2)
+        assert run([1, 1, 2, 5])[0] == 9
+        assert run([1, 1, 2, 5], factor=2)[0] == 18
+    finally:
+        for name in ("lib", "lib.sub", "lib.sub.factor"):
+            sys.modules.pop(name, None)
+
+
+def test_blinded_maps_cannot_be_read_once_the_tasks_have_run(kappa):
+    np.save("sky.npy", kappa)
+    sky = {"files": "sky.npy", "pixel_arcmin": 5, "observed": True}
+    (point,) = planned(written({"sources": {"sky": sky}, "arms": {"cl": ["cl"]}}))
+    point.sources["sky"] = dataclasses.replace(point.sources["sky"], blinded=True)
+    blinding.withhold([point])
+    with pytest.raises(xhos.InputError, match="These maps are blinded"):
+        point.sources["sky"].maps.std().compute()
+
+
+def test_a_shear_template_is_read_from_a_healpix_file_with_unseen_pixels(rng):
+    components = rng.standard_normal((2, 12 * 4**2))
+    components[:, :9] = healpy.UNSEEN
+    healpy.write_map("psf.fits", components, column_names=["E1", "E2"], dtype=float)
+    template = {"path": "psf.fits", "variable": ["E1", "E2"], "convention": "south-east", "fill": 0}
+    recipe = {
+        "sources": {"maps": {"files": "zero.npy", "order": "ring"}},
+        "prepare": ["shear", {"add_template": {"template": template, "amplitude": 1}}],
+        "arms": {"cl": [{"cl": {"edges": [2, 6]}}]},
+    }
+    np.save("zero.npy", np.zeros((1, 1, 12 * 4**2)))
+    (point,) = planned(written(recipe))
+    shear = chains.apply(point.sources["maps"], point.prepare).squeeze()
+    components[:, :9] = 0
+    first, second = (xhos.healpix_maps(component, "ring") for component in components)
+    np.testing.assert_allclose(shear, xhos.shear_maps(first, second, "south-east").squeeze(), 1e-6)
 
 
 def test_a_declared_step_follows_its_helper_as_python_holds_it(recipe, monkeypatch, no_figures):

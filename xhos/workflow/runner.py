@@ -12,7 +12,7 @@ from xhos.checks import InputError
 from xhos.files import PathLike, write_text
 from xhos.workflow.analyses import blinding
 from xhos.workflow.analyses.summaries import size_of
-from xhos.workflow.engine import user_modules
+from xhos.workflow.engine import reads, user_modules
 from xhos.workflow.engine.cluster import Cluster, current_client, pool
 from xhos.workflow.engine.forms import STAGES, write_netcdf
 from xhos.workflow.engine.jobs import described
@@ -80,7 +80,8 @@ def _planned(
     store.check()
     cluster, ledger = _cluster(loaded, scheduler), Ledger(store, progress)
     try:
-        points = plan(loaded, ledger)
+        with reads.noted_in(store.reads, writing=False):
+            points = plan(loaded, ledger)
         blinding.guard(store, points)
         yield _Plan(loaded, points, cluster, store, ledger)
     finally:
@@ -122,7 +123,7 @@ def dry_run(
     >>> np.save("kappa.npy", np.zeros((3, 1, 64, 64)))
     >>> settings = dict(maps="kappa.npy", pixel_arcmin=2, observed=False, sigma_e=0.26, n_gal=30)
     >>> print(xhos.dry_run("summarise", overrides=settings))
-    source      maps ... 3 sample × 1 channel × 64 y × 64 x, 98.3 kB
+    source  maps  3 sample × 1 channel × 64 y × 64 x, 98.3 kB
     ...
     """
     with _planned(recipe, out, overrides, scheduler) as planned:
@@ -132,8 +133,8 @@ def dry_run(
     tasks = [task for task in tasks if task.file.startswith(STAGES)]
     rows = [("source", name, "", size) for (name, _), size in sources.items()]
     rows += [(t.kind, t.name, "stored" if store.has(t) else "to do", t.size) for t in tasks]
-    width = max(len(name) for _, name, *_ in rows)
-    lines = [f"{kind:11} {name:{width}}  {state:7} {size}" for kind, name, state, size in rows]
+    kinds, names = (max(len(row[column]) for row in rows) for column in (0, 1))
+    lines = [f"{kind:{kinds}} {name:{names}}  {state:7} {size}" for kind, name, state, size in rows]
     waiting = sum(not store.has(task) for task in tasks)
     total = f"{waiting} of {len(tasks)} stages to do, in {store.root}"
     return "\n".join([*lines, *_exposed(points), total])
@@ -232,7 +233,9 @@ def run(
         if first_error and not any(point.arms for point in points):
             raise first_error
         errors = [described(work.errors[task]) for task in of_users if task in work.errors]
-        results = _publish(planned, errors)
+        blinding.withhold(points)
+        with reads.noted_in(planned.store.reads, writing=True):  # for users' figures
+            results = _publish(planned, errors)
     if failures(results.record):
         raise IncompleteRunError(results) from first_error
     return results

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from xhos.checks import InputError
@@ -119,3 +120,16 @@ def begin(store: Store, point: Point) -> None:
     if file := key_file(point):
         file.key.write(file.path)
         store.write_note(_NOTE, file.key.fingerprint)
+
+
+def _refuse(block: object) -> object:
+    raise InputError("These maps are blinded. Only a Task that is blind_safe can read them.")
+
+
+def withhold(points: Sequence[Point]) -> None:
+    """Once the tasks have run, keep the blinded maps from whatever records and draws."""
+    for point in points:
+        for name, source in point.sources.items():
+            if source.blinded:
+                data = source.maps.data.map_blocks(_refuse, meta=np.empty(0, source.maps.dtype))
+                point.sources[name] = replace(source, maps=source.maps.copy(deep=False, data=data))

@@ -27,6 +27,7 @@ class Dependencies:
     packages: set[Path] = field(default_factory=set)  # the first file of each installed one
     read: set[Path] = field(default_factory=set)
     written: set[Path] = field(default_factory=set)
+    listed: set[Path] = field(default_factory=set)  # folders, as by a glob
     variables: set[str] = field(default_factory=set)
     uses_xhos: bool = False
 
@@ -107,20 +108,27 @@ _watching: ContextVar[Dependencies | None] = ContextVar("watching", default=None
 
 def _is_for_user(frame: FrameType | None) -> bool:
     """Whether a call comes from the user's code, and not from a library that is being imported."""
-    while frame is not None and "importlib._bootstrap" not in frame.f_code.co_filename:
-        if is_users(frame.f_globals.get("__spec__")):
-            return True
+    while frame is not None and not is_users(frame.f_globals.get("__spec__")):
+        if "importlib._bootstrap" in frame.f_code.co_filename:
+            return False
         frame = frame.f_back
-    return False
+    return True
 
 
 def _note_opening(event: str, arguments: tuple[object, ...]) -> None:
-    if event == "open" and (dependencies := _watching.get()) is not None:
-        name, _, flags = arguments
-        if isinstance(name, str | bytes | os.PathLike) and _is_for_user(sys._getframe(1)):
-            is_written = isinstance(flags, int) and flags & (os.O_WRONLY | os.O_CREAT)
-            files = dependencies.written if is_written else dependencies.read
-            files.add(Path(os.fsdecode(name)).absolute())
+    if event not in ("open", "os.scandir", "os.listdir") or not (needs := _watching.get()):
+        return
+    name = arguments[0]
+    with watched(None):  # since telling the user's code from a library's lists folders too
+        is_for_user = _is_for_user(sys._getframe(1))
+    if isinstance(name, str | bytes | os.PathLike) and is_for_user:
+        path, flags = Path(os.fsdecode(name)).absolute(), arguments[-1]
+        if event != "open":
+            needs.listed.add(path)
+        elif isinstance(flags, int) and flags & (os.O_WRONLY | os.O_CREAT):
+            needs.written.add(path)
+        else:
+            needs.read.add(path)
 
 
 @functools.cache
@@ -129,7 +137,7 @@ def _listen() -> None:
 
 
 @contextmanager
-def watched(dependencies: Dependencies) -> Iterator[None]:
+def watched(dependencies: Dependencies | None) -> Iterator[None]:
     """Add to ``dependencies`` each file that the user's code opens within this."""
     _listen()
     token = _watching.set(dependencies)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from xhos.checks import InputError
 from xhos.core.cpu.memory import keep_freed_memory
-from xhos.workflow.engine import code, graphs
+from xhos.workflow.engine import code, graphs, reads
 from xhos.workflow.engine.store import Store
 from xhos.workflow.engine.tasks import Context, Source, Task, mapped, unwrapped
 
@@ -101,7 +101,8 @@ class Job:
             )
         if "MALLOC_TRIM_THRESHOLD_" in os.environ:
             keep_freed_memory()
-        return self._work(Evaluator(self.store, self.gpu))
+        with reads.noted_in(self.store.reads, writing=True):
+            return self._work(Evaluator(self.store, self.gpu))
 
     def _work(self, evaluator: Evaluator) -> Errors:
         errors: Errors = {}

@@ -37,6 +37,8 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root = root.absolute()
         self._blocks = root / PRIVATE / "blocks"
+        #: The notes of what users' functions have read.
+        self.reads = root / PRIVATE / "reads"
         self._written = root / PRIVATE / "written"
 
     def check(self) -> None:

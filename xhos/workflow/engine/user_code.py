@@ -21,6 +21,7 @@ from xhos.checks import InputError
 from xhos.workflow.engine import code, user_modules
 from xhos.workflow.engine.dependencies import Dependencies, watched
 from xhos.workflow.engine.digests import file_digest, fingerprint
+from xhos.workflow.engine.reads import Reads
 
 #: Each of a script's modules holds the script under this name.
 _SCRIPT = "__xhos_script__"
@@ -115,6 +116,7 @@ class UserFunction:
         self._script: Script | None = script
         self._trial_results: list[object] | None = None
         self._has_run = False
+        self._reads = Reads.of(f"{script.path.name}:{name}", script.path.parent)
         self._note_script()
 
     def _note_script(self) -> None:
@@ -122,7 +124,11 @@ class UserFunction:
         self._address = script.path, script.token, tuple(script.files.items())
         helper = None if self._module == script.module.__name__ else self._module
         self.identity = fingerprint(
-            helper, self._name, script.statements, script.dependencies.identity
+            helper,
+            self._name,
+            script.statements,
+            script.dependencies.identity,
+            self._reads.generation,
         )
 
     def __getstate__(self) -> dict[str, object]:
@@ -153,7 +159,11 @@ class UserFunction:
     def __call__(self, /, *arguments: object, **options: object) -> object:
         function = self._function
         # The first call may import more helpers.
-        with nullcontext() if self._has_run else self.script.traced(), blamed(self._name):
+        with (
+            nullcontext() if self._has_run else self.script.traced(),
+            self._reads.noting(),
+            blamed(self._name),
+        ):
             result = function(*arguments, **options)
         self._has_run = True
         if self._trial_results is not None:
@@ -188,6 +198,7 @@ class ImportedFunction:
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
         self.__name__, self.__signature__ = function.__name__, inspect.signature(function)
+        self._reads = Reads.of(f"{function.__module__}:{function.__name__}", Path.cwd())
         needs = Dependencies(uses_xhos=True)
         for item in (function, *function.__globals__.values()):
             file = getattr(inspect.getmodule(item), "__file__", None) or ""
@@ -195,7 +206,9 @@ class ImportedFunction:
             if Path(file).is_file() and (item is function or is_editable):
                 needs.add_source(Path(file))
         texts = [_without_comments(path) for path in sorted(needs.sources)]
-        self.identity = fingerprint(self._pickled(needs.sources), texts, needs.identity)
+        self.identity = fingerprint(
+            self._pickled(needs.sources), texts, needs.identity, self._reads.generation
+        )
 
     def _pickled(self, files: set[Path]) -> str:
         """A digest of the function with all that it uses of the modules in these files."""
@@ -211,7 +224,7 @@ class ImportedFunction:
             return hashlib.sha256(cloudpickle.dumps(self._function)).hexdigest()
 
     def __call__(self, /, *arguments: object, **options: object) -> object:
-        with blamed(self.__name__):
+        with self._reads.noting(), blamed(self.__name__):
             return self._function(*arguments, **options)
 
 

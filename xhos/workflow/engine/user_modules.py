@@ -73,7 +73,8 @@ def _take_out() -> dict[str, ModuleType]:
         and is_users(vars(module).get("__spec__"))
         and name not in ("__main__", "__mp_main__")
     }
-    folders = {name.rpartition(".")[0] for name in names} & sys.modules.keys()
+    parents = (name.rsplit(".", n)[0] for name in names for n in range(1, name.count(".") + 1))
+    folders = sys.modules.keys() & set(parents)
     names |= {name for name in folders if getattr(sys.modules[name], "__file__", None) is None}
     return {name: sys.modules.pop(name) for name in names}
 
@@ -109,9 +110,13 @@ def imported_anew(folder: Path, modules: dict[str, ModuleType]) -> Iterator[None
 def forget(files: Collection[Path]) -> None:
     """Have the modules of these files imported anew when they are next asked for."""
     with _LOCK:
-        for name, module in _take_out().items():
+        modules = _take_out()
+        for name, module in modules.items():
             if Path(vars(module).get("__file__") or "") in files:
                 _displaced.setdefault(name, module)
+                package, _, member = name.rpartition(".")
+                if package in modules:  # or "from package import member" would still find it
+                    vars(modules[package]).pop(member, None)
             else:
                 sys.modules[name] = module
 
@@ -120,6 +125,10 @@ def restore() -> None:
     """Give the process back the modules and the search path that it had."""
     with _LOCK:
         sys.modules.update(_displaced)
+        for name, module in _displaced.items():
+            package, _, member = name.rpartition(".")
+            if package in sys.modules:
+                vars(sys.modules[package]).setdefault(member, module)
         sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
         if _SourceFinder in sys.meta_path:
             sys.meta_path.remove(_SourceFinder)

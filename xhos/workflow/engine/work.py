@@ -77,7 +77,8 @@ class Work:
     def _announce(self, tasks: Iterable[Task]) -> None:
         if self.progress:
             for task in tasks:
-                tqdm.write(f"{task.kind:11} {task.name} ({task.size})", file=sys.stderr)
+                size = f" ({task.size})" if task.size else ""
+                tqdm.write(f"{task.kind:11} {task.name}{size}", file=sys.stderr)
 
     def _give_up(self, errors: Errors) -> None:
         for task, error in errors.items():

@@ -13,6 +13,7 @@ import xarray as xr
 from xhos import checks
 from xhos.checks import InputError
 from xhos.inference.neural.posterior import load_posterior
+from xhos.maps.shear import shear_maps
 from xhos.sources.files import paths
 from xhos.sources.files.mapfiles import open_maps, open_mask
 from xhos.sources.files.nz import read_nz
@@ -31,14 +32,31 @@ def _read_template(
     order: str | None = None,
     variable: str | None = None,
     dims: list[str] | None = None,
-    along: str | None = None,
+    convention: str | None = None,
+    fill: float | None = None,
 ) -> xr.DataArray | np.ndarray:
-    """A template as ``open_maps`` gives it. A bare .npy is laid on the maps pixel by pixel."""
-    options = pixel_arcmin, order, variable, dims, along
-    if isinstance(path, str) and path.lower().endswith(".npy") and not any(options):
+    """A template as ``open_maps`` gives it. A bare .npy is laid on the maps pixel by pixel.
+
+    With a ``convention`` it is a shear, whose two components lie along ``component`` or else along
+    ``channel``. ``fill`` stands in where it has no value.
+    """
+    options = pixel_arcmin, order, variable, dims
+    if isinstance(path, str) and path.lower().endswith(".npy") and not any([*options, convention]):
         with paths.reading(Path(path)):
-            return np.load(path)
-    return open_maps(path, *options).compute()
+            values = np.load(path)
+        return values if fill is None else np.nan_to_num(values, nan=checks.number("fill", fill))
+    template = open_maps(path, *options).compute()
+    if convention is not None:
+        dim = "component" if "component" in template.dims else "channel"
+        if template.sizes.get(dim) != 2:
+            raise InputError(
+                "A shear needs two maps. Name them in variable, or their axis in dims."
+            )
+        first, second = (template.isel({dim: index}, drop=True) for index in (0, 1))
+        template = shear_maps(first, second, convention)
+    if fill is None:
+        return template
+    return template.fillna(checks.number("fill", fill)).drop_vars("mask", errors="ignore")
 
 
 #: Arguments for which a recipe names a file, and the function wants what that holds.

@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 import dask.array
@@ -13,6 +15,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.maps import labels
 from xhos.maps.geometry.flat import flat_maps
+from xhos.maps.geometry.grids import WITHIN
 from xhos.maps.geometry.healpix import healpix_maps
 from xhos.maps.redshifts import assign_nz
 from xhos.sources.files.mapfiles import open_maps
@@ -32,7 +35,23 @@ _PATHS = ("files", "path", "maps", "table", "design", "nz", "root")
 _FOR_ANY = ("nz", "nuisances")
 #: What a recipe may say of the array that another's reader gives.
 _DESCRIBING = ("variable", "pixel_arcmin", "order", "dims")
-Reader = Callable[..., xr.DataArray]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """A source's function, with its ``parameters`` if it is one of xhos's readers.
+
+    ``fixed`` are the arguments that a catalog's entry gives it, once the source's keys that are
+    ``taken`` have filled in the catalog's own parameters.
+    """
+
+    function: Callable[..., xr.DataArray]
+    parameters: list[str] | None
+    fixed: Plain = field(default_factory=dict)
+    taken: list[str] = field(default_factory=list)
+
+    def is_from(self, package: str) -> bool:
+        return str(getattr(self.function, "__module__", "")).startswith(f"xhos.sources.{package}")
 
 
 def _catalog(document: Document, key: Key) -> tuple[Mapping[str, object], str]:
@@ -51,9 +70,26 @@ def _catalog(document: Document, key: Key) -> tuple[Mapping[str, object], str]:
             path = existing(document.origin(key).folder / Path(name).expanduser())
             with blamed(f"Opening the catalog {name}"):
                 catalog = intake.open_catalog(str(path.absolute()), driver="yaml_file_cat")
+        elif name in (installed := metadata.entry_points(group="intake.catalogs")).names:
+            with blamed(f"Loading the catalog {name}"):  # intake.cat fails on most of version 2
+                catalog = installed[name].load()
         else:
-            catalog = intake.cat[checks.choice("An installed catalog", name, list(intake.cat))]
-        return catalog, checks.choice("catalog", entry, list(catalog))
+            with blamed("Listing the installed catalogs"):
+                names = list(intake.cat)
+            catalog = intake.cat[checks.choice("An installed catalog", name, names)]
+        entries = catalog.entries if isinstance(catalog, intake.readers.entry.Catalog) else ()
+        return catalog, checks.choice("catalog", entry, dict.fromkeys([*catalog, *entries]))
+
+
+def _entry(catalog: Mapping[str, object], name: str, spec: Plain) -> tuple[object, list[str]]:
+    """An entry with those of its user parameters that ``spec`` sets, and the names of these."""
+    import intake
+
+    if not isinstance(catalog, intake.readers.entry.Catalog):  # but one of version 1
+        return catalog[name], []
+    owners = (catalog, catalog.get_entity(name), *catalog.data.values())
+    chosen = {n: spec[n] for owner in owners for n in owner.user_parameters if n in spec}
+    return (catalog(**chosen) if chosen else catalog)[name], list(chosen)
 
 
 def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
@@ -84,27 +120,28 @@ def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
             f"{entry} does not say what grid its maps lie on. Give the source pixel_arcmin for "
             "flat maps, or order for HEALPix."
         )
+    if unknown := [dim for dim in maps.dims if dim not in ("sample", "component", *WITHIN)]:
+        raise InputError(
+            f"xhos cannot tell whether {unknown[0]} in {entry} counts samples or redshift bins. "
+            "Name every axis in the source's dims, as in [sample, channel, y, x]."
+        )
     coords = {name: coord.variable.compute() for name, coord in maps.coords.items()}
     return maps.assign_coords(
         {n: c for n, c in coords.items() if n not in maps.indexes}
     ).hos.chunk()
 
 
-def _read_entry(catalog: Mapping[str, object], entry: str, /, **options: object) -> xr.DataArray:
+def _read_entry(reader: object, entry: str, /, **options: object) -> xr.DataArray:
     """The maps of another's reader, which is given the options that are not xhos's."""
     import intake
 
     options = {name: value for name, value in options.items() if value is not None}
     theirs = {name: options[name] for name in options if name not in _DESCRIBING}
     with blamed(f"Reading {entry}"):
-        if isinstance(catalog, intake.readers.entry.Catalog):
-            described = catalog.get_entity(entry)
-            declared = {*catalog.user_parameters, *described.user_parameters}
-            declared.update(name for data in catalog.data.values() for name in data.user_parameters)
-            reader = catalog(**{name: theirs.pop(name) for name in declared & theirs.keys()})[entry]
+        if isinstance(reader, intake.BaseReader):
             data = reader.read(**theirs)
-        else:  # a catalog of version 1
-            source = intake.source.base.DataSourceBase.configure_new(catalog[entry], **theirs)
+        else:  # from a catalog of version 1
+            source = intake.source.base.DataSourceBase.configure_new(reader, **theirs)
             data = source.to_dask() if source.container == "xarray" else source.read()
     return _as_maps(data, entry, options)
 
@@ -124,14 +161,10 @@ def _with_extras(
     return maps if nz is None else assign_nz(maps, nz)
 
 
-def _is_from(function: Reader, package: str) -> bool:
-    return str(getattr(function, "__module__", "")).startswith(f"xhos.sources.{package}")
-
-
-def _is_observed(spec: Plain, function: Reader) -> bool | None:
+def _is_observed(spec: Plain, reader: _Reader) -> bool | None:
     """What a source says of that. Simulators and suites need not say."""
     if spec.get("observed") is None:
-        return False if _is_from(function, "simulators") or _is_from(function, "suites") else None
+        return False if reader.is_from("simulators") or reader.is_from("suites") else None
     if checks.flag("observed", spec["observed"]) and spec.get("nuisances"):
         raise InputError(
             "an observation holds its nuisances already. Give them to the simulations."
@@ -145,25 +178,22 @@ class SourceOpener:
     def __init__(self, inputs: Inputs, ledger: Ledger) -> None:
         self._inputs, self._ledger = inputs, ledger
 
-    def _reader(self, document: Document, key: Key) -> tuple[Reader, list[str] | None, Plain]:
-        """A source's function, its parameters if it is one of xhos's, and its fixed arguments."""
+    def _reader(self, document: Document, key: Key) -> _Reader:
         spec = document.mapping(key)
         if spec.get("catalog") is None:
-            known = ["files", *list(inspect.signature(open_maps).parameters)[1:]]
-            return _open_files, known, {}
+            return _Reader(
+                _open_files, ["files", *list(inspect.signature(open_maps).parameters)[1:]]
+            )
         from xhos.sources.intake_readers import MapReader
 
         place = document.origin((*key, "catalog")).folder, str(spec["catalog"])
-        catalog, entry = self._inputs.once(place, partial(_catalog, document, (*key, "catalog")))
-        with document.at((*key, "catalog")), blamed(f"Opening {entry}"):
-            reader = catalog[entry]
-        if isinstance(reader, MapReader):
-            return (
-                reader.function,
-                list(inspect.signature(reader.function).parameters),
-                reader.kwargs,
-            )
-        return partial(_read_entry, catalog, entry), None, {}
+        catalog, name = self._inputs.once(place, partial(_catalog, document, (*key, "catalog")))
+        with document.at((*key, "catalog")), blamed(f"Opening {name}"):
+            entry, taken = _entry(catalog, name, spec)
+        if isinstance(entry, MapReader):
+            parameters = list(inspect.signature(entry.function).parameters)
+            return _Reader(entry.function, parameters, entry.kwargs, taken)
+        return _Reader(partial(_read_entry, entry, name), None, {}, taken)
 
     def _files(self, arguments: Plain) -> list[Path]:
         """The files that ``arguments`` name."""
@@ -172,16 +202,14 @@ class SourceOpener:
         matches = (path for text in texts for path in self._inputs.matching(text))
         return [file for path in matches for file in files_behind(path)]
 
-    def _opened(
-        self, function: Reader, known: list[str] | None, arguments: Plain
-    ) -> tuple[xr.DataArray, Entry | None]:
+    def _opened(self, reader: _Reader, arguments: Plain) -> tuple[xr.DataArray, Entry | None]:
         """The maps that ``function`` gives, and their entry unless they are simulated."""
-        values = unwrapped_all(arguments)
+        function, known, values = reader.function, reader.parameters, unwrapped_all(arguments)
         extras = {name: values.pop(name, None) for name in _FOR_ANY if name not in (known or ())}
         if known:
             checks.arguments(function.__name__, inspect.signature(function), (), values)
         maps = _with_extras(function(**values), **extras)
-        if _is_from(function, "simulators"):
+        if reader.is_from("simulators"):
             return maps, None
         if not code.is_ours(function):  # which may read anything
             return maps, self._ledger.enter(maps, None, None)
@@ -192,22 +220,26 @@ class SourceOpener:
     def open(self, document: Document, key: Key) -> tuple[Source, Task | None]:
         """The source at ``key``, and any task that stores its checksums."""
         spec = document.mapping(key)
-        function, known, fixed = self._reader(document, key)
-        if known is not None:
-            document.mapping(key, dict.fromkeys(["catalog", *known, *_FOR_ANY, "observed"]))
+        reader = self._reader(document, key)
+        handled = ["catalog", "observed", *reader.taken]
+        if reader.parameters is not None:
+            document.mapping(key, dict.fromkeys([*handled, *reader.parameters, *_FOR_ANY]))
         if not (spec.get("catalog") or spec.get("files")):
             raise document.error(key, f"the source {key[-1]!r} needs either 'catalog' or 'files'.")
-        path_names = _PATHS if known else ()
-        written = self._inputs.arguments(document, key, path_names, skip=("catalog", "observed"))
-        arguments = fixed | written
+        path_names = _PATHS if reader.parameters else ()
+        written = self._inputs.arguments(document, key, path_names, skip=handled)
+        arguments = reader.fixed | written
         with document.at(key):
-            observed = _is_observed(spec, function)
-            origin = str(document.origin((*key, "catalog")).folder), spec.get("catalog")
-            opening = partial(self._opened, function, known, arguments)
+            observed = _is_observed(spec, reader)
+            origin = (
+                str(document.origin((*key, "catalog")).folder),
+                [spec.get(name) for name in ("catalog", *reader.taken)],
+            )
+            opening = partial(self._opened, reader, arguments)
             maps, entry = self._inputs.once(fingerprint(origin, written), opening)
         if entry is None:
             settings = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
-            identity = fingerprint(function, settings, self._files(arguments), observed)
+            identity = fingerprint(reader.function, settings, self._files(arguments), observed)
             return Source(maps, identity, observed, simulator=arguments), None
         source = Source(maps, fingerprint(entry.name, bool(observed)), observed)
         return source, self._ledger.checksum_task(entry, source, str(key[-1]))
