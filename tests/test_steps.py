@@ -158,3 +158,30 @@ def test_frozen_edges_follow_each_declaration():
     assert "moments" not in defaults
     with pytest.raises(xhos.InputError, match="from 1 to 100,"):
         freeze_settings("joint_l1", 101)
+
+
+def test_an_argument_that_the_record_cannot_tell_apart_is_refused(maps):
+    @step(takes="maps")
+    def mapped(maps, by, then=np.copy):
+        return maps * 2
+
+    for opaque in (lambda x: x, {"inner": [object()]}):
+        with pytest.raises(xhos.InputError, match="mapped was given a function"):
+            maps.hos.mapped(opaque)
+    assert maps.hos.mapped({"b", "a"}).hos.steps()[-1]["arguments"]["by"] == ["a", "b"]
+
+
+@pytest.mark.filterwarnings("ignore:In a future version of xarray:FutureWarning")
+def test_a_step_on_a_summary_stays_in_its_record(maps):
+    @step(takes="summary")
+    def doubled(summary):
+        return 2 * summary
+
+    @step(takes="summary")
+    def quadrupled(summary):
+        return summary.hos.doubled() * 2
+
+    for summary in (maps.hos.cl(), maps.hos.starlet(2).hos.l1(sigma=1)):
+        both = xr.concat([summary, summary.hos.quadrupled()], "arm")
+        assert names(both[0]) == names(summary)
+        assert names(both[1]) == [*names(summary), "doubled", "quadrupled"]

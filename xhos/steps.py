@@ -88,7 +88,12 @@ def step(
     kinds of array, and applies to each variable of a Dataset. A noise record that its result no
     longer bears out is dropped. Declaring a name again replaces your own step, but not xhos's.
 
-    For a function of one sample's NumPy array, ``.hos.apply`` and ``.hos.measure`` are simpler.
+    The record holds the step's name and arguments, and not its code. So a posterior cannot tell
+    that a step has been edited: give it a new name whenever you change what it does. For the same
+    reason, a recorded step refuses a function as an argument.
+
+    For a function of one sample's NumPy array, ``.hos.apply`` and ``.hos.measure`` are simpler, and
+    they record a fingerprint of what it does.
 
     Parameters
     ----------

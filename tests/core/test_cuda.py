@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,14 +19,15 @@ from xhos.core.cuda import device, summaries
 from xhos.core.cuda import maps as cuda_maps
 from xhos.maps import blocks
 
+SOURCES = sorted({path.stem for path in Path(device.__file__).parent.glob("*.cu")} - {"common"})
 KERNELS = {
     source: re.findall(r"^KERNEL (\w+)", device.program(source, "f4")[0], re.M)
-    for source in device.SOURCES
+    for source in SOURCES
 }
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("source", device.SOURCES)
+@pytest.mark.parametrize("source", SOURCES)
 def test_nvrtc_compiles_every_kernel(needs, source, dtype):
     needs(importlib.util.find_spec("cupy"), "the nvrtc extra")
     from cupy.cuda import nvrtc

@@ -245,3 +245,44 @@ def test_a_template_on_the_sphere_states_its_order(rng):
 def test_a_template_that_does_not_fit_is_refused(maps, template, amplitude, message):
     with pytest.raises(xhos.InputError, match=message):
         maps.hos.add_template(template, amplitude)
+
+
+def test_a_template_for_one_channel_is_not_added_to_the_others(maps):
+    templates = xhos.flat_maps(np.ones((4, 36, 44)), 7.5)
+    for template in (templates.sel(channel=["2"]), templates.sel(channel="2")):
+        for others in (maps, maps.sel(channel=["1"])):
+            with pytest.raises(xhos.InputError, match="is for channel 2"):
+                others.hos.add_template(template, 1)
+        second = maps.sel(channel=["2"])
+        np.testing.assert_allclose(second.hos.add_template(template, 1), second + 1)
+        np.testing.assert_allclose(
+            maps.hos.add_template(template.drop_vars("channel"), 1), maps + 1
+        )
+
+
+def test_noise_that_is_seeded_by_a_label_does_not_keep_the_old_level(noisy):
+    def by_sample(kappa, sample):
+        return kappa + np.random.default_rng(sample).normal(0, 0.05, kappa.shape)
+
+    def by_run(kappa, run):
+        return by_sample(kappa, run)
+
+    noisy = noisy.assign_coords(run=("sample", [7, 8, 9]))
+    for maps, function in ((noisy, by_sample), (noisy[0], by_sample), (noisy, by_run)):
+        with pytest.raises(xhos.InputError, match="does not leave the noise as it is"):
+            maps.hos.apply(function)
+        assert "noise" not in maps.hos.apply(function, noise="unknown").coords
+    with pytest.raises(xhos.InputError, match="does not leave the noise as it is"):
+        noisy.hos.apply(by_sample, noise="unchanged")
+    assert "noise" in noisy.hos.apply(lambda k, run: k + run * MASK, noise="unchanged").coords
+
+
+def test_a_large_maps_fingerprint_ignores_rounding_and_nothing_more():
+    maps = xhos.flat_maps(np.zeros((1024, 1024), np.float32), 1).chunk()
+
+    def made(function):
+        return maps.hos.apply(lambda kappa: function(kappa)).hos.steps()
+
+    assert not record.difference(made(np.copy), made(lambda k: np.nextafter(k, np.float32(99))))
+    assert not record.difference(made(np.tanh), made(lambda k: np.tanh(k.astype(float))))
+    assert "fingerprint" in record.difference(made(np.tanh), made(lambda k: np.tanh(1.001 * k)))

@@ -95,7 +95,7 @@ def test_cosmogrid_adds_its_own_alignments(tmp_path):
     entry = catalog.cosmogrid(root=tmp_path)
     drawn = entry(nuisances={"A_IA": [-2, 2], "m": 0.1}).read()
     assert_close(drawn, 1.1 * (entry.read() + drawn.A_IA * entry(probe="ia").read()))
-    with pytest.raises(xhos.InputError, match="nuisance of this source cannot be 'dz'"):
+    with pytest.raises(xhos.InputError, match="has no nuisance 'dz'"):
         entry(nuisances={"dz": 0.01}).read()
 
 

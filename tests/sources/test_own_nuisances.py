@@ -62,9 +62,9 @@ def test_a_source_takes_them_beside_its_own_whose_draws_stay():
     assert (recorded[0, 1], recorded[2, 3], recorded[1, 2]) == (0.6, 0.2, 0)
 
 
-@pytest.mark.parametrize("name", ["A_ia", "IA", "m5", "m_1", "dZ", "baryons", "baryon_strenght"])
+@pytest.mark.parametrize("name", ["A_ia", "m5", "m_1", "dZ", "BaryonStrength"])
 def test_a_source_refuses_a_misspelling_of_its_own(name):
-    with pytest.raises(xhos.InputError, match="nuisance of this source cannot be"):
+    with pytest.raises(xhos.InputError, match="This source has no nuisance"):
         nuisances.Nuisances.of({name: 0.1}, "1234", list(nuisances.KINDS))
 
 
@@ -107,3 +107,22 @@ def test_a_templates_amplitude_is_recovered_with_the_width_that_the_noise_allows
     assert draws.std() == pytest.approx(width, rel=0.12)
     assert draws.mean() == pytest.approx(observed.item(), abs=0.25 * width)
     assert draws.mean() == pytest.approx(4, abs=3 * width)
+
+
+def test_every_map_of_a_grid_draws_its_own_value():
+    grid = blank(2).expand_dims(cosmology=range(50)).hos.add_nuisances({"A": (0, 1)})
+    assert len(np.unique(grid.A)) == 100
+    part = blank(2)[[1]].expand_dims(cosmology=[9, 3]).hos.add_nuisances({"A": (0, 1)})
+    np.testing.assert_array_equal(part.A, grid.A.sel(cosmology=[9, 3], sample=[1]))
+
+
+def test_a_source_refuses_only_near_misses_of_its_own_names():
+    def of(name):
+        return nuisances.Nuisances.of({name: (0, 0.1)}, ["1", "2"], ["m", "A_IA"])
+
+    for name in ("A1_IA", "A2_IA", "A_IA_z", "m0", "m_psf", "bary"):
+        assert name in of(name)
+    for name in ("a_ia", "AIA", "M", "m_1", "m3", "dz", "dz1", "baryon_strength"):
+        with pytest.raises(xhos.InputError, match="add_nuisances"):
+            of(name)
+        assert name in blank(1).hos.add_nuisances({name: (0, 1)}).coords

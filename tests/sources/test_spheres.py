@@ -160,6 +160,20 @@ def test_bins_keep_their_numbers_and_steps_share_the_fiducials_noise(tmp_path):
     )
 
 
+def test_steps_share_the_fiducials_nuisances(tmp_path):
+    spheres.cosmogrid(tmp_path, "v1.1")
+    folder = tmp_path / "v11desy3/fiducial"
+    shutil.copytree(folder / "cosmo_fiducial", folder / "cosmo_delta_Om_p")
+    drawn = {"m": (-0.1, 0.1), "A_IA": (-2, 2), "A_psf": (0, 1)}
+    entry = catalog.cosmogrid(root=tmp_path, nuisances=drawn)
+    fiducial, steps = (entry(subset=name).read() for name in ("fiducial", "steps"))
+    np.testing.assert_array_equal(steps[0], fiducial)
+    for name in ("m1", "A_IA", "A_psf"):
+        np.testing.assert_array_equal(steps[name], fiducial[name])
+    own = [maps.hos.add_nuisances({"B": (0, 1)}).B for maps in (steps, fiducial)]
+    np.testing.assert_array_equal(*own)
+
+
 def test_a_mask_in_other_coordinates_is_refused(tmp_path):
     for name in "CG":
         hp.write_map(tmp_path / f"{name}.fits", np.ones(3072), coord=name)

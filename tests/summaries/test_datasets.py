@@ -7,6 +7,7 @@ from released import FORMAT_1
 
 import xhos
 from xhos.inference.features import Features, finite_rows
+from xhos.summaries import layout
 
 ELL = [100, 400, 800, 1400]
 
@@ -32,8 +33,8 @@ def test_different_statistics_share_a_dataset_as_they_are(maps, tmp_path):
     bands = maps.hos.starlet(2)
     summaries = {
         "mine": bands.hos.l1(),
-        "expected": bands.hos.gaussian(),
-        "pdf": bands.hos.pdf(),
+        "expected": bands.hos.gaussian().hos.prefixed(),
+        "joint": bands.hos.joint_l1([-1, 0, 1]).sel(pair=["1x2"]).hos.prefixed(),
         "moments": bands.hos.moments(),
         "cl": maps.hos.bnt(matrix=np.tri(4)).hos.cl(ELL),
     }
@@ -72,12 +73,18 @@ def test_with_a_prefix_any_summary_fits(maps, tmp_path):
         chosen.assign(table=("row", [1, 2])).hos.vector()
 
 
-def test_the_padding_of_an_outer_join_never_becomes_features(maps, tmp_path):
+def test_only_its_dimensions_say_which_record_is_a_variables(maps, tmp_path):
     bands = maps.hos.starlet(2)
-    summaries = [bands.hos.l1(), bands.hos.peaks(), bands.hos.moments(), bands.hos.minkowski()]
-    dataset = xr.merge(summaries, join="outer", compat="no_conflicts", combine_attrs="drop")
-    assert dataset.peaks.isnull().any()
-    assert_each_comes_back(dataset, {x.name: x for x in summaries}, tmp_path / "all.nc")
+    summaries = {"cl": bands.hos.l1(), "l1": bands.hos.moments(), "peaks": bands.hos.joint_l1()}
+    assert_each_comes_back(xr.Dataset(summaries).drop_attrs(), summaries, tmp_path / "all.nc")
+    minkowski = bands.hos.minkowski()
+    dataset = xr.Dataset({"shapes": minkowski, "cl": maps.hos.cl(ELL)})
+    for picked in ({"term": 1}, {"snr": 1}, {"term": 1, "snr": 1}):
+        expected = layout.plain(minkowski).isel(picked).hos.vector()
+        xr.testing.assert_equal(dataset.shapes.isel(picked).hos.vector(), expected)
+    for other in (bands.hos.moments(), bands.hos.l1()):
+        with pytest.raises(xr.MergeError):
+            xr.merge([minkowski, other], join="outer", compat="no_conflicts")
 
 
 def test_no_summary_takes_up_anothers_labels(maps, kappa, tmp_path):
@@ -88,6 +95,9 @@ def test_no_summary_takes_up_anothers_labels(maps, kappa, tmp_path):
     beside_maps = xr.Dataset({"maps": maps.hos.whiten(), "cl": maps.hos.cl(ELL)})
     xr.testing.assert_equal(beside_maps.cl.hos.vector(), maps.hos.cl(ELL).hos.vector())
     xr.testing.assert_equal(beside_maps.maps.hos.cl(ELL), maps.hos.whiten().hos.cl(ELL))
+    summaries = {"moments": maps.hos.starlet(2).hos.moments(), "cl": maps.hos.cl(ELL)[:, 1, 0]}
+    dataset = xr.Dataset(summaries)
+    xr.testing.assert_equal(dataset.moments.hos.vector(), summaries["moments"].hos.vector())
 
 
 def test_a_dataset_of_lazy_summaries_stays_lazy_and_keeps_their_holes(maps, no_compute):
@@ -110,9 +120,46 @@ def test_arithmetic_and_concatenation_keep_what_still_holds(maps):
     mixed = xr.concat([cl[:1], other[1:]], "sample", coords="different", compat="equals")
     with pytest.raises(xhos.InputError, match="made in different ways"):
         mixed.hos.vector()
-    anonymous = xr.Dataset({"a": l1, "b": cl}).a.drop_attrs()
+    one = maps.sel(channel=["1"]).hos.starlet(2).hos.l1()
+    assert not (l1.sel(channel=["1"]) - one).hos.vector().any()
+    shared = xr.Dataset({"l1": l1, "moments": bands.hos.moments(), "cl": cl})
     with pytest.raises(xhos.InputError, match="labels of several summaries"):
-        anonymous.hos.vector()
+        shared.l1.sum("snr").hos.vector()
+    assert (shared.cl - other).hos.steps() == []
+    with pytest.raises(xhos.InputError, match="neither a summary"):
+        (shared.l1 / bands.hos.pdf()).hos.vector()
+
+
+@pytest.mark.filterwarnings("ignore:In a future version of xarray:FutureWarning")
+def test_concatenated_summaries_keep_their_own_records_or_are_refused(maps):
+    bands, edges = maps.hos.starlet(2), [-2, 0, 2]
+    l1, cl, moments = bands.hos.l1(edges), maps.hos.cl(ELL), bands.hos.moments()
+    pairs = [
+        (l1, bands.hos.peaks(edges)),
+        (l1, bands.hos.gaussian(edges=edges)),
+        (l1, layout.plain(maps.hos.scale(2).hos.starlet(2).hos.l1(edges))),
+        (cl, maps.hos.scale(2).hos.cl(ELL)),
+        (moments, maps.hos.scale(2).hos.starlet(2).hos.moments()),
+    ]
+    for parts in pairs:
+        for arm, part in zip(xr.concat(parts, "arm"), parts, strict=True):
+            assert arm.hos.steps() == part.hos.steps()
+            assert (arm.hos.vector().feature == part.hos.vector().feature).all()
+        with pytest.raises(xr.MergeError):
+            xr.concat(parts, "arm", coords="minimal", compat="equals")
+    assert xr.concat(pairs[0], "statistic").statistic.values.tolist() == ["l1", "peaks"]
+    # Other names, and those of a summary that an older release saved.
+    for parts in ((l1, moments), (cl, layout.plain(pairs[3][1]))):
+        with pytest.raises(xhos.InputError, match="labels of several summaries"):
+            xr.concat(parts, "arm")[1].hos.vector()
+
+
+def test_features_beside_a_summary_take_up_none_of_its_records(maps):
+    l1 = maps.hos.whiten().hos.starlet(2).hos.l1().sel(band=1)
+    voids = xr.DataArray(np.ones((3, 2)), dims=("sample", "feature"), name="voids")
+    x = xr.Dataset({"l1": l1, "voids": voids}).hos.vector().isel(feature=[-2, -1])
+    for name in ("feature", "statistic", "steps", "frame", "band"):
+        np.testing.assert_array_equal(x[name], voids.hos.vector()[name])
 
 
 def test_a_released_summary_joins_a_dataset():

@@ -71,10 +71,7 @@ def test_selection_commutes_with_the_summary(bands):
     whole = bands.hos.l1()
     for picked in ({"band": 2}, {"band": [3, 1]}, {"channel": "3"}, {"channel": "3", "band": 1}):
         xr.testing.assert_equal(
-            *(
-                x.drop_vars(["steps_of_l1", "labels_of_l1"])
-                for x in (bands.sel(picked).hos.l1(), whole.sel(picked))
-            )
+            *(x.drop_vars("steps") for x in (bands.sel(picked).hos.l1(), whole.sel(picked)))
         )
 
 

@@ -23,6 +23,9 @@ from xhos.steps import step
 _WITHHELD = ("noise", "nuisances", "nz", "steps", "order")
 #: A change of less than this share of the noise leaves its σ as it is.
 _NOISE_TOLERANCE = 0.02
+#: A trial map of more values than this prime repeats its random numbers, and is float32. A smaller
+#: one is float64, since it has too few pixels for rounding to average out of the fingerprint.
+_TRIAL_SIZE = 1_000_003
 
 
 def _sample_dims(maps: xr.DataArray) -> list[Hashable]:
@@ -177,14 +180,32 @@ def _wanted_coordinates(
 
 def _unit_noise(shape: tuple[int, ...], seed: int) -> np.ndarray:
     """Fixed normal numbers. NumPy keeps this generator's stream the same in every release."""
-    return np.random.RandomState(seed).standard_normal(shape)
+    size = math.prod(shape)
+    normal = np.random.RandomState(seed).standard_normal(min(size, _TRIAL_SIZE))
+    if size > _TRIAL_SIZE:
+        return np.resize(normal.astype(np.float32), shape)
+    return normal.reshape(shape)
 
 
 def _trial_map(shape: tuple[int, ...]) -> np.ndarray:
     """A fixed sample that crosses any likely threshold but, like a convergence, stays above −1."""
-    normal = _unit_noise(shape, 0)
-    rises, falls = (np.geomspace(1e-3, most, shape[-1]) for most in (10, 0.1))
-    return normal * np.where(normal > 0, rises, falls)
+    trial = _unit_noise(shape, 0)
+    rises, falls = (np.geomspace(1e-3, most, shape[-1]).astype(trial.dtype) for most in (10, 0.1))
+    trial *= np.where(trial > 0, rises, falls)
+    return trial
+
+
+def _rise_and_fall(trial: np.ndarray, result: np.ndarray) -> list[float]:
+    """How far ``result`` lies above and below ``trial``, with weights that grow along the map."""
+    rounding = 1e-5 if trial.dtype == np.float32 else 1e-9  # which differs between machines
+    sums, before, after, length = np.zeros(2), trial.ravel(), result.ravel(), 2**16
+    for start in range(0, trial.size, length):
+        old, new = before[start : start + length], after[start : start + length]
+        change = np.where(np.isfinite(new), new - old, 0)
+        excess = np.maximum(np.abs(change) - rounding * (1 + np.abs(old) / 10), 0)
+        weighted = np.arcsinh(excess / 1e-4) * (1 + np.arange(start, start + len(old)) / trial.size)
+        sums += weighted @ (change > 0), -weighted @ (change < 0)
+    return (sums / trial.size).tolist()
 
 
 def _stand_ins(maps: xr.DataArray, kernel: SampleKernel, values: Sequence[object]) -> list[object]:
@@ -201,6 +222,11 @@ def _stand_ins(maps: xr.DataArray, kernel: SampleKernel, values: Sequence[object
     return fixed
 
 
+def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two results are the same but for rounding. Most are equal, which is quick to see."""
+    return np.array_equal(first, second) or np.allclose(first, second, 1e-6, 1e-12, equal_nan=True)
+
+
 def _fingerprint(maps: xr.DataArray, kernel: SampleKernel, first: Sequence[object]) -> list[float]:
     """Try the function with the ``first`` sample's coordinates, and measure what it does.
 
@@ -212,7 +238,7 @@ def _fingerprint(maps: xr.DataArray, kernel: SampleKernel, first: Sequence[objec
         raise InputError(
             f"{kernel.name} returned no finite number for a trial map of a convergence."
         )
-    if not np.allclose(kernel.evaluate(trial, first), result, 1e-6, 1e-12, equal_nan=True):
+    if not _are_close(kernel.evaluate(trial, first), result):
         raise InputError(
             f"{kernel.name} gave two results for one map. Seed any random numbers with each "
             "sample's label: give it a parameter sample, and use numpy.random.default_rng(sample)."
@@ -226,11 +252,7 @@ def _fingerprint(maps: xr.DataArray, kernel: SampleKernel, first: Sequence[objec
         with suppress(InputError):
             neutral = kernel.evaluate(trial, _stand_ins(maps, kernel, first))
             result = neutral if np.isfinite(neutral).any() else result
-
-    change = np.nan_to_num(result - trial, posinf=0, neginf=0).ravel()
-    change[np.abs(change) < 1e-9] = 0  # rounding differs between machines
-    weighted = np.arcsinh(change / 1e-4) * np.linspace(1, 2, change.size)
-    return [float(weighted.clip(min=0).mean()), float(weighted.clip(max=0).mean())]
+    return _rise_and_fall(trial, result)
 
 
 def _telling_rows(rows: np.ndarray) -> np.ndarray:
@@ -242,23 +264,51 @@ def _telling_rows(rows: np.ndarray) -> np.ndarray:
     return rows[sorted(chosen)]
 
 
+def _relabelled(
+    kernel: SampleKernel, values: Sequence[object], rows: np.ndarray, seeds: Sequence[str]
+) -> list[object]:
+    """One sample's ``values``, with another's for the coordinates that may seed random numbers."""
+    changed = list(values)
+    for column, (name, value) in enumerate(zip(kernel.coordinates, values, strict=True)):
+        if name in seeds and isinstance(value, int | str):
+            if name == "sample":  # which may be the only one
+                changed[column] = value + 1 if isinstance(value, int) else f"{value}1"
+            others = (other for other in rows[:, column] if other != value)
+            changed[column] = next(others, changed[column])
+    return changed
+
+
 def _require_scaled_noise(
-    kernel: SampleKernel, rows: np.ndarray, sigma: np.ndarray, factors: np.ndarray
+    kernel: SampleKernel,
+    rows: np.ndarray,
+    sigma: np.ndarray,
+    factors: np.ndarray,
+    seeds: Sequence[str],
 ) -> None:
-    """Raise unless the function multiplies each channel's pure noise by its factor."""
+    """Raise unless the function multiplies each channel's pure noise by its factor.
+
+    What it adds to every map cancels between two trials. They differ in the labels that are named
+    in ``seeds``, so that any noise that it draws from those does not.
+    """
     channels = len(sigma)
-    levels = sigma.reshape(channels, *[1] * (len(kernel.shape) - 1))
-    first, second = (levels * _unit_noise(kernel.shape, seed) for seed in (1, 2))
-    expected = factors[:, None] * (first - second).reshape(channels, -1)
+    first, second = (_unit_noise(kernel.shape, seed) for seed in (1, 2))
+    for noise in (first, second):
+        noise *= sigma.reshape(channels, *[1] * (noise.ndim - 1)).astype(noise.dtype)
+    expected = factors[:, None].astype(first.dtype) * (first - second).reshape(channels, -1)
     for values in _telling_rows(rows).tolist():
-        actual = kernel.evaluate(first, values) - kernel.evaluate(second, values)
+        try:
+            other = kernel.evaluate(second, _relabelled(kernel, values, rows, seeds))
+        except InputError:  # it only knows the real labels, so it looks them up
+            other = kernel.evaluate(second, values)
+        actual = kernel.evaluate(first, values) - other
         miss = (actual.reshape(channels, -1) - expected).std(axis=1)
         if not (miss <= _NOISE_TOLERANCE * expected.std(axis=1)).all():
             times = checks.listing(f"{factor:g}" for factor in factors)
             claim = "as it is" if (factors == 1).all() else f"multiplied by {times}"
             raise InputError(
                 f"{kernel.name} does not leave the noise {claim}, so its σ would be wrong. Apply "
-                "it before the noise is added, give noise= the factor on it, or pass "
+                "it before the noise is added, give noise= the factor on it (1 if it only adds a "
+                "signal that changes with a label other than sample), or pass "
                 'noise="unknown" and state σ afterwards.'
             )
 
@@ -309,7 +359,9 @@ def apply(
     noise : {"unchanged", "unknown"}, float or array_like, optional
         What the function does to the noise of maps that have it on record: nothing, which is the
         default, or multiplication by a number or one per channel. A trial on pure noise must bear
-        that out to 2%. "unknown" drops the record, so that later steps ask for ``sigma``.
+        that out to 2%. A pattern that changes with ``sample`` counts as noise, and so does one that
+        changes with any other label unless ``noise`` is given. "unknown" drops the record, so that
+        later steps ask for ``sigma``.
     systematic : bool, default False
         Whether the function models an effect that real data already hold. A recipe then skips it on
         observed maps, and comparisons of records ignore it. It must leave recorded noise unchanged.
@@ -344,7 +396,8 @@ def apply(
     with np.errstate(all="ignore"):  # a trial map may lie outside the function's domain
         fingerprint = _fingerprint(maps, kernel, rows[0].tolist())
         if recorded and factors is not None:
-            _require_scaled_noise(kernel, rows, recorded.sigma, factors)
+            seeds = ["sample"] if given["noise"] else coordinates
+            _require_scaled_noise(kernel, rows, recorded.sigma, factors, seeds)
 
     settings = {
         "function": kernel.name,

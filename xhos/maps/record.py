@@ -94,6 +94,8 @@ def as_setting(value: object) -> object:
         return {str(key): as_setting(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_setting(item) for item in value]
+    if isinstance(value, set | frozenset):  # whose order differs from run to run
+        return sorted(map(as_setting, value), key=repr)
     if hasattr(value, "__array__"):
         values = np.asarray(value)
         if values.size > _LONGEST_LIST and values.dtype != object:
@@ -103,8 +105,18 @@ def as_setting(value: object) -> object:
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, int | str):
         return value
-    # An address in memory differs from run to run.
-    return function_name(value) if " at 0x" in repr(value) else repr(value)
+    return function_name(value) if is_opaque(value) else repr(value)
+
+
+def is_opaque(value: object) -> bool:
+    """Whether an argument holds anything that, like a function, shows only its memory address."""
+    if isinstance(value, Mapping):
+        return is_opaque(list(value.values()))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return is_opaque(value.tolist())
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(is_opaque, value))
+    return not (isinstance(value, str) or hasattr(value, "__array__")) and " at 0x" in repr(value)
 
 
 def last(record: list[Step], *names: str) -> Step | None:
@@ -148,14 +160,14 @@ class Keyed:
         return isinstance(other, Keyed) and self._digest == other._digest
 
 
-def _same(a: object, b: object) -> bool:
+def _same(a: object, b: object, tolerance: float) -> bool:
     """Whether two settings are equal, to within the rounding of their numbers."""
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(_same(a[key], b[key], tolerance) for key in a)
     if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(_same(x, y, tolerance) for x, y in zip(a, b, strict=True))
     if isinstance(a, float) and isinstance(b, float):
-        return abs(a - b) <= 1e-5 * max(abs(a), abs(b))
+        return abs(a - b) <= tolerance * max(abs(a), abs(b))
     return a == b
 
 
@@ -221,7 +233,9 @@ def difference(expected: list[Step], actual: list[Step]) -> str | None:
         return f"its steps are [{', '.join(given)}] instead of [{', '.join(wanted)}]"
     for want, have in zip(expected, actual, strict=True):
         for key in want | have:
-            if not key.startswith("input_") and not _same(want.get(key), have.get(key)):
+            # The trial of a large map is in float32, whose functions differ between machines.
+            tolerance = 1e-4 if (want["step"], key) == ("apply", "fingerprint") else 1e-5
+            if not key.startswith("input_") and not _same(want.get(key), have.get(key), tolerance):
                 return _setting_difference(key, want, have)
         if mismatch := _input_difference(want, have):
             return mismatch

@@ -90,6 +90,14 @@ def _fitted(template: ArrayLike, maps: xr.DataArray) -> np.ndarray:
         template = _labelled(template, maps)
     single = [dim for dim, size in template.sizes.items() if size == 1]
     template = blocks.loaded(template.squeeze(single))
+    if "channel" in template.coords and "channel" not in template.dims:
+        (label,), channels = labels.channels(template), labels.channels(maps)
+        if channels != [label]:
+            raise InputError(
+                f"The template is for channel {label}, but the maps have {checks.listing(channels)}"
+                ". Give it each of those, with zeros where there is nothing to add. To add it to "
+                'all, take away its label with .drop_vars("channel").'
+            )
     if set(template.dims) - {"channel"} != set(within):
         raise InputError(
             f"The template must lie along ({checks.listing(within)}), and may lie along channel, "
@@ -138,8 +146,8 @@ def add_template(maps: xr.DataArray, template: ArrayLike, amplitude: float | str
     ----------
     template : array_like or xarray.DataArray
         One map for all channels, or one for each, on the maps' grid and in their units. For a shear
-        it has both components. A DataArray is laid on the maps by its coordinates. It may be NaN
-        only where the maps are masked.
+        it has both components. A DataArray is laid on the maps by its coordinates, so one for
+        all channels has no ``channel`` label. It may be NaN only where the maps are masked.
     amplitude : float or str
         A number, or the name of a coordinate that holds each sample's, such as one from
         ``add_nuisances``. That coordinate may also lie along ``channel``.

@@ -16,6 +16,9 @@ T = TypeVar("T", xr.DataArray, xr.Dataset)
 
 #: The dimensions that only summaries have, with or without a prefix.
 _BINS = re.compile(r"(.+_)?(snr|snr_i|ell|term|feature)")
+#: The coordinates that tell how a summary was made. Outside xhos they may have the name of a group
+#: added, as in ``steps_of_ell``: see :mod:`xhos.summaries.layout`.
+RECORDS = ("statistic", "steps", "frame", "dropped", "noise_key", holes.NAME)
 #: What to tell a user whose array is not the first kind that a step takes.
 _WANTED = {
     "maps": "works on maps, not on bands. Call it before starlet or filter_bank.",
@@ -32,11 +35,28 @@ def kind_of(array: xr.DataArray) -> Kind:
     return "bands" if "band" in array.coords or "band" in array.dims else "maps"
 
 
+def grouped_records(array: xr.DataArray) -> dict[str, dict[str, xr.Variable]]:
+    """The coordinates such as ``steps_of_ell``, by their group and then their common name."""
+    groups: dict[str, dict[str, xr.Variable]] = {}
+    for full_name, coord in array.coords.variables.items():
+        name, _, group = str(full_name).partition("_of_")
+        if group and name in RECORDS:
+            groups.setdefault(group, {})[name] = coord
+    return groups
+
+
+def _with_common_names(result: xr.DataArray) -> xr.DataArray:
+    """A step's result, with the records that ``.hos`` calls within it wrote, ready to extend."""
+    for group, records in grouped_records(result).items():
+        result = result.drop_vars([f"{name}_of_{group}" for name in records])
+        result = labels.assign(result, records)
+    return result
+
+
 def is_read_by_steps(variable: xr.DataArray) -> bool:
     """Whether a variable of a Dataset holds maps or a summary, and not a mask or a parameter."""
-    is_summary = "statistic" in variable.attrs or any(
-        _BINS.fullmatch(str(d)) for d in variable.dims
-    )
+    prefixes = tuple(f"{group}_" for group in grouped_records(variable))
+    is_summary = any(_BINS.fullmatch(d) or d.startswith(prefixes) for d in map(str, variable.dims))
     return variable.dtype != bool and (has_pixels(variable) or is_summary)
 
 
@@ -80,6 +100,12 @@ def _applied(
 ) -> xr.DataArray:
     """``step`` of an array whose records have been checked, sealed for the next step."""
     _require_taken(array, step)
+    if step.recorded and not step.is_built_in and record.is_opaque([args, kwargs]):
+        raise InputError(
+            f"The step {step.name} was given a function or another object that its record cannot "
+            "tell from any other. Give it numbers, text or arrays, or pass the function to "
+            ".hos.apply or .hos.measure, which record what it does."
+        )
     given = alterations.checked(array)
     result = step.function(given, *args, **kwargs)
     if step.is_built_in and (not step.recorded or record.is_extended(result, given)):
@@ -87,7 +113,7 @@ def _applied(
 
     # Plain array code keeps the records as they were, whatever it does to the values.
     _require_given(result, given, step)
-    result = alterations.checked(result)
+    result = alterations.checked(_with_common_names(result))
     if has_pixels(given) and not has_pixels(result) and "statistic" not in result.coords:
         result = _as_summary(result, given, step.name)
     elif "steps" in given.coords and "steps" not in result.coords:

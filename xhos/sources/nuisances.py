@@ -1,7 +1,7 @@
 """Nuisance parameters, drawn anew for each sample from its label."""
 
-import difflib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +16,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.keys import keys
 from xhos.maps import labels
-from xhos.maps.geometry.grids import WITHIN
+from xhos.maps.geometry.grids import planes
 from xhos.sources.distributions import Marginal, described, frozen
 from xhos.sources.files.reserved import free_name
 from xhos.steps import step
@@ -58,15 +58,18 @@ def _checked(name: str, kind: str | None, given: object) -> float | str:
     return text
 
 
-def _resembles_a_kind(name: object, channels: Sequence[str]) -> bool:
-    """Whether a name is one of the ``KINDS``, for all bins or one, or a misspelling of it."""
+def _require_unlike_kinds(name: object, channels: Sequence[str], offered: Sequence[str]) -> None:
+    """Raise if a name is one of the ``KINDS`` but for its case, its underscores or its bin."""
 
     def bare(text: object) -> str:
-        return str(text).lower().replace("_", "").rstrip("0123456789")
+        return str(text).lower().replace("_", "")
 
-    known = [bare(other) for kind in KINDS for other in (kind, *_names(kind, channels))]
-    is_shortened = len(bare(name)) > 3 and any(other.startswith(bare(name)) for other in known)
-    return is_shortened or bool(difflib.get_close_matches(bare(name), known, cutoff=0.8))
+    alike = {bare(other) for kind in KINDS for other in (kind, *_names(kind, channels))}
+    if bare(name) in alike or re.fullmatch(rf"({'|'.join(_PER_BIN)})[1-9]\d*", bare(name)):
+        raise InputError(
+            f"This source has no nuisance {name!r}. {checks.suggestion(name, offered)} If it is "
+            "one of your own, draw it with the step add_nuisances."
+        )
 
 
 def _require_usable(name: object) -> None:
@@ -137,22 +140,32 @@ class Nuisances:
         unlike any of the ``KINDS`` are the user's, and ``correlation`` is as for ``add_nuisances``.
         """
         checks.instance("nuisances", given, Mapping | None, "a mapping of names to distributions")
-        given = {name: value for name, value in (given or {}).items() if value is not None}
+        offered = [name for kind in kinds for name in (kind, *_names(kind, channels))]
+        for name, value in (given or {}).items():
+            if value is not None and name not in offered:
+                _require_unlike_kinds(name, channels, offered)
+        return cls.parsed(given or {}, channels, kinds)
+
+    @classmethod
+    def parsed(
+        cls, given: Mapping, channels: Sequence[str] = (), kinds: Sequence[str] = (), seed: int = 0
+    ) -> "Nuisances":
+        """From names and distributions. Any name but those of the ``kinds`` is the user's."""
+        given = {name: value for name, value in given.items() if value is not None}
         correlation = given.pop("correlation", None)
         known = {name: kind for kind in kinds for name in _names(kind, channels)}
-        entries, order = {}, []
+        entries: dict[str, float | str] = {}
+        order: list[str] = []
         for name, kind in known.items():
             if name in given or kind in given:
                 entries[name] = _checked(name, kind, given.get(name, given.get(kind)))
         for name in given:
-            if _resembles_a_kind(name, channels):
-                checks.choice("A nuisance of this source", name, [*dict.fromkeys([*kinds, *known])])
-            else:
+            if name not in kinds and name not in known:
                 _require_usable(name)
                 entries[name] = _checked(name, None, given[name])
-            order += _names(name, channels)
+            order += _names(name, channels) if name in kinds else [name]
         drawn = [name for name in dict.fromkeys(order) if isinstance(entries[name], str)]
-        return cls(tuple(channels), tuple(entries.items()), _ties(correlation, drawn))
+        return cls(tuple(channels), tuple(entries.items()), _ties(correlation, drawn), seed)
 
     def __contains__(self, name: str) -> bool:
         return name in dict(self.entries)
@@ -256,14 +269,17 @@ def correlation(array: xr.DataArray, names: Sequence[str]) -> np.ndarray:
 
 
 def _sample_labels(maps: xr.DataArray) -> xr.Variable:
-    """What each draw is keyed by: ``sample``, or else the labels of all that tells maps apart."""
-    if "sample" in maps.dims or "sample" in maps.coords:
-        if maps["sample"].ndim:
-            labels.sample_keys(maps, maps["sample"].dims)  # refuses a repeated label
-        return maps["sample"].variable
-    leading = [dim for dim in maps.dims if dim not in (*WITHIN, "component")]
+    """What each draw is keyed by: the labels of all that tells maps apart, as for their noise.
+
+    Where that is ``sample`` alone they are its own labels, so that a source draws the same.
+    """
+    leading = [dim for dim in maps.dims if dim not in (*planes(maps), "component")]
     distinct = [dim for dim in leading if labels.SHARED not in maps[dim].attrs]
-    return xr.Variable(distinct, labels.sample_keys(maps, distinct))
+    mixed = xr.Variable(distinct, labels.sample_keys(maps, distinct))  # refuses a repeated label
+    selected = [name for name, c in maps.coords.items() if not c.ndim and labels.AXIS in c.attrs]
+    if {*distinct, *selected} <= {"sample"} and ("sample" in distinct or "sample" in maps.coords):
+        return maps["sample"].variable
+    return mixed
 
 
 def _unknown(
@@ -299,14 +315,14 @@ def add_nuisances(
         Ties the drawn ones by a Gaussian copula. It names pairs, as in ``{"A": {"B": 0.5}}``, or is
         a matrix over them in the order given. By default they are independent.
     seed : int, default 0
-        A value depends only on this, the names and the ``sample`` label, and never on the order of
-        the samples. So twins with the same labels get the same values.
+        A value depends only on this, the names and a map's labels along ``sample`` and any other
+        leading dimension, as its noise does. So twins with the same labels get the same values.
 
     Returns
     -------
     xarray.DataArray
-        The same maps, with a coordinate on ``sample`` for each name, and their distributions in the
-        coordinate ``nuisances``.
+        The same maps, with a coordinate over those dimensions for each name, and their
+        distributions in the coordinate ``nuisances``.
 
     Examples
     --------
@@ -318,12 +334,10 @@ def add_nuisances(
     (2, 0.8)
     """
     checks.instance("nuisances", nuisances, Mapping, "a mapping of names to distributions")
-    given = {name: value for name, value in nuisances.items() if value is not None}
     # A source's argument holds its correlation among the names, and may be passed as it is.
-    stated = given.pop("correlation", None) if correlation is None else correlation
-    for name in given:
-        _require_usable(name)
-    entries = {name: _checked(name, None, value) for name, value in given.items()}
-    ties = _ties(stated, [name for name, entry in entries.items() if isinstance(entry, str)])
-    drawn = Nuisances((), tuple(entries.items()), ties, checks.integer("seed", seed))
-    return drawn.labelled(maps, _sample_labels(maps)) if entries else maps
+    if correlation is not None:
+        if nuisances.get("correlation") is not None:
+            raise InputError("correlation is given twice. Leave it out of nuisances.")
+        nuisances = {**nuisances, "correlation": correlation}
+    drawn = Nuisances.parsed(nuisances, seed=checks.integer("seed", seed))
+    return drawn.labelled(maps, _sample_labels(maps)) if drawn.entries else maps

@@ -18,7 +18,7 @@ from xhos.maps.geometry.grids import geometry
 from xhos.maps.geometry.protocol import Geometry
 from xhos.steps import step
 from xhos.summaries.bands import Bands
-from xhos.summaries.pairs import pair_coords
+from xhos.summaries.layout import pair_coords
 
 MAX_TERMS = 10_000
 

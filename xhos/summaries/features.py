@@ -81,7 +81,8 @@ def joined_if_different(dataset: xr.Dataset) -> xr.DataArray | None:
     arrays = [array for array in dataset.data_vars.values() if is_read_by_steps(array)]
     if any(map(has_pixels, arrays)) or len({layout.kind(array) for array in arrays}) < 2:
         return None
-    x = vectors.joined([vector(array) for array in arrays])
+    parts = [layout.without_summaries(x) if "feature" in x.dims else x for x in arrays]
+    x = vectors.joined([vector(part) for part in parts])
     if not x.indexes["feature"].is_unique:
         raise InputError(
             f"The variables {checks.listing(array.name for array in arrays)} cannot be one vector, "

@@ -11,7 +11,7 @@ from xhos.maps.blocks import Kernel
 from xhos.steps import Bins, step
 from xhos.summaries.bands import Bands
 from xhos.summaries.edges import bin_coords, resolve, stretched
-from xhos.summaries.pairs import pair_coords
+from xhos.summaries.layout import pair_coords
 
 ALL_PIXELS = Bins(stretched(-64, 64, 40))
 PEAKS = Bins(stretched(-2, 64, 30), extrema="peaks")
@@ -122,7 +122,7 @@ def joint_l1(
     ----------
     edges : array_like or xarray.DataArray, optional
         Bin edges in ν: one list, one per band, or the result of ``freeze_edges``. By default there
-        are 10 bins, even in arcsinh ν from −16 to 16. The limit is 100.
+        are 10 bins, even in arcsinh ν from −16 to 16. The limit is 100 bins.
     sigma : float, array_like or xarray.DataArray, optional
         The σ of ν = w/σ, in the maps' units: one number, one per band, or a DataArray over channel
         and band. By default it follows from the recorded noise.

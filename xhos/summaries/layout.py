@@ -1,47 +1,56 @@
 """A summary's dimensions, and the names under which different summaries share a Dataset.
 
-A Dataset has one coordinate of each name, and hands every scalar one to every variable. So the
-labels that differ between kinds of summary have names of their own in what ``.hos`` returns, such
-as ``steps_of_l1``. The coordinate ``labels_of_l1`` lists them, and the attribute ``labels`` says
-which such list is the array's. ``plain`` restores the common names, which the rest of xhos reads.
+A Dataset has one coordinate of each name, and hands every scalar one to every variable. So what
+``.hos`` returns has its records under the name of its *group*, such as ``steps_of_ell``. The group
+follows from the dimensions alone. Summaries that can be concatenated or subtracted thus have the
+same names, and xarray notices where their records differ. ``prefixed`` makes a group of its own.
+``plain`` restores the common names, which the rest of xhos reads.
 """
 
-import json
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypedDict
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import xarray as xr
 
 from xhos import checks
 from xhos.checks import InputError
-from xhos.maps import holes, labels, record
+from xhos.maps import labels, record
 from xhos.maps.geometry.grids import has_pixels
-from xhos.maps.variables import is_read_by_steps
+from xhos.maps.variables import RECORDS, grouped_records, is_read_by_steps
 from xhos.summaries.estimators import SHEAR_MODES
 
 #: The dimensions that a vector flattens, in order.
 SUMMARY_DIMS = ("channel", "pair", "band", "term", "mode", "snr", "snr_i", "snr_j", "ell")
 
-#: The coordinates that belong to one summary, even where they have none of its dimensions.
-_OWN = (
-    *SUMMARY_DIMS,
-    *("channel_i", "channel_j", "coarse", "sigma", "dropped", "ell_low", "ell_high"),
-    *("arcmin_low", "arcmin_high", "frame", "steps", "noise_key", holes.NAME),
-)
-_LISTING = "labels_of_"
+#: Each group is named after its bins, and may have these dimensions besides. The commonest, "snr",
+#: keeps the common names, and only adds ``statistic_of_snr`` to show that they are its own.
+_GROUPS = {
+    "snr": ("channel", "band"),
+    "term": ("channel", "pair", "band"),
+    "snr_i": ("pair", "band", "snr_j"),
+    "ell": ("pair", "mode"),
+}
+#: A band's multipoles would clash with those of a spectrum's bins.
+_BAND_ELLS = {"ell_low": "band_ell_low", "ell_high": "band_ell_high"}
+_EDGES = ("low", "high", "low_open", "high_open")
+#: The coordinates that label each dimension. A selection leaves them as scalars.
+_LABELS = {
+    "channel": ("sigma",),
+    "pair": ("channel_i", "channel_j"),
+    "band": ("coarse", "arcmin_low", "arcmin_high", *_BAND_ELLS.values()),
+    "ell": ("modes", *_BAND_ELLS),
+    **{dim: tuple(f"{dim}_{edge}" for edge in _EDGES) for dim in ("snr", "snr_i", "snr_j")},
+}
 
 
-class _Listing(TypedDict):
-    """What a coordinate ``labels_of_…`` holds, as JSON.
-
-    ``names`` has the stored name of each dimension and coordinate of the summary. ``indexes`` has
-    the labels along each stored dimension, which tell its own from any that a join has added.
-    """
-
-    statistic: str
-    names: dict[str, str]
-    indexes: dict[str, list]
+def pair_coords(channels: Sequence[str], i: np.ndarray, j: np.ndarray) -> dict[str, object]:
+    """Coordinates on ``pair`` for the channels at positions ``i`` and ``j``."""
+    names = labels.text(channels)
+    return {
+        "pair": names[i] + "x" + names[j],
+        "channel_i": ("pair", names[i]),
+        "channel_j": ("pair", names[j]),
+    }
 
 
 def without_other_modes(names: Iterable[str], summary: xr.DataArray) -> list[str]:
@@ -56,63 +65,40 @@ def summary_dims(summary: xr.DataArray) -> list[str]:
     return without_other_modes(present, summary)
 
 
+def _labels_of(dims: Iterable[str]) -> list[str]:
+    return [name for dim in dims for name in (dim, *_LABELS.get(dim, ()))]
+
+
 def _is_plain_summary(array: xr.DataArray) -> bool:
-    statistic = array.coords.variables.get("statistic")
-    return statistic is not None and not statistic.ndim and "feature" not in array.dims
+    return "statistic" in array.coords and "feature" not in array.dims and not has_pixels(array)
 
 
-def _default_prefix(summary: xr.DataArray) -> str:
-    """Such as "l1", "gaussian_l1" or "measure_tails"."""
-    statistic = labels.read(summary, "statistic").item()
-    name = record.latest_name(summary) or statistic
-    return name if name.endswith(statistic) else f"{name}_{statistic}"
-
-
-def _own_names(summary: xr.DataArray) -> list[str]:
-    """The dimensions and coordinates that describe the summary, and not its samples."""
-    dims, known = summary_dims(summary), without_other_modes(_OWN, summary)
-    names = [
-        str(name)
-        for name, coord in summary.coords.variables.items()
-        if name in known or not set(dims).isdisjoint(coord.dims)
-    ]
-    return list(dict.fromkeys([*dims, *names]))
-
-
-def _stored(summary: xr.DataArray, prefix: str, names: dict[str, str]) -> xr.DataArray:
-    """A plain summary under the stored ``names``, with their listing."""
-    coords = summary.coords.variables
-    listing: _Listing = {
-        "statistic": labels.read(summary, "statistic").item(),
-        "names": names,
-        "indexes": {
-            names[dim]: coords[dim].values.tolist()
-            for dim in summary_dims(summary)
-            if dim in coords
-        },
-    }
-    kept = [name for name in coords if name != "statistic"]
-    added = {_LISTING + prefix: labels.text(json.dumps(listing, default=str))}
-    stored = labels.rebuilt(summary.variable, summary, kept, added)
-    stored = stored.rename({name: new for name, new in names.items() if new != name})
-    stored.attrs |= {"statistic": listing["statistic"], "labels": _LISTING + prefix}
-    return stored
+def _is_vector(array: xr.DataArray) -> bool:
+    return "statistic" in array.coords and "feature" in array.coords.variables["statistic"].dims
 
 
 def shareable(array: xr.DataArray) -> xr.DataArray:
-    """A plain summary with no coordinate that another kind has too, but with another meaning.
+    """A plain summary with its records under its group's names. Anything else is left as it is.
 
-    Anything else is returned as it is.
+    One with two kinds of bins, as Minkowski functionals have, is in both groups.
     """
     if not _is_plain_summary(array):
         return array
-    prefix = _default_prefix(array)
-    renamed = {"steps": f"steps_of_{prefix}"}
-    if "coarse" in array.coords:
-        renamed |= {"ell_low": "band_ell_low", "ell_high": "band_ell_high"}
-    if "pair" in array.dims:
-        renamed[holes.NAME] = f"pair_{holes.NAME}"
-    return _stored(array, prefix, {name: renamed.get(name, name) for name in _own_names(array)})
+    coords = array.coords.variables
+    groups = [group for group in _GROUPS if group in array.dims]
+    groups = groups or [group for group in _GROUPS if group in coords] or ["term"]
+    records = [name for name in RECORDS if name in coords]
+    added = {
+        f"{name}_of_{group}": coords[name].to_base_variable()
+        for group in groups
+        for name in (["statistic"] if group == "snr" else records)
+    }
+    moved = [] if "snr" in groups else records
+    if "coarse" in coords:
+        added |= {new: coords[name] for name, new in _BAND_ELLS.items() if name in coords}
+        moved = [*moved, *_BAND_ELLS]
+    kept = [name for name in coords if name not in moved]
+    return labels.rebuilt(array.variable, array, kept, added)
 
 
 def prefixed(summary: xr.DataArray, prefix: str | None = None) -> xr.DataArray:
@@ -120,8 +106,8 @@ def prefixed(summary: xr.DataArray, prefix: str | None = None) -> xr.DataArray:
 
     A Dataset has one length for each dimension. So two summaries with different bins along ``snr``,
     as ``l1`` and ``peaks`` have by default, can only share one if either is renamed. The same goes
-    for two sets of pairs, and for two of a kind that were made by different steps. ``.hos`` reads
-    the result as it does the original.
+    for two sets of pairs, and for any two different summaries along the same bins, since they keep
+    their records under the same names. ``.hos`` reads the result as it does the original.
 
     Parameters
     ----------
@@ -149,90 +135,149 @@ def prefixed(summary: xr.DataArray, prefix: str | None = None) -> xr.DataArray:
         raise InputError(
             "prefixed is for a summary, such as l1 or cl gives. Join vectors with xarray.concat."
         )
-    if prefix is None:
-        prefix = _default_prefix(summary)
-    elif not checks.instance("prefix", prefix, str, "a name").isidentifier():
-        raise InputError(f"prefix must be a name of letters, digits and _, not {prefix!r}.")
-    return _stored(summary, prefix, {name: f"{prefix}_{name}" for name in _own_names(summary)})
+    if prefix is None:  # such as "l1", "gaussian_l1" or "measure_tails"
+        statistic = labels.read(summary, "statistic").item()
+        step = record.latest_name(summary) or statistic
+        prefix = step if step.endswith(statistic) else f"{step}_{statistic}"
+    if not checks.instance("prefix", prefix, str, "a name").isidentifier() or prefix in _GROUPS:
+        raise InputError(
+            f"prefix must be a name of letters, digits and _, other than {checks.listing(_GROUPS)}"
+            f", not {prefix!r}."
+        )
+    dims, known = summary_dims(summary), without_other_modes(_labels_of(SUMMARY_DIMS), summary)
+    names = {dim: f"{prefix}_{dim}" for dim in dims}
+    for name, coord in summary.coords.variables.items():
+        if name in RECORDS:
+            names[str(name)] = f"{name}_of_{prefix}"
+        elif name in known or not set(dims).isdisjoint(coord.dims):
+            names[str(name)] = f"{prefix}_{name}"
+    return summary.rename(names)
 
 
-def _listings(array: xr.DataArray) -> dict[str, _Listing]:
-    """Those of every summary that the array has shared a Dataset with, and its own."""
-    listings = {}
-    for name, coord in array.coords.variables.items():
-        if str(name).startswith(_LISTING):
-            # Parts that were concatenated have one each.
-            first, *others = (json.loads(text) for text in dict.fromkeys(coord.values.flat))
-            for other in others:
-                for dim, values in other["indexes"].items():
-                    first["indexes"][dim] = [*first["indexes"].get(dim, []), *values]
-            listings[str(name)] = first
-    return listings
+def _stored_records(array: xr.DataArray) -> dict[str, dict[str, xr.Variable]]:
+    """The records of each group that has left any on ``array``.
+
+    Those under the common names have the group "", unless they are shown to be those of "snr". They
+    are then a plain summary's, such as one that xhos 0.2 saved.
+    """
+    coords, stored = array.coords.variables, grouped_records(array)
+    common = {name: coords[name] for name in RECORDS if name in coords}
+    claim = stored.pop("snr", {}).get("statistic")
+    if "statistic" in common:
+        is_claimed = claim is not None and claim.broadcast_equals(common["statistic"])
+        stored["snr" if is_claimed or "snr" in array.dims else ""] = common
+    return stored
 
 
-def _candidates(array: xr.DataArray, listings: dict[str, _Listing]) -> list[str]:
-    """The listings that may be the array's own. There are none for maps, vectors or a plain one."""
-    if "labels" in array.attrs and str(array.attrs["labels"]).startswith(_LISTING):
-        return [name for name in listings if name == array.attrs["labels"]]
-    if has_pixels(array) or "feature" in array.dims or "statistic" in array.coords:
+def _dims_of(group: str) -> list[str]:
+    """Every dimension that a summary of this group may have."""
+    if group in _GROUPS:
+        return [group, *_GROUPS[group]]
+    return [f"{group}_{dim}" if group else dim for dim in SUMMARY_DIMS]
+
+
+def _possible_groups(array: xr.DataArray, stored: Iterable[str]) -> list[str]:
+    """The groups that the array's dimensions name, or else all that they do not rule out."""
+    dims = set(array.dims)
+    if has_pixels(array) or _is_vector(array):
         return []
-    # Arithmetic may have dropped the attribute.
-    return [name for name in listings if name == f"{_LISTING}{array.name}"] or list(listings)
+    prefixes = [group for group in stored if group and group not in _GROUPS]
+    named = [group for group in _GROUPS if group in dims]
+    named += [prefix for prefix in prefixes if not dims.isdisjoint(_dims_of(prefix))]
+    within = set(summary_dims(array)) - {"feature"}
+    if named:
+        return [group for group in stored if group in named or (not group and within)]
+    return [group for group in stored if within <= set(_dims_of(group))]
 
 
-def kind(array: xr.DataArray) -> str | None:
+def _agree(first: dict[str, xr.Variable], second: dict[str, xr.Variable]) -> bool:
+    """Whether two sets of records tell of the same statistic, made by the same steps."""
+    return all(
+        name in first and name in second and first[name].broadcast_equals(second[name])
+        for name in ("statistic", "steps")
+        if name in first or name in second
+    )
+
+
+def kind(array: xr.DataArray) -> tuple[str, ...]:
     """What tells a variable of a Dataset from those that hold another statistic."""
-    return next(iter(_candidates(array, _listings(array))), None)
+    return () if "feature" in array.dims else tuple(_possible_groups(array, _stored_records(array)))
 
 
-def _without_padding(
-    array: xr.DataArray, listing: _Listing, others: list[_Listing]
-) -> xr.DataArray:
-    """``array`` with its labels in their order, and without those that only the others have."""
-    for dim, listed in listing["indexes"].items():
-        foreign = {label for other in others for label in other["indexes"].get(dim, ())}
-        if not foreign or dim not in array.dims or foreign == set(listed):
-            continue
-        present = array[dim].values.tolist()
-        kept = [i for i, label in enumerate(present) if label in listed or label not in foreign]
-        if all(present[i] in listed for i in kept):
-            kept.sort(key=lambda i: listed.index(present[i]))
-        array = array.isel({dim: kept})
-    return array
+def _lent_labels(array: xr.DataArray, groups: Sequence[str], others: Iterable[str]) -> set[str]:
+    """The scalar labels that an array of these ``groups`` has from a selection in the others."""
+    dims = {dim for group in groups for dim in _dims_of(group)}
+    if "channel" in array.dims:
+        dims -= {"pair"}
+    elif "pair" in array.dims:
+        dims -= {"channel"}
+    lent: set[str] = set()
+    for other in others:
+        if other in _GROUPS or not other:
+            lent.update(_labels_of(set(_dims_of(other)) - dims))
+        else:
+            lent.update(f"{other}_{name}" for name in _labels_of(SUMMARY_DIMS))
+    coords = array.coords.variables
+    scalars = [name for name in lent if name in coords and not coords[name].ndim]
+    return set(without_other_modes(scalars, array))
+
+
+def _without_prefix(array: xr.DataArray, prefix: str) -> xr.DataArray:
+    dims = set(_dims_of(prefix)).intersection(array.dims)
+    known = {f"{prefix}_{name}" for name in _labels_of(SUMMARY_DIMS)}
+    names = dims | {
+        str(name)
+        for name, coord in array.coords.variables.items()
+        if name in known or (str(name).startswith(f"{prefix}_") and dims.intersection(coord.dims))
+    }
+    return array.rename({name: name.removeprefix(f"{prefix}_") for name in names})
 
 
 def plain(array: xr.DataArray) -> xr.DataArray:
     """``array`` under the common names, and without what it took up from others in a Dataset."""
-    listings = _listings(array)
-    if not listings:
+    coords, grouped = array.coords.variables, grouped_records(array)
+    if not grouped and "band_ell_low" not in coords:
         return array
-    candidates = _candidates(array, listings)
-    foreign: set[Hashable] = set(listings)
-    if not candidates:
-        for listing in listings.values():
-            foreign |= {stored for name, stored in listing["names"].items() if stored != name}
-        return array.drop_vars(foreign, errors="ignore")
-    if len({listings[name]["statistic"] for name in candidates}) > 1:
-        raise InputError(
-            f"This array has the labels of several summaries ({checks.listing(candidates)}), and "
-            "does not say which are its own. Take it from its Dataset before any arithmetic, or "
-            "set .attrs['labels'] to one of those."
-        )
+    spent = {f"{name}_of_{group}" for group, records in grouped.items() for name in records}
+    stored = _stored_records(array)
+    possible = _possible_groups(array, stored)
+    if not possible:  # maps, a vector, or a summary whose statistic has been lost to arithmetic
+        if not _is_vector(array):
+            spent.update(["statistic"] if has_pixels(array) else RECORDS)
+        return array.drop_vars({*spent, *_BAND_ELLS.values()}, errors="ignore")
 
-    listing = listings.pop(candidates[0])
-    names = dict(listing["names"])
-    if len(candidates) > 1:  # such as a measured ℓ1-norm less the Gaussian one
-        foreign.add(names.pop("steps", None))
-    # Maps in the same Dataset may have lent it their frame and their record.
-    claimed = {"frame", "steps"}.union(*(other["names"].values() for other in listings.values()))
-    foreign |= claimed - set(names.values())
-    array = _without_padding(array, listing, list(listings.values()))
-    array = array.drop_vars(foreign - set(array.dims), errors="ignore")
-    present = {*array.dims, *array.coords}
-    renamed = {stored: name for name, stored in names.items() if stored in present - {name}}
-    array = array.drop_vars(renamed.values(), errors="ignore").rename(renamed)
-    array.attrs = {key: v for key, v in array.attrs.items() if key not in ("statistic", "labels")}
-    return labels.assign(array, {"statistic": labels.text(listing["statistic"])})
+    records = stored[possible[0]]
+    # Minkowski functionals stay in both their groups when a selection leaves them one's bins.
+    twins = [*possible, *(group for group in stored if group in _GROUPS and possible[0] in _GROUPS)]
+    groups = [group for group in twins if group == possible[0] or _agree(stored[group], records)]
+    others = [group for group in stored if group not in groups]
+    spent |= _lent_labels(array, groups, others) | set(RECORDS)
+    has_two_channels = others and {"channel", "pair"} <= coords.keys() - spent
+    if has_two_channels or not set(possible) <= set(groups):
+        raise InputError(
+            "This array has the labels of several summaries, and its dimensions do not say which "
+            "are its own. To share a Dataset, give it names of its own with .hos.prefixed(), and "
+            "keep one of its dimensions. To join different summaries, or one that an older xhos "
+            "saved, call .hos.vector() on each first."
+        )
+    left = coords.keys() - spent
+    ells = {name: coords[of_band] for name, of_band in _BAND_ELLS.items() if of_band in left}
+    spent.update(_BAND_ELLS.values())
+    kept = [name for name in coords if name not in spent or name in array.dims]
+    array = labels.rebuilt(array.variable, array, kept, records | ells)
+    if possible[0] and possible[0] not in _GROUPS:
+        return _without_prefix(array, possible[0])
+    return array
+
+
+def without_summaries(array: xr.DataArray) -> xr.DataArray:
+    """A user's features in a Dataset, without the records and labels of the summaries in it."""
+    stored = _stored_records(array)
+    spent = _lent_labels(array, [], stored)
+    spent.update(f"{name}_of_{group}" for group in stored for name in RECORDS)
+    if "snr" in stored:
+        spent.update(RECORDS)
+    return array.drop_vars(spent, errors="ignore")
 
 
 def in_each(dataset: xr.Dataset, convert: Callable[[xr.DataArray], xr.DataArray]) -> xr.Dataset:

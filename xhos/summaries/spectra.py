@@ -15,7 +15,7 @@ from xhos.maps.noise import noise_keys
 from xhos.steps import step
 from xhos.summaries import flat_spectra, sphere_spectra
 from xhos.summaries.estimators import SHEAR_MODES, Estimator, Options
-from xhos.summaries.pairs import pair_coords
+from xhos.summaries.layout import pair_coords
 
 #: Each geometry's estimator. Summaries lie above geometries, which therefore cannot hand it out.
 _ESTIMATORS: dict[type, Callable[..., tuple[xr.DataArray, Estimator]]] = {

@@ -19,7 +19,6 @@ THREADS = 256
 TILE = 8192
 #: Shared memory that a block gets on every GPU without asking.
 DEFAULT_SHARED_BYTES = 48 * 1024
-SOURCES = ("linear", "noise", "starlet", "histograms", "spectra")
 
 
 @cache

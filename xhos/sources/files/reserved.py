@@ -11,7 +11,7 @@ _NAMES = {
     "nuisances frame steps sphere_depth component mode rotation input",
     "bands": "band coarse sigma dropped band_factor arcmin_low arcmin_high",
     "summaries": "statistic term pair channel_i channel_j snr snr_i snr_j ell ell_low ell_high "
-    "modes edge feature band_ell_low band_ell_high pair_holes",
+    "modes edge feature band_ell_low band_ell_high",
     "draws": "draw parameter derived prior seen outlier rhat blinded design_moments true_gain "
     "true_level true_check",
     "arrays": "kappa shear edges cl l1 joint_l1 peaks minima pdf minkowski moments measure learned "
@@ -21,7 +21,10 @@ _NAMES = {
 }
 RESERVED = frozenset(name for names in _NAMES.values() for name in names.split())
 #: Names that are made for each bin or axis.
-_FAMILIES = re.compile(r"relative_noise_.*|(labels|steps)_of_.*|gaussian_.*|snr(_[ij])?_(low|high)")
+_FAMILIES = re.compile(
+    r"relative_noise_.*|gaussian_.*|snr(_[ij])?_(low|high)"
+    r"|(statistic|steps|frame|dropped|noise_key|holes)_of_.*"
+)
 
 
 def free_name(name: str) -> str:

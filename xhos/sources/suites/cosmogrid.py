@@ -117,7 +117,7 @@ def cosmogrid(
         it is ``$COSMOGRID_ROOT``.
     subset : {"grid", "fiducial", "benchmarks", "steps"}
         Which simulations to read. The "steps" around the fiducial lie along a dimension ``step``,
-        and share its noise.
+        and share its noise and its nuisances.
     baryons : bool, optional
         Whether to read the baryonified maps. By default they are read only where there are no
         others, as in v1.1 away from the fiducial. The maps' attribute ``baryons`` is then 1.
@@ -201,21 +201,22 @@ def cosmogrid(
     folders = [path.parent.parent.name for path in files]
     names = [f"{name}/{path.parent.name}" for name, path in zip(folders, files, strict=True)]
 
-    def read(probe: str) -> xr.DataArray:
-        datasets = [f"{group}{probe}/{name}" for name in samples]
-        maps = assemble(_headers(files, datasets, nside), names, None)
-        if "channel" in maps.dims:
-            return maps
-        return maps.drop_vars("channel", errors="ignore").expand_dims("channel", axis=1)
-
-    maps = read(probe)
     columns = {name: column.to_numpy() for name, column in table.loc[folders].items()}
     columns["cosmology"] = labels.text(folders)
     columns["permutation"] = np.array([int(re.sub(r"\D", "", path.parent.name)) for path in files])
     numbers = [re.sub(r".*\D", "", name) for name in samples]
     are_numbered = all(numbers) and len(set(numbers)) == len(numbers)
-    maps = maps.assign_coords({name: ("sample", values) for name, values in columns.items()})
-    maps = maps.assign_coords(channel=labels.text(numbers if are_numbered else samples))
+
+    def read(probe: str) -> xr.DataArray:
+        datasets = [f"{group}{probe}/{name}" for name in samples]
+        maps = assemble(_headers(files, datasets, nside), names, None)
+        if "channel" not in maps.dims:
+            maps = maps.drop_vars("channel", errors="ignore").expand_dims("channel", axis=1)
+        maps = maps.assign_coords({name: ("sample", values) for name, values in columns.items()})
+        maps = maps.assign_coords(channel=labels.text(numbers if are_numbered else samples))
+        return _as_steps(maps) if subset == "steps" else maps
+
+    maps = read(probe)
     drawn = Nuisances.of(nuisances, labels.channels(maps), ["m", "A_IA"])
     if "A_IA" in drawn and (alignment or probe == "ia"):
         raise InputError("The nuisance A_IA adds the alignments. Leave out alignment and probe.")
@@ -224,7 +225,6 @@ def cosmogrid(
         aligned = read("ia").variable * xr.Variable("sample", amplitudes.astype(np.float32))
         maps = maps.copy(deep=False, data=(maps.variable + aligned).data)
     maps = drawn.applied(maps)
-    maps = _as_steps(maps) if subset == "steps" else maps
     # Not a coordinate, since twins have the same labels. NetCDF cannot store a boolean.
     maps = maps.assign_attrs(baryons=int(VERSIONS[version][0][1] in file))
     if nz is None:
