@@ -64,7 +64,7 @@ def test_arms_of_every_kind_are_compared_on_one_split(comparing, tmp_path, run_e
     held_out = [results.draws(arm, "test", seed=0).sample.values for arm in table["arms"]]
     assert all(np.array_equal(own, held_out[0]) for own in held_out)
     assert results.posterior("both").features.size == 4 * 2 * 5 + 4 * 2
-    assert results.summary("mine").statistic == "power"
+    assert results.summary("mine").statistic_of_term == "power"
     assert results.leaks("cnn")["shift"].sel(check="constant") < 1e-3
     assert results.fisher("l1", "bands").dims == ("parameter", "band")
     assert list(results.dataset.arm) == list(table["arms"])

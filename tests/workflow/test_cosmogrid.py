@@ -57,7 +57,7 @@ def test_nulled_spectra(root, tmp_path, no_figures):
     results = xhos.run(
         "nulled-spectra", tmp_path, {"cosmogrid": root, "ell": [4, 14, 24, 34], **QUICK}
     )
-    assert (results.summary("nulled").frame == "bnt").all()
+    assert (results.summary("nulled").hos.vector().frame == "bnt").all()
     assert not results.safe_cut("nulled").is_safe  # these baryons lower every bin alike
     assert "no cut is safe" in repr(results)
     assert "[1.4]" in results.report.read_text()

@@ -129,6 +129,6 @@ def test_a_recipe_summarises_fields_with_their_own_holes_and_marks_them(tmp_path
     recipe = "sources: {sky: {files: field_*.npy, pixel_arcmin: 5}}\narms: {cl: [cl]}\n"
     (tmp_path / "r.yaml").write_text(recipe + "cluster: {kind: threads}")
     spectra = xhos.run(tmp_path / "r.yaml", tmp_path / "out", progress=False).summary("cl")
-    assert spectra.pair_holes.values.tolist() == [False, True, False]
+    assert spectra.holes_of_ell.values.tolist() == [False, True, False]
     with pytest.raises(xhos.InputError, match="lack pixels"):
         xr.concat([spectra] * 8, "sample").hos.gaussianity()

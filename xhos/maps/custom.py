@@ -241,7 +241,8 @@ def _fingerprint(maps: xr.DataArray, kernel: SampleKernel, first: Sequence[objec
     if not _are_close(kernel.evaluate(trial, first), result):
         raise InputError(
             f"{kernel.name} gave two results for one map. Seed any random numbers with each "
-            "sample's label: give it a parameter sample, and use numpy.random.default_rng(sample)."
+            "sample's label: give it a parameter sample, and use "
+            "numpy.random.default_rng(list(str(sample).encode()))."
         )
     if kernel.observed is not None:
         seen = kernel.grid.canonical(kernel.observed)

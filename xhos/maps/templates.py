@@ -119,7 +119,7 @@ def _fitted(template: ArrayLike, maps: xr.DataArray) -> np.ndarray:
     if (is_missing if observed is None else is_missing & grid.canonical(observed)).any():
         raise InputError(
             "The template has no value at some pixels that the maps observe. Mask the maps first, "
-            "or fill those pixels, as with template.fillna(0)."
+            "or fill those pixels, as with template.fillna(0), or with fill: 0 in a recipe."
         )
     return values
 
