@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 import xhos
+from xhos.inference.design import Design
 
 UNIT = {"mean": 0, "sd": 1}
 TIE = 0.8
@@ -80,3 +82,51 @@ def test_a_likelihood_samples_the_correlation_that_was_drawn(suite, parameters, 
 def test_a_likelihood_refuses_another_prior_for_one_of_a_correlated_pair(suite):
     with pytest.raises(xhos.InputError, match=r"leak was drawn with a correlation.*partners"):
         suite[0][:1000].hos.likelihood(suite[1], ["a", "leak"], {"a": UNIT, "leak": (-1, 1)})
+
+
+def small_suite(s8, first=0):
+    """Four features measure s8 + 0.04·C to 0.02 between them, and nothing measures A or B."""
+    maps = xhos.flat_maps(np.zeros((len(s8), 1, 2, 2), "f4"), 5)
+    maps = maps.assign_coords(sample=first + np.arange(len(s8)), s8=("sample", s8))
+    ties = {"A": {"B": 0.8, "C": 0.5}, "B": {"C": 0.4}}
+    rows = maps.hos.add_nuisances(dict.fromkeys("ABC", UNIT), ties)["sample"]
+    noise = np.random.default_rng(first).normal(0, 0.04, (len(s8), 4))
+    x = xr.DataArray(
+        (s8 + 0.04 * rows.C.values)[:, None] + noise, rows.coords, ("sample", "feature")
+    )
+    return x.assign_coords(cosmology=("sample", np.unique(s8, return_inverse=True)[1]))
+
+
+def test_without_a_prior_a_small_suite_keeps_the_nuisances_as_they_were_drawn():
+    x, names = small_suite(np.linspace(0.6, 1, 30).repeat(8)), ["s8", "A", "B"]
+    mocks = small_suite(np.full(400, 0.8), 1000)
+    neural = x.hos.fit(names, flow_layers=0, max_steps=700)
+    assert "principal axes" in repr(neural)
+    sd = np.hypot(0.02, 0.04)
+    ties = [-0.5 * 0.04 / sd, -0.4 * 0.04 / sd, 0.8]  # through C, which is marginalised
+    for route in (neural, x.hos.likelihood(mocks, names)):
+        draws = route.sample(0 * mocks.mean("sample") + 0.8, 4000).values
+        assert route.prior.contains(draws).all()
+        np.testing.assert_allclose(draws[:, 1:].std(axis=0), 1, atol=0.07)
+        assert draws[:, 0].std() == pytest.approx(sd, rel=0.15)
+        np.testing.assert_allclose(np.corrcoef(draws.T)[np.triu_indices(3, 1)], ties, atol=0.12)
+
+
+def test_nuisances_that_no_longer_follow_their_record_have_the_designs_density():
+    x = small_suite(np.linspace(0.6, 1, 30).repeat(16))
+    selected = x[x.A.values > 0]
+    draws = Design.of(selected, ["s8", "A"], None).prior_draws(4096, 0)
+    assert stats.kstest(draws[:, 1], stats.halfnorm.cdf).statistic < 0.1
+    joined = x.assign_coords(nuisances=("sample", np.resize([x.nuisances.item(), "{}"], len(x))))
+    bounds = Design.of(joined, "A", None).prior.bounds["A"]
+    np.testing.assert_allclose(bounds, [x.A.min(), x.A.max()])
+
+
+@pytest.mark.parametrize(
+    "drawn", [stats.uniform(), stats.norm(), stats.loguniform(1, 100)], ids=lambda d: d.dist.name
+)
+def test_without_a_prior_examples_have_the_density_of_a_small_design(drawn):
+    a = drawn.ppf((np.arange(80) + 0.5) / 80)
+    x = xr.DataArray(np.zeros((80, 1)), {"a": ("sample", a)}, ("sample", "feature"))
+    draws = Design.of(x, "a", None).prior_draws(4096, 0)
+    assert stats.kstest(draws[:, 0], drawn.cdf).statistic < 0.06

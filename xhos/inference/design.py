@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -15,11 +16,14 @@ from xhos.inference.features import require_independent, row_dims
 from xhos.inference.neural.settings import Training
 from xhos.inference.priors.prior import Prior, PriorLike, as_prior
 from xhos.inference.priors.weights import (
+    design_weights,
     effective_size,
     prior_weights,
     share_beyond,
     uncovered_share,
 )
+from xhos.sources import nuisances
+from xhos.sources.distributions import Marginal, frozen
 from xhos.sources.files.parameters import usual_name
 
 MIN_COSMOLOGIES = 5
@@ -27,6 +31,8 @@ MAX_PARAMETERS = 64
 MAX_UNCOVERED = 0.05
 #: A marginal's tails start this many standard deviations out, or as far in probability.
 _TAIL = 2.5
+#: Values that are less likely than this under a nuisance's distribution were selected or changed.
+_LEAST_P = 1e-6
 
 Dims = Sequence[Hashable]
 
@@ -68,12 +74,38 @@ def row_weights(theta: np.ndarray, prior: Prior, reweight: bool) -> np.ndarray:
     return (weights / counts)[point.ravel()] / max(weights.sum(), 1e-300)
 
 
+def _as_drawn(x: xr.DataArray, columns: dict[str, np.ndarray]) -> dict[str, Marginal]:
+    """The distributions of the columns that xhos drew as nuisances, if they still follow them."""
+    drawn = {}
+    for name, marginal in nuisances.marginals(x).items():
+        if name in columns:
+            distribution, values = frozen(name, marginal), np.unique(columns[name])
+            is_inside = as_prior({name: marginal}, [name]).contains(values[:, None]).all()
+            if is_inside and stats.kstest(values, distribution.cdf).pvalue > _LEAST_P:
+                drawn[name] = marginal
+    return drawn
+
+
+def _default_prior(
+    x: xr.DataArray, columns: dict[str, np.ndarray], drawn: dict[str, Marginal]
+) -> Prior:
+    """The nuisances as they were ``drawn``, and the other columns uniform within their outline."""
+    ranges = {name: (column.min(), column.max()) for name, column in columns.items()}
+    outlined = [name for name in columns if name not in drawn]
+    polygons = []
+    if outlined:
+        polygons = Prior(**{name: ranges[name] for name in outlined}).within(columns).polygons
+    correlation = nuisances.correlation(x, list(columns))
+    return Prior(correlation=correlation, polygons=polygons, **(ranges | drawn))
+
+
 @dataclass(frozen=True)
 class Design:
     """Per row of a training vector: its parameters, its cosmology's group and its weight.
 
-    The design ``is_prior`` if no prior was given. ``prior`` then holds its outline. ``labels``
-    has each row's ``cosmology`` as text, if there is such a coordinate.
+    The design ``is_prior`` if no prior was given. ``prior`` then holds the distribution of the
+    nuisances that xhos has ``drawn``, and the outline of the other parameters. ``labels`` has each
+    row's ``cosmology`` as text, if there is such a coordinate.
     """
 
     theta: np.ndarray
@@ -81,6 +113,7 @@ class Design:
     weights: np.ndarray
     prior: Prior
     is_prior: bool
+    drawn: list[str]
     labels: np.ndarray | None
 
     @classmethod
@@ -110,16 +143,30 @@ class Design:
         require_independent(x, "simulations", groups)
         labels = per_row(x, "cosmology", leading).astype(str) if "cosmology" in x.coords else None
 
-        is_prior = prior is None
+        is_prior, drawn = prior is None, {}
         if is_prior:
             columns = dict(zip(names, theta.T, strict=True))
-            box = {name: (column.min(), column.max()) for name, column in columns.items()}
-            prior = as_prior(box, names).within(columns)
+            if "nuisances" in x.coords and len(np.unique(x["nuisances"].values)) > 1:
+                x = x.drop_vars("nuisances")  # suites were joined, and no one record holds for all
+            drawn = _as_drawn(x, columns)
+            prior = _default_prior(x, columns, drawn)
         else:
             prior = as_prior(prior, names)
             _require_cosmologies(groups[prior.contains(theta)], "The prior holds")
             _require_covered(prior, np.unique(theta, axis=0))
-        return cls(theta, groups, row_weights(theta, prior, not is_prior), prior, is_prior, labels)
+        weights = row_weights(theta, prior, not is_prior)
+        return cls(theta, groups, weights, prior, is_prior, list(drawn), labels)
+
+    def prior_draws(self, count: int, seed: int) -> np.ndarray:
+        """(draw, parameter) points from the prior, which may be the design's own density."""
+        draws = self.prior.sample(count, seed).values
+        outlined = [i for i, name in enumerate(self.prior.names) if name not in self.drawn]
+        if not (self.is_prior and outlined):
+            return draws
+        points, even = (self.prior.shares(theta)[:, outlined] for theta in (self.theta, draws))
+        weights = design_weights(np.unique(points, axis=0), even)
+        # Each draw is taken as often as its weight is due, and so once if the design is even.
+        return draws[np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)]
 
     @property
     def prior_origin(self) -> str:

@@ -44,7 +44,8 @@ class Likelihood(Route):
     Parameters
     ----------
     prior : xhos.Prior
-        Over the inferred parameters. If none was given, it is the design's outline.
+        Over the inferred parameters. If none was given, it is the design's outline, with the
+        distribution of any nuisances that xhos drew.
     seen : numpy.ndarray
         The (cosmology, parameter) points that the emulator was fitted to.
     features : object
@@ -180,8 +181,6 @@ def _sampled_prior(x: xr.DataArray, design: Design, names: list[str]) -> Prior:
     """The prior over ``names``: the inferred parameters, and then those that are marginalised."""
     inferred = design.prior.names
     marginals = {name: varied.marginal(name, x) for name in names[len(inferred) :]}
-    if design.is_prior:
-        marginals |= {n: drawn for n, drawn in nuisances.marginals(x).items() if n in inferred}
     prior, correlation = design.prior.extended(marginals), nuisances.correlation(x, names)
     if not design.is_prior:
         correlation = _correlation_under(design.prior, correlation, x)

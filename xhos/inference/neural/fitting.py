@@ -156,7 +156,10 @@ def fit(
     parameters : str or sequence of str
         The coordinates of the samples to infer. Whatever else they vary is marginalised.
     prior : xhos.Prior or mapping, optional
-        Over exactly those. By default the design is the prior.
+        Over exactly those. By default the design is the prior: a nuisance that xhos drew has the
+        distribution that it was drawn from, with its correlations, and the other parameters have
+        the design's density. A small suite is taken to be even within its outline, unless it is
+        more uneven than chance would make it.
     compressor : {"vmim", "mse", "linear", None}, default "vmim"
         "vmim" trains a network with the flow, on the flow's loss, and "mse" first regresses the
         parameters. "linear" is MOPED (Heavens et al. 2000). Maps need one of the first two.

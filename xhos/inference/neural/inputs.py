@@ -64,8 +64,8 @@ class SplitDesign:
 
     def prior_draws(self, count: int, seed: int) -> np.ndarray:
         """(draw, parameter) points that fill the prior, in the flow's coordinates."""
-        prior = self.design.prior
-        return self.coordinates.of_parameters(prior, prior.sample(count, seed).values)
+        draws = self.design.prior_draws(count, seed)
+        return self.coordinates.of_parameters(self.design.prior, draws)
 
     def examples(self, rows: np.ndarray, x: np.ndarray) -> Examples:
         return Examples(self.theta[rows], x, self.design.weights[rows])

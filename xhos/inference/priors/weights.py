@@ -104,6 +104,15 @@ def prior_weights(prior: Prior, design: np.ndarray) -> np.ndarray:
     return weights
 
 
+def design_weights(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Weights, summing to one, that give even ``draws`` the density of a design's ``points``.
+
+    Both are (row, parameter) shares of the prior's marginals. What chance could have made of an
+    even design is not followed.
+    """
+    return special.softmax(fit_density(points, draws).log_odds[len(points) :])
+
+
 def _share_apart(draws: np.ndarray, points: np.ndarray) -> float:
     """The share of ``draws`` that are farther from ``points`` than those are from one another."""
     tree = KDTree(points)
