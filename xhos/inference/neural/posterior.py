@@ -1,11 +1,9 @@
-"""A trained posterior: its draws, its density and its file."""
+"""A trained posterior: its draws and its density."""
 
-import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -16,34 +14,21 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core import cpu
 from xhos.core.keys import keys
-from xhos.files import PathLike, atomic
+from xhos.files import PathLike
 from xhos.inference import true_density
 from xhos.inference.design import has_truth, truth
 from xhos.inference.features import Features, finite_rows, row_labels
-from xhos.inference.neural import planes
+from xhos.inference.neural import planes, posterior_file
 from xhos.inference.neural.ensemble import Ensemble
-from xhos.inference.neural.networks.blueprints import Blueprint
 from xhos.inference.neural.networks.coordinates import FlowCoordinates
 from xhos.inference.neural.scaling import Scaling
-from xhos.inference.neural.settings import Architecture, Training
 from xhos.inference.observations import MAX_DRAWS, OutlierWarning, Route, warn_of_outliers
 from xhos.inference.outliers import OutlierDetector, UnreadFeatures
-from xhos.inference.priors.prior import Prior, Table, columns
+from xhos.inference.priors.prior import Table, columns
 from xhos.inference.priors.weights import prior_weights
 from xhos.maps import blocks, labels
-from xhos.sources.files.paths import existing, reading
 from xhos.summaries.vectors import vector
 
-#: Format 2 added ``tails``, for the layer of the flow that holds the bounds, and ``dropped``.
-#: Format 3 added ``network``, and is written only for a user's own.
-LATEST_FORMAT = 3
-#: Under each prefix, the keys of a part's arrays, in the order in which its class takes them.
-_KEYS = {
-    Scaling: ("scaling", ("kept", "unit", "mean", "spread")),
-    planes.Whitening: ("scaling", ("matrix",)),
-    OutlierDetector: ("envelope", ("centre", "axes", "spreads", "reach")),
-    UnreadFeatures: ("dropped", ("features", "usual", "reach")),
-}
 #: Rounds of redrawing what a prior's polygons reject, before sampling gives up.
 _ROUNDS = 64
 
@@ -75,7 +60,8 @@ class Posterior(Route):
     Parameters
     ----------
     prior : xhos.Prior
-        The prior that was given, or else the design's outline.
+        The prior that was given, or else the design's outline, with the distribution of any
+        nuisances that xhos drew.
     seen : numpy.ndarray
         The (cosmology, parameter) points of training and validation.
     features : object
@@ -420,41 +406,7 @@ class Posterior(Route):
         >>> xhos.load_posterior("posterior.npz").parameters
         ['s8']
         """
-        features = self.features
-        settings = {
-            "prior": self.prior.to_dict(),
-            "features": {
-                "size": features.size,
-                "names": features.names,
-                "records": features.records,
-                "origins": features.origins,
-            },
-            "info": self.info,
-        }
-        arrays: dict[str, ArrayLike] = {"format": 1, "settings": json.dumps(settings)}
-        if self.ensemble.architecture.bounds is not None:
-            arrays |= {"format": 2, "tails": self.coordinates.tails}
-        blueprint = self.ensemble.architecture.blueprint
-        if blueprint is not None:
-            arrays |= {"format": 3, "network/library": blueprint.library}
-            arrays |= {"network/config": blueprint.config, "network/outputs": blueprint.outputs}
-        arrays["latent"] = self.coordinates.standard
-        arrays |= {"seen": self.seen, "roles": self.roles}
-        arrays |= {f"losses/{name}": rows for name, rows in self.losses.items()}
-        for member, weights in enumerate(self.ensemble.members):
-            arrays |= {f"weights/{member}/{i}": values for i, values in enumerate(weights)}
-        for part in (self.scaling, self.detector, self.unread):
-            if part is not None:
-                arrays.update(zip(_keys(type(part)), vars(part).values(), strict=True))
-        path = Path(path).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
-
-
-def _keys(kind: type) -> list[str]:
-    prefix, names = _KEYS[kind]
-    return [f"{prefix}/{name}" for name in names]
+        posterior_file.write(self, path)
 
 
 def _labelled_points(theta: object, names: list[str], observations: xr.DataArray) -> xr.DataArray:
@@ -504,53 +456,4 @@ def load_posterior(path: PathLike) -> Posterior:
     >>> xhos.load_posterior("posterior.npz").sample(x[0]).equals(posterior.sample(x[0]))
     True
     """
-    path = existing(path)
-    with reading(path), np.load(path) as file:
-        if "format" not in file:
-            raise InputError(f"{path} is not a saved xhos posterior.")
-        if file["format"] > LATEST_FORMAT:
-            raise InputError(
-                f"{path} has format {file['format']}, from a later xhos. Upgrade xhos."
-            )
-        return _from_file(file)
-
-
-def _from_file(file: Mapping[str, np.ndarray]) -> Posterior:
-    def arrays(kind: type) -> list[np.ndarray]:
-        return [file[key] for key in _keys(kind)]
-
-    settings = json.loads(file["settings"].item())
-    info, prior, features = settings["info"], Prior(**settings["prior"]), settings["features"]
-    if file["format"] == 1:
-        coordinates, bounds = FlowCoordinates(np.zeros_like(file["latent"]), file["latent"]), None
-    else:
-        coordinates = FlowCoordinates(file["tails"], file["latent"])
-        bounds = coordinates.bounds
-    stored, blueprint = info["training"], None
-    if file["format"] >= 3:
-        library, config, outputs = (
-            file[f"network/{key}"].item() for key in ("library", "config", "outputs")
-        )
-        blueprint = Blueprint(stored["network"], library, config, outputs)
-        stored = stored | {"network": Training.network}
-    shape, training = tuple(info["shape"]), Training(**stored)
-    architecture = Architecture(
-        shape, len(prior.names), info["compressor"], info["flow"], training, bounds, blueprint
-    )
-    scaling = planes.Whitening if architecture.reads_maps else Scaling
-    count = sum(name.startswith("weights/0/") for name in file)
-    members = [[file[f"weights/{m}/{i}"] for i in range(count)] for m in range(training.ensemble)]
-    curves = [name for name in file if name.startswith("losses/")]
-    return Posterior(
-        prior=prior,
-        features=Features(*(features[key] for key in ("size", "names", "records", "origins"))),
-        scaling=scaling(*arrays(scaling)),
-        detector=OutlierDetector(*arrays(OutlierDetector)),
-        unread=UnreadFeatures(*arrays(UnreadFeatures)) if "dropped/features" in file else None,
-        coordinates=coordinates,
-        seen=file["seen"],
-        roles=file["roles"],
-        losses={name.removeprefix("losses/"): file[name] for name in curves},
-        ensemble=Ensemble(architecture, members),
-        info=info,
-    )
+    return posterior_file.read(path, Posterior)
