@@ -1,8 +1,7 @@
 """A user's own Keras model as the compressor."""
 
 import json
-import subprocess
-import sys
+import shutil
 
 import gaussian
 import numpy as np
@@ -10,9 +9,10 @@ import pytest
 import xarray as xr
 
 import xhos
-from xhos.inference.neural import streams
+from xhos.inference.neural import ensemble, streams
 from xhos.inference.neural.fitting import checked_network
 from xhos.inference.neural.networks import checkpoints
+from xhos.inference.neural.networks.blueprints import Blueprint
 
 QUICK = {"flow_layers": 0, "flow": "realnvp"}
 PRIOR = {"a": {"mean": 0, "sd": 1}}
@@ -74,16 +74,13 @@ def test_a_summary_is_the_models_own_output_whatever_the_batch(posterior, model)
     np.testing.assert_allclose((twin(scaled).numpy() - centre) / spread, summaries, atol=1e-4)
 
 
-def test_a_fresh_process_repeats_the_draws_without_the_model(posterior, tmp_path):
+def test_the_file_alone_repeats_the_draws(posterior, tmp_path, monkeypatch):
+    draws = posterior.sample([0, 1, 0, 1, 1], 5)
     posterior.save(tmp_path / "own.npz")
-    script = (
-        "import xhos; posterior = xhos.load_posterior('own.npz'); "
-        "print(posterior.ensemble.digest, posterior.sample([0, 1, 0, 1, 1], 5).values.tolist())"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    digest, draws = printed.split(" ", 1)
-    assert digest == posterior.ensemble.digest
-    np.testing.assert_allclose(json.loads(draws), posterior.sample([0, 1, 0, 1, 1], 5), atol=1e-6)
+    monkeypatch.setattr(ensemble, "_BUILT", {})
+    loaded = xhos.load_posterior(tmp_path / "own.npz")
+    assert loaded.ensemble.digest == posterior.ensemble.digest
+    xr.testing.assert_identical(loaded.sample([0, 1, 0, 1, 1], 5), draws)
 
 
 def test_a_file_whose_network_holds_code_is_not_loaded(posterior, tmp_path):
@@ -97,23 +94,62 @@ def test_a_file_whose_network_holds_code_is_not_loaded(posterior, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["keras", "tf_keras"])
+@pytest.mark.parametrize("layer", ["Lambda", "TFSMLayer", "StringLookup"])
+def test_a_refused_layer_is_refused_under_every_spelling(name, layer):
+    for part in (
+        {"module": "keras.layers", "class_name": layer},
+        {"module": "keras", "class_name": f"layers.{layer}"},
+        {"module": None, "class_name": f"keras.layers.{layer}"},
+        {"module": "keras.initializers", "class_name": layer},
+        {"class_name": layer},
+        {"module": "keras.layers", "class_name": "function", "config": layer},
+        {"module": "keras", "class_name": "function", "config": f"layers.{layer}"},
+        {"module": "keras.layers", "class_name": "Dense", "registered_name": layer},
+    ):
+        with pytest.raises(xhos.InputError, match=rf"holds \S*{layer}"):
+            Blueprint("mine", name, json.dumps({"layers": [part]}), 1)
+
+
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
+def test_any_weight_that_was_set_is_refused_and_no_new_one_is(name):
+    from xhos.inference.neural.networks import keras_models
+
+    keras = library(name)
+    layers, inputs = keras.layers, keras.Input((4, 2))
+    x = layers.MultiHeadAttention(1, 2, use_bias=False)(inputs, inputs)
+    x = layers.SimpleRNN(2, bias_initializer="random_normal")(x)
+    model = keras.Model(inputs, keras.Sequential([layers.Dense(1)])(x))
+    blueprint = keras_models._described(model, "mine", 1)
+    copy = keras_models.KerasModel(blueprint, (4, 2), np.random.default_rng(0))
+    assert keras_models._frozen_weights(model, copy, "mine") == {}
+    for weight in model.weights:
+        first = weight.numpy()
+        weight.assign(first + 1e-3)
+        with pytest.raises(xhos.InputError, match="trained, loaded or set"):
+            keras_models._frozen_weights(model, copy, "mine")
+        weight.assign(first)
+
+
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
 def test_a_new_model_resumes_to_what_the_seed_gives(name, tmp_path, monkeypatch):
     def trained(**more):
         model = regularised((5,), 1, name)  # with other random weights and names each time
         settings = {"network": model, "max_steps": 100, "batch": 32} | QUICK | more
         return vectors(300).hos.fit("a", None, "mse", **settings)
 
-    whole, save = trained(), checkpoints.Checkpoints.save
+    save, saved = checkpoints.Checkpoints.save, []
 
-    def dying(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
+    def watched(self, name, state):
+        save(self, name, state)
+        saved.append(state["history"][-1][0])
+        if len(saved) == 1:  # what a kill at this moment would leave
+            shutil.copytree(tmp_path / "whole", tmp_path / "killed")
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints, "SECONDS", 0)
-        patch.setattr(checkpoints.Checkpoints, "save", dying)
-        trained(checkpoint=tmp_path)
-    resumed = trained(checkpoint=tmp_path)
+    monkeypatch.setattr(checkpoints, "SECONDS", 0)
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", watched)
+    whole = trained(checkpoint=tmp_path / "whole")
+    resumed = trained(checkpoint=tmp_path / "killed")
+    assert saved == [50, 100] * 2 + [100, 50, 100]
     xr.testing.assert_identical(resumed.history, whole.history)
     assert resumed.ensemble.digest == whole.ensemble.digest
 
@@ -131,7 +167,8 @@ def test_an_ensemble_on_maps_keeps_frozen_layers_and_starts_each_member_apart(
         power = keras.ops.mean(keras.ops.square(fixed(maps)), axis=(1, 2))
         fixed.set_weights([difference])
         fixed.trainable = False
-        return keras.Model(maps, keras.layers.Dense(summaries)(power))
+        seeded = keras.initializers.GlorotUniform(1)
+        return keras.Model(maps, keras.layers.Dense(summaries, kernel_initializer=seeded)(power))
 
     maps = gaussian.add_noise(gaussian.simulate(140, 8, seed=1))[..., :6]
     settings = {"network": build, "ensemble": 2, "summaries": 3, "max_steps": 2}
@@ -219,7 +256,7 @@ def already_trained(shape, summaries):
         (stack(attention_with_dropout, name="tf_keras"), "no seed sets"),
         (stack(lambda keras: lambda x: x - keras.ops.mean(x, 0)), "rest of the batch"),
         (stack(lambda keras: keras.ops.log), "NaN"),
-        (already_trained, "has been trained"),
+        (already_trained, "have been trained"),
     ],
 )
 def test_a_network_that_cannot_be_right_is_refused_before_any_work(network, message, no_compute):

@@ -53,7 +53,8 @@ class Training:
 
         It must be Sequential or functional, and of Keras's own layers and ``keras.ops``, so that
         a saved posterior needs none of your code. A copy is trained. Its weights start from the
-        ``seed`` of ``fit``, but frozen layers keep theirs. The flow is then trained anew on its
+        ``seed`` of ``fit``, but frozen layers keep theirs. So a layer whose weights were trained,
+        loaded or set is refused unless it is frozen. The flow is then trained anew on its
         summaries, with Dropout off and BatchNormalization fixed.
     summaries : int, default 10
         How many numbers the "vmim" compressor gives. A model that is already built sets its own.

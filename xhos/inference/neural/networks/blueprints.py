@@ -25,10 +25,10 @@ _ALLOWED = re.compile(
     r"|tf_keras\.src\.layers\.core\.tf_op_layer\.(TFOp|SlicingOp)Lambda"
     r"|__(keras_tensor|tensor|numpy|tuple|slice|ellipsis)__"
 )
-#: Of those, these layers hold code, or read files.
+#: These layers hold code, or read files. Keras may find one by its name alone, whatever the module.
 _REFUSED = re.compile(
     r"Lambda|(TFSM|Jax|Flax|TensorFlowOp)Layer|TorchModuleWrapper|\w+Lookup|TextVectorization"
-    r"|(Class|Instance)(Method|Property)"
+    r"|(Class|Instance)(Method|Property)|(Dense|Sequence)Features"
 )
 #: The functions of TensorFlow that a model of tf_keras may apply to its tensors.
 _FUNCTIONS = re.compile(
@@ -58,10 +58,14 @@ def _foreign_part(part: dict) -> str | None:
     kind, config = part["class_name"], part.get("config")
     if kind == "function":
         kind = config
-    if not _ALLOWED.fullmatch(".".join(filter(None, [part.get("module"), kind]))):
+    # Keras joins the module and the name, so a dot in the name would give a class two spellings.
+    if not (isinstance(kind, str) and kind.isidentifier()):
         return str(kind)
-    if _REFUSED.fullmatch(kind) or part.get("registered_name") not in (None, kind):
-        return str(part.get("registered_name") or kind)
+    full_name = f"{part['module']}.{kind}" if part.get("module") else kind
+    if not _ALLOWED.fullmatch(full_name) or _REFUSED.fullmatch(kind):
+        return kind
+    if part.get("registered_name") not in (None, kind):
+        return str(part["registered_name"])
     if isinstance(config, dict) and not _FUNCTIONS.fullmatch(config.get("function", "identity")):
         return f"tf.{config['function']}"
     return None
@@ -112,13 +116,15 @@ class Blueprint:
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def seeded(self, seeds: np.random.Generator) -> str:
-        """The config, with a seed for each initialiser and random layer that has none."""
+        """The config, with a new seed for each initialiser and random layer.
+
+        A seed of its own is added in, so that it has its effect and an ensemble's members differ.
+        """
         model = json.loads(self.config)
         for part in dictionaries(model):
             config = part.get("config")
             if isinstance(config, dict) and "seed" in config:
-                if config["seed"] is None:
-                    config["seed"] = int(seeds.integers(1, 2**31))
+                config["seed"] = (int(seeds.integers(1, 2**31)) + (config["seed"] or 0)) % 2**31
                 if self.library == "tf_keras" and part.get("module") == "keras.layers":
                     # Its state is then a variable, which a checkpoint can hold.
                     config["rng_type"] = "stateful"

@@ -1,6 +1,7 @@
 """A user's own network: from their model to a blueprint, and on to the copy that is trained."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -91,21 +92,42 @@ def _described(model: keras.Model, name: str, outputs: int) -> Blueprint:
     return Blueprint(name, library_name, json.dumps(config), outputs)
 
 
+def _is_as_made(layer: keras.layers.Layer, weight: tf.Variable) -> bool:
+    """Whether a layer's weight still has the values that its initialiser gave it.
+
+    An initialiser without a seed picks one when it is made, and then repeats its values. So a new
+    layer with the very same initialisers gets the same weights.
+    """
+    config = layer.get_config()
+    config |= {name: getattr(layer, name) for name in config if name.endswith("initializer")}
+    twin = type(layer).from_config(config)
+    with warnings.catch_warnings(action="ignore"):  # tf_keras warns of that repetition
+        twin.build_from_config(layer.get_build_config())
+    return any(
+        given is weight and np.allclose(given.numpy(), first, rtol=1e-6, atol=0)
+        for given, first in zip(layer.weights, twin.get_weights(), strict=True)
+    )
+
+
 def _frozen_weights(model: keras.Model, copy: KerasModel, name: str) -> dict[int, np.ndarray]:
-    """Those that training keeps. The rest are drawn anew, so none of them may have been trained."""
+    """Those that training keeps. The rest are drawn anew, so they must be as they were made."""
     if not model.built:
         if any(layer.weights for layer in model.layers):
             raise InputError(f"Start the network {name} with keras.Input(shape).")
         return {}
     frozen, trained = {}, {id(variable) for variable in copy.trainable_variables}
-    for position, (given, new) in enumerate(zip(model.get_weights(), copy.weights, strict=True)):
-        first = new.numpy()
+    # A layer comes before those within it, so each weight ends up with the one that made it.
+    makers = {id(weight): layer for layer in model._flatten_layers() for weight in layer.weights}
+    for position, (weight, new) in enumerate(zip(model.weights, copy.weights, strict=True)):
+        layer = makers[id(weight)]
         if id(new) not in trained:
-            frozen[position] = given.copy()
-        elif first.size > 1 and not np.ptp(first) and not np.array_equal(given, first):
+            frozen[position] = weight.numpy().copy()
+        elif not (np.array_equal(weight.numpy(), new.numpy()) or _is_as_made(layer, weight)):
             raise InputError(
-                f"The network {name} has been trained, and fit would start it anew from seed. "
-                "Freeze the layers to keep, with layer.trainable = False, and make the others anew."
+                f"The network {name} has weights in {layer.name} that its initialisers do not "
+                "give, as when they have been trained, loaded or set, and fit would start them "
+                "anew from seed. Freeze the layers to keep, with layer.trainable = False, and make "
+                "the others anew."
             )
     return frozen
 
