@@ -4,6 +4,7 @@ import xarray as xr
 from scipy import stats
 
 import xhos
+from xhos.diagnostics.blinding import Key
 
 MEAN = np.array([0.3, 0.8, -1.0])
 COVARIANCE = np.array([[4, -5, 2], [-5, 9, -3], [2, -3, 50]]) * 1e-4
@@ -76,3 +77,12 @@ def test_marginals_are_a_clean_table(draws):
     many = draws.hos.marginals().to_dataframe()
     assert list(many.columns) == list(table.columns)
     np.testing.assert_allclose(many.xs(7, level="sample"), table)
+
+
+def test_marginals_keep_the_marks_of_blinding_and_of_outliers(draws):
+    draws = draws[:, :100].assign_coords(outlier=("sample", [False, True]))
+    key = Key.new().covering(xhos.Prior(Om=(0.1, 0.5), s8=(0.6, 1), w0=(-2, 0)))
+    assert draws[0].hos.marginals().attrs == {"outliers": 0}
+    for blinded in (key.blind(draws), key.blind(draws)[1]):
+        assert blinded.hos.marginals().attrs == {"blinded": key.fingerprint, "outliers": 1}
+    assert list(blinded.hos.marginals().to_pandas()) == ["mean", "sd", "low", "median", "high"]

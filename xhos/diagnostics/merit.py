@@ -30,7 +30,9 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
         ``mean``, ``sd``, ``low``, ``median`` and ``high`` over (…, parameter), in the parameters'
         units. ``low`` and ``high`` are the quantiles 0.159 and 0.841. It keeps only the labels of
         its dimensions, and a lone ``sample`` is dropped, so ``to_pandas()`` gives one observation's
-        table and ``to_dataframe()`` that of many.
+        table and ``to_dataframe()`` that of many. The draws' marks are in its ``attrs``:
+        ``blinded`` names the key if they are shifted, and ``outliers`` counts the observations
+        that are far from the training set.
 
     Examples
     --------
@@ -46,11 +48,17 @@ def marginals(draws: xr.DataArray) -> xr.Dataset:
     draws = select(draws, parameter_names(draws))
     if draws.sizes.get("sample") == 1:
         draws = draws.squeeze("sample")
+    marks: dict[str, str | int] = {}
+    if "blinded" in draws.coords:
+        marks["blinded"] = ", ".join(np.unique(draws["blinded"].values.astype(str)))
+    if "outlier" in draws.coords:
+        marks["outliers"] = int(draws["outlier"].sum())
     draws = draws.reset_coords(drop=True)
     mean = draws.mean("draw")
     low, median, high = np.quantile(draws.values, special.ndtr([-1, 0, 1]), axis=-2)
     spread = {"sd": draws.values.std(axis=-2, ddof=1), "low": low, "median": median, "high": high}
-    return xr.Dataset({"mean": mean} | {name: mean.copy(data=v) for name, v in spread.items()})
+    columns = {"mean": mean} | {name: mean.copy(data=values) for name, values in spread.items()}
+    return xr.Dataset(columns, attrs=marks)
 
 
 def fom(draws: xr.DataArray, parameters: str | Sequence[str] | None = None) -> xr.DataArray:

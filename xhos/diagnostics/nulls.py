@@ -1,6 +1,6 @@
-"""Null tests. A p-value is the share of like simulations that lie further out than the observation.
+"""Null tests. A p-value is the observation's rank among like simulations, from the furthest out.
 
-So it holds for any distribution of the features, and is never below one over their number.
+So it holds for any distribution of the features, and is at least 1/(N + 1) for N simulations.
 Further out means a larger χ², or more of what the simulations seldom or never give.
 """
 
@@ -94,9 +94,9 @@ def null_test(
 ) -> xr.DataArray:
     """The p-value that this observed summary is like those of simulations.
 
-    It is the share of the simulations that lie further out: in χ² about the others' mean, or in
-    what simulations seldom or never give. So it holds for any distribution of the features, and is
-    never below one over their number.
+    It is (k + 1)/(N + 1), if k of N simulations lie at least as far out: in χ² about the others'
+    mean, or in what simulations seldom or never give. So it holds for any distribution of the
+    features, and is never below 1/(N + 1).
 
     Parameters
     ----------
