@@ -22,7 +22,7 @@ def mocks(seed=0, cosmologies=300, each=8, width=1.0, bias=0.0, noise=NOISE, des
     theta = design * rng.standard_normal((cosmologies, 3)).repeat(each, axis=0)
     sd = (1 + noise**-2.0) ** -0.5
     mean = (theta + noise * rng.standard_normal(theta.shape)) * (sd / noise) ** 2
-    values = mean[:, None] + sd * (bias + width * rng.standard_normal((len(theta), 200, 3)))
+    values = mean[:, None] + sd * (bias + width * rng.standard_normal((len(theta), 100, 3)))
     coords = {"parameter": list("abc")} | {
         n: ("sample", t) for n, t in zip("abc", theta.T, strict=True)
     }
@@ -129,7 +129,7 @@ def test_opposite_errors_across_any_plane_are_found_among_six_parameters(seed):
 
 
 def test_a_chains_repeats_and_correlation_change_nothing(rng):
-    draws = mocks(0, 1000, 1)[:, :100]
+    draws = mocks(0, 1000, 1)
     plain = draws.hos.calibration()
     repeated = draws.isel(draw=np.repeat(np.arange(100), 5)).hos.calibration()
     assert (plain.verdict, repeated.verdict) == ("pass", "pass")

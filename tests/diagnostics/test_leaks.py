@@ -1,5 +1,7 @@
 """Each check passes on clean maps, and finds its own planted leak."""
 
+from functools import cache, partial
+
 import gaussian
 import numpy as np
 import pytest
@@ -31,18 +33,25 @@ def plant(maps, leak):
     return maps
 
 
-@pytest.mark.parametrize("leak", [None, "constant", "rotation", "place"])
-def test_a_planted_leak_is_found(leak, rng):
-    maps = gaussian.simulate(2000, 16, seed=1)[:, :1]
+@cache
+def trained(leak):
+    """A posterior for maps with this leak, its held-out maps, and its chain."""
+    rng, maps = np.random.default_rng(0), gaussian.simulate(2000, 16, seed=1)[:, :1]
     places = {"lon": rng.uniform(0, 360, 2000), "lat": rng.uniform(-75, 75, 2000)}
     maps = plant(maps.assign_coords({n: ("sample", v) for n, v in places.items()}), leak)
-
-    def own(maps):
-        return chain(maps, coarse=leak == "constant")
-
+    own = partial(chain, coarse=leak == "constant")
     settings = {"flow": "realnvp", "flow_layers": 0, "max_steps": 400, "test": 0.2}
     posterior = own(maps).hos.fit(list(gaussian.PRIOR), gaussian.PRIOR, **settings)
-    mocks = posterior.unseen(maps)
+    return posterior, posterior.unseen(maps), own
+
+
+@pytest.mark.parametrize("leak", [None, "place", "constant", "rotation"])
+def test_a_planted_leak_is_found(leak):
+    if leak == "place":  # which moves a posterior whether or not it was trained on it
+        posterior, mocks, own = trained(None)
+        mocks = plant(mocks, leak)
+    else:
+        posterior, mocks, own = trained(leak)
     found = mocks.hos.leaks(posterior, own)
     assert list(found.check[found.verdict != "pass"]) == [leak] * bool(leak)
     if leak is None:

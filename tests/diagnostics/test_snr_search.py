@@ -6,7 +6,7 @@ import xarray as xr
 
 import xhos
 from xhos.diagnostics.scale_cuts import SafeCut
-from xhos.workflow.engine.store import read_netcdf, write_netcdf
+from xhos.workflow.engine.forms import read_netcdf, write_netcdf
 
 BANDS = xhos.flat_maps(np.ones((3, 16, 16)), 7.5).hos.starlet(2)
 EDGES = [-2, 0, 1.5, 3, 5]

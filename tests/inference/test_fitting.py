@@ -57,12 +57,13 @@ def test_it_is_calibrated_on_cosmologies_it_never_saw(trained):
     x, posterior = trained
     unseen = posterior.unseen(x)
     assert unseen.sizes["sample"] == 900
-    result = posterior.sample(x[:4500], draws=200).hos.calibration()
-    assert result.mocks == np.isin(x.As[:4500], unseen.As).sum()
+    seen = x[~x.As.isin(unseen.As)][:50]
+    result = posterior.sample(xr.concat([seen, unseen[:675]], "sample"), 200).hos.calibration()
+    assert result.mocks == 675
     assert result.verdict == "pass"
     assert result.information_gain == pytest.approx(np.log(5), abs=0.1)
     with pytest.raises(xhos.InputError, match="saw all these"):
-        posterior.sample(x[~x.As.isin(unseen.As)][:50], draws=50).hos.calibration()
+        posterior.sample(seen, draws=50).hos.calibration()
 
 
 def test_a_feature_that_never_varied_in_training_marks_an_outlier(trained, tmp_path):

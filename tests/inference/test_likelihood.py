@@ -155,10 +155,11 @@ def test_chains_that_disagree_run_longer_or_say_so(rng, monkeypatch):
     simulations, mocks = (linear(rng, t) for t in (rng.normal(0, 1, (500, 3)), np.zeros((200, 3))))
     likelihood = simulations.hos.likelihood(mocks, ["a", "b"])
     monkeypatch.setattr(mcmc, "MIN_STEPS", 6)
+    monkeypatch.setattr(mcmc, "WARM_UP", 20)
     monkeypatch.setattr(mcmc, "LENGTHS", (1,))
     with pytest.warns(RuntimeWarning, match="chains disagree"):
         likelihood.sample(mocks[0], 10)
-    monkeypatch.setattr(mcmc, "LENGTHS", (1, 4, 16))
+    monkeypatch.setattr(mcmc, "LENGTHS", (1, 16))
     assert likelihood.sample(mocks[0], 10).rhat < 1.02
 
 

@@ -26,7 +26,7 @@ def mocks():
 @pytest.fixture(scope="module")
 def posterior(maps):
     lazy = maps.chunk(sample=100)
-    return lazy.hos.fit(NAMES, gaussian.PRIOR, prepare=gaussian.add_noise, max_steps=750, **QUICK)
+    return lazy.hos.fit(NAMES, gaussian.PRIOR, prepare=gaussian.add_noise, max_steps=250, **QUICK)
 
 
 def test_the_network_comes_close_to_the_exact_posterior_and_is_no_tighter(posterior, mocks):

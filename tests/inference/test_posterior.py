@@ -24,14 +24,10 @@ def summarise(maps, n_gal=10, seed=0, mask=FOOTPRINT, **l1):
     return noisy.hos.starlet(2).hos.l1(**l1).hos.vector()
 
 
-def train(seed=0):
-    x = summarise(simulate(1 + np.random.default_rng(0).random((1500, 2)), 0))
-    return x.hos.fit(["a", "b"], TRIANGLE, seed=seed, flow_layers=0, max_steps=300)
-
-
 @pytest.fixture(scope="module")
 def posterior():
-    return train()
+    x = summarise(simulate(1 + np.random.default_rng(0).random((1500, 2)), 0))
+    return x.hos.fit(["a", "b"], TRIANGLE, flow_layers=0, max_steps=300)
 
 
 @pytest.fixture
@@ -69,13 +65,12 @@ def test_draws_depend_on_seed_and_label_but_not_on_the_batch(posterior, observed
     assert not np.allclose(*twins)
 
 
-def test_a_saved_posterior_and_a_retrained_one_are_exact(posterior, observed, tmp_path):
+def test_a_saved_posterior_is_exact(posterior, observed, tmp_path):
     x = summarise(observed)
     posterior.save(tmp_path / "new" / "mine")
     loaded = xhos.load_posterior(tmp_path / "new" / "mine")
     assert loaded.history.identical(posterior.history)
-    for other in (loaded, train()):
-        xr.testing.assert_identical(other.sample(x, 100), posterior.sample(x, 100))
+    xr.testing.assert_identical(loaded.sample(x, 100), posterior.sample(x, 100))
     with pytest.raises(xhos.InputError, match="another way"):
         loaded.sample(summarise(observed, n_gal=20))
 

@@ -40,7 +40,7 @@ TEST, VALIDATION = named(range(3, 150, 5)), named(range(5, 150, 10))
 def posterior(tmp_path_factory):
     path = tmp_path_factory.mktemp("split") / "posterior.npz"
     quick = {"flow": "realnvp", "flow_layers": 0, "max_steps": 1, "summaries": 1}
-    suite().hos.fit("a", test=TEST, validation=VALIDATION, ensemble=2, **quick).save(path)
+    suite().hos.fit("a", test=TEST, validation=VALIDATION, refit=True, **quick).save(path)
     with np.load(path) as file:
         assert file["format"] == 2
         assert "test" not in json.loads(file["settings"].item())["info"]["training"]
@@ -70,6 +70,10 @@ def test_a_stored_posterior_is_tested_on_the_listed_cosmologies(posterior):
     assert labels_of(posterior.unseen(x)) == set(TEST)
     assert posterior.info["held_out"] == {"validation": sorted(VALIDATION), "test": sorted(TEST)}
     assert posterior.sample(x, 30).hos.calibration().cosmologies == len(TEST)
+
+
+def test_refit_trains_the_flow_anew(posterior):
+    assert list(posterior.history.curve) == ["compressor 1", "flow 1"]
 
 
 def test_a_likelihood_leaves_out_what_is_listed_or_what_its_compressor_did(posterior):

@@ -1,6 +1,7 @@
 """Flows, ensembles, checkpoints and divergence."""
 
 import gc
+import shutil
 
 import numpy as np
 import pytest
@@ -19,19 +20,38 @@ def vectors(count=3000):
 
 
 def test_a_spline_flow_finds_both_modes():
-    posterior = vectors().hos.fit("a", {"a": (-1, 1)}, flow="spline", flow_layers=2, max_steps=500)
+    posterior = vectors().hos.fit("a", {"a": (-1, 1)}, flow="spline", flow_layers=1, max_steps=500)
     a = posterior.sample([0.36], 4000).values[:, 0]
     assert posterior.info["validation_loss"] < posterior.history[0, 1].min() - 0.3
     assert np.mean(a > 0) == pytest.approx(0.5, abs=0.08)
     assert np.mean(np.abs(np.abs(a) - 0.6) < 0.085) > 0.85  # exactly, 0.95
 
 
-def test_an_ensemble_is_the_mixture_of_its_members_on_one_split(tmp_path):
-    x, settings = vectors(), {"flow": "realnvp", "flow_layers": 0, "max_steps": 50, "refit": True}
-    x.hos.fit("a", ensemble=2, **settings).save(tmp_path / "both.npz")
-    both, first = xhos.load_posterior(tmp_path / "both.npz"), x.hos.fit("a", **settings)
+@pytest.fixture(scope="module")
+def trainings(tmp_path_factory):
+    """A stored ensemble of two, one network alone, and the graphs that were alive after each."""
+
+    def graphs():
+        gc.collect()
+        return sum(type(thing).__name__ == "FuncGraph" for thing in gc.get_objects())
+
+    path = tmp_path_factory.mktemp("ensemble") / "both.npz"
+    settings = {"flow": "realnvp", "flow_layers": 0, "max_steps": 50}
+    vectors().hos.fit("a", ensemble=2, **settings).save(path)
+    before = graphs()
+    first = vectors().hos.fit("a", **settings)
+    return xhos.load_posterior(path), first, (before, graphs())
+
+
+def test_a_training_leaves_no_graphs_behind(trainings):
+    before, after = trainings[2]
+    assert after <= before
+
+
+def test_an_ensemble_is_the_mixture_of_its_members_on_one_split(trainings):
+    x, (both, first, _) = vectors(), trainings
     np.testing.assert_array_equal(both.seen, first.seen)
-    assert list(both.history.curve) == ["compressor 1", "flow 1", "compressor 2", "flow 2"]
+    assert list(both.history.curve) == ["compressor 1", "compressor 2"]
     summaries = x[:3].hos.compress(both).values
     np.testing.assert_allclose(summaries[:, :10], x[:3].hos.compress(first), atol=1e-6)
     assert not np.allclose(summaries[:, :10], summaries[:, 10:], atol=0.01)
@@ -48,33 +68,22 @@ def test_a_killed_training_resumes_to_the_same_posterior(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "SECONDS", 0)
     save, saved = checkpoints.Checkpoints.save, []
 
-    def dying(self, name, state):
+    def watched(self, name, state):
         saved.append(state["history"][-1][0])
-        if len(saved) == 6:
-            raise KeyboardInterrupt
+        if len(saved) == 6:  # what a kill at this moment would leave
+            shutil.copytree(tmp_path / "whole", tmp_path / "killed")
         save(self, name, state)
 
-    monkeypatch.setattr(checkpoints.Checkpoints, "save", dying)
-    with pytest.raises(KeyboardInterrupt):
-        x.hos.fit("a", checkpoint=tmp_path, **settings)
-    resumed = x.hos.fit("a", checkpoint=tmp_path, **settings)
-    assert saved == [50, 100, 150, 200, 50, 100, 100, 150, 200]
-    whole = x.hos.fit("a", **settings)
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", watched)
+    whole = x.hos.fit("a", checkpoint=tmp_path / "whole", **settings)
+    resumed = x.hos.fit("a", checkpoint=tmp_path / "killed", **settings)
+    assert saved == [50, 100, 150, 200] * 2 + [100, 150, 200]
     xr.testing.assert_identical(resumed.history, whole.history)
     assert resumed.ensemble.digest == whole.ensemble.digest
     with pytest.raises(xhos.InputError, match="other maps, steps or settings"):
-        (x + 1e-3 * x**2).hos.fit("a", checkpoint=tmp_path, **settings)
+        (x + 1e-3 * x**2).hos.fit("a", checkpoint=tmp_path / "killed", **settings)
 
 
 def test_a_diverged_training_gives_no_posterior():
     with pytest.raises(xhos.InputError, match=r"diverged.*Lower learning_rate"):
         vectors().hos.fit("a", learning_rate=1, hidden=[256] * 6, flow_layers=1, max_steps=300)
-
-
-def test_a_training_leaves_no_graphs_behind():
-    def graphs():
-        vectors(200).hos.fit("a", flow="realnvp", flow_layers=0, max_steps=1)
-        gc.collect()
-        return sum(type(thing).__name__ == "FuncGraph" for thing in gc.get_objects())
-
-    assert graphs() >= graphs()
