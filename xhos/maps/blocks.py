@@ -186,6 +186,15 @@ def _run(
     return kernel(samples, *extra, **settings).reshape((*batch, *shapes[1]))
 
 
+class _Named(dict[tuple[int, ...], np.ndarray]):
+    """Each block's keys. Dask prints them to name them, which is slow unless they have a name."""
+
+    name = ""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 def _lazily(
     run: Callable[..., np.ndarray],
     kernel: Callable[..., np.ndarray],
@@ -206,6 +215,7 @@ def _lazily(
         name = kernel.name
         if name not in core.SUMMARIES:  # the result stays on its input's device
             like = data._meta
+    layer = f"{name}-{_token(data.name, run, keys)}"
     inputs = tuple(range(data.ndim))
     new_axes = {data.ndim + i: size for i, size in enumerate(shape)}
     arguments: list[object] = [data, inputs]
@@ -214,15 +224,14 @@ def _lazily(
     elif keys is not None:
         chunks = data.chunks[:leading]
         slices = ArraySliceDep(chunks)
-        per_block = np.empty(slices.numblocks, object)  # Dask would print a dict to hash it
-        for index in np.ndindex(per_block.shape):
-            per_block[index] = keys[slices[index]]
+        per_block = _Named({index: keys[slices[index]] for index in np.ndindex(slices.numblocks)})
+        per_block.name = layer
         arguments += [ArrayValuesDep(chunks, per_block), inputs[:leading]]
     return dask.array.blockwise(
         run,
         (*inputs[:leading], *new_axes),
         *arguments,
-        name=f"{name}-{_token(data.name, run, keys)}",
+        name=layer,
         new_axes=new_axes,
         align_arrays=False,
         meta=np.empty_like(like, dtype, shape=(0,) * (leading + len(shape))),
