@@ -15,6 +15,7 @@ import pytest
 import xhos
 from xhos import core
 from xhos.core.cuda import device
+from xhos.steps import DECLARED
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
@@ -113,6 +114,30 @@ def wrap(place):
 @pytest.fixture
 def wrap_sphere(place):
     return lambda array, order="ring": place(xhos.healpix_maps(array, order))
+
+
+@pytest.fixture(autouse=True)
+def own_steps_forgotten():
+    """A step that a test declares is gone for the next."""
+    yield
+    for name in [name for name, step in DECLARED.items() if not step.is_built_in]:
+        del DECLARED[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def large_figures_unrendered():
+    """Reports build every figure, and rasterise only the small. The docstrings render each kind."""
+    from matplotlib.figure import Figure
+
+    save = Figure.savefig
+
+    def savefig(figure, file, **options):
+        is_for_report = options.get("format") == "png"
+        save(Figure((1, 1)) if is_for_report and len(figure.axes) > 3 else figure, file, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", savefig)
+        yield
 
 
 @pytest.fixture

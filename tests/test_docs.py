@@ -1,6 +1,7 @@
 """The examples in the docs run, and the references are complete."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def file_named_by(block):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # What a training converges to is tested with the inference.
+    monkeypatch.setattr(Accessor, "fit", functools.partialmethod(Accessor.fit, max_steps=200))
     for block in filter(file_named_by, blocks(page, "(?:python|yaml|html)")):
         Path(file_named_by(block)).write_text(block, encoding="utf-8")
     exec("\n".join(block for block in blocks(page, "python") if not file_named_by(block)), {})

@@ -1,6 +1,7 @@
 """The example in each public docstring runs, and prints what it says."""
 
 import examples
+import matplotlib.pyplot as plt
 import pytest
 from dask.base import tokenize
 
@@ -26,7 +27,10 @@ def shared_trainings():
 @pytest.mark.parametrize("name", examples.reading(None))
 def test_example(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    plt.close("all")
     assert examples.passes(name)
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
 
 
 def test_the_other_examples_open_runs_that_the_workflow_tests_make():

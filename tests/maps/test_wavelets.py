@@ -36,8 +36,9 @@ def test_any_shape_matches_the_definition_and_sums_to_the_map(count, taller, wid
     assert_close(bands.sum("band"), image, 1e-12)
 
 
-def test_sigma_is_the_published_gain_and_the_measured_scatter(wrap):
-    bands = wrap(np.zeros((1500, 1500), np.float32)).hos.add_noise(7.5, 1, seed=0).hos.starlet()
+def test_sigma_is_the_published_gain_and_the_measured_scatter():
+    maps = xhos.flat_maps(np.zeros((1500, 1500), np.float32), 7.5)
+    bands = maps.hos.add_noise(7.5, 1, seed=0).hos.starlet()
     gains = [0.890796, 0.200664, 0.085508, 0.041217, 0.030015]
     np.testing.assert_allclose(bands.sigma, gains, atol=1e-6)
     np.testing.assert_allclose(bands[:, 32:-32, 32:-32].std(["y", "x"]), gains, rtol=0.03)

@@ -15,7 +15,6 @@ import xarray as xr
 from planning import planned
 
 import xhos
-from xhos.steps import DECLARED
 from xhos.workflow.analyses import blinding
 from xhos.workflow.analyses.survey.forward_model import Survey
 from xhos.workflow.recipe import chains
@@ -413,7 +412,7 @@ def test_a_declared_step_follows_its_helper_as_python_holds_it(recipe, monkeypat
         importlib.reload(helper)
         np.testing.assert_array_equal(xhos.run(path).summary("cl"), 2 * first)
     finally:
-        del sys.modules["scaling"], sys.modules["own_steps"], DECLARED["scaled"]
+        del sys.modules["scaling"], sys.modules["own_steps"]
 
 
 def test_an_installed_analysis_needs_only_its_section(recipe, no_figures, monkeypatch):

@@ -62,6 +62,7 @@ def test_infer_recovers_an_observation_from_a_suite_of_files(tmp_path, monkeypat
         *("maps=sim{id}.fits", "table=table.csv", "key=id", "observation=sky.npy"),
         *("pixel_arcmin=15", "sigma_e=0.26", "n_gal=10", "bands=3", "sweep.seed=[3]"),
         *("inference.training={max_steps: 400, flow_layers: 0}", "inference.derived=[S8]"),
+        "cluster.kind=threads",
     ]
     command = ["run", "infer", *(part for setting in settings for part in ("--set", setting))]
     assert main(command) == 0

@@ -212,8 +212,11 @@ class ImportedFunction:
 
     def _pickled(self, files: set[Path]) -> str:
         """A digest of the function with all that it uses of the modules in these files."""
-        loaded = [m for m in list(sys.modules.values()) if inspect.ismodule(m)]
-        modules = {m for m in loaded if Path(vars(m).get("__file__") or "") in files}
+        names, loaded = (
+            {str(file) for file in files},
+            filter(inspect.ismodule, [*sys.modules.values()]),
+        )
+        modules = {module for module in loaded if vars(module).get("__file__") in names}
         modules = {
             m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()
         }
