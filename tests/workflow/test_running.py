@@ -132,3 +132,11 @@ def test_a_recipe_summarises_fields_with_their_own_holes_and_marks_them(tmp_path
     assert spectra.holes_of_ell.values.tolist() == [False, True, False]
     with pytest.raises(xhos.InputError, match="lack pixels"):
         xr.concat([spectra] * 8, "sample").hos.gaussianity()
+
+
+def test_the_gaussian_counterpart_freezes_the_edges_of_its_statistic(recipe, tmp_path, no_figures):
+    arm = "  expected: [starlet: {bands: 2}, gaussian: {edges: frozen}]\n"
+    results = xhos.run(recipe(append=arm), tmp_path / "out")
+    np.testing.assert_array_equal(
+        results.summary("expected").snr_low, results.summary("l1").snr_low
+    )

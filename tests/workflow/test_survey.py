@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 
+import h5py
 import intake
 import numpy as np
 import pandas as pd
@@ -284,3 +285,14 @@ def test_a_mock_catalogue_on_the_des_footprint(data, tmp_path):
     )
     assert "2 component × 4 channel × 196,608 cell" in stages
     assert "summary     cl of observation" not in stages
+
+
+def test_the_table_of_a_catalogue_is_a_name_in_its_file(settings, tmp_path):
+    rows = pd.read_parquet(settings["catalogue"]).rename(columns={COLUMN: "e1"})
+    with h5py.File(tmp_path / "shapes.h5", "w") as file:
+        for group, count in (("all", len(rows)), ("few", 5)):
+            file.update({f"{group}/{name}": rows[name].values[:count] for name in rows})
+    chosen = {"catalogue": tmp_path / "shapes.h5", "table": "all", "columns": None, "unit": "deg"}
+    (point,) = planned("survey", settings | chosen)
+    maps = point.get(Survey).galaxies.maps
+    assert maps["galaxies"].sum() + maps["excluded"].sum() == len(rows)

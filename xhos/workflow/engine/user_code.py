@@ -212,14 +212,11 @@ class ImportedFunction:
 
     def _pickled(self, files: set[Path]) -> str:
         """A digest of the function with all that it uses of the modules in these files."""
-        names, loaded = (
-            {str(file) for file in files},
-            filter(inspect.ismodule, [*sys.modules.values()]),
-        )
-        modules = {module for module in loaded if vars(module).get("__file__") in names}
-        modules = {
-            m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()
-        }
+        names = {str(file) for file in files}
+        registered = cloudpickle.list_registry_pickle_by_value()
+        loaded = (module for module in list(sys.modules.values()) if inspect.ismodule(module))
+        theirs = {module for module in loaded if vars(module).get("__file__") in names}
+        modules = [module for module in theirs if module.__name__ not in registered]
         with ExitStack() as stack, blamed(f"Pickling {self.__name__}"):
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)

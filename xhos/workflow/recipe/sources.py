@@ -18,6 +18,7 @@ from xhos.maps.geometry.flat import flat_maps
 from xhos.maps.geometry.grids import WITHIN
 from xhos.maps.geometry.healpix import healpix_maps
 from xhos.maps.redshifts import assign_nz
+from xhos.maps.variables import chunk
 from xhos.sources.files.mapfiles import open_maps
 from xhos.sources.files.paths import existing
 from xhos.sources.nuisances import Nuisances
@@ -109,12 +110,8 @@ def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
         maps = flat_maps(data, options["pixel_arcmin"], options.get("dims"))
     elif "order" in options:
         maps = healpix_maps(data, options["order"], options.get("dims"))
-    elif (
-        isinstance(data, xr.DataArray)
-        and {"x", "order"} & set(data.coords)
-        and "dims" not in options
-    ):
-        maps = data
+    elif isinstance(data, xr.DataArray) and {"x", "order"} & set(data.coords):
+        maps = data.rename(dict(zip(data.dims, options.get("dims", data.dims), strict=True)))
     else:
         raise InputError(
             f"{entry} does not say what grid its maps lie on. Give the source pixel_arcmin for "
@@ -125,10 +122,8 @@ def _as_maps(data: object, entry: str, options: Plain) -> xr.DataArray:
             f"xhos cannot tell whether {unknown[0]} in {entry} counts samples or redshift bins. "
             "Name every axis in the source's dims, as in [sample, channel, y, x]."
         )
-    coords = {name: coord.variable.compute() for name, coord in maps.coords.items()}
-    return maps.assign_coords(
-        {n: c for n, c in coords.items() if n not in maps.indexes}
-    ).hos.chunk()
+    lazy = {name: coord.variable for name, coord in maps.coords.items() if coord.chunks}
+    return chunk(maps.assign_coords({name: coord.compute() for name, coord in lazy.items()}))
 
 
 def _read_entry(reader: object, entry: str, /, **options: object) -> xr.DataArray:
@@ -162,7 +157,7 @@ def _with_extras(
 
 
 def _is_observed(spec: Plain, reader: _Reader) -> bool | None:
-    """What a source says of that. Simulators and suites need not say."""
+    """Whether a source holds noise already, or None if it should say so and does not."""
     if spec.get("observed") is None:
         return False if reader.is_from("simulators") or reader.is_from("suites") else None
     if checks.flag("observed", spec["observed"]) and spec.get("nuisances"):
@@ -203,7 +198,7 @@ class SourceOpener:
         return [file for path in matches for file in files_behind(path)]
 
     def _opened(self, reader: _Reader, arguments: Plain) -> tuple[xr.DataArray, Entry | None]:
-        """The maps that ``function`` gives, and their entry unless they are simulated."""
+        """The maps that ``reader`` gives, and their entry unless they are simulated."""
         function, known, values = reader.function, reader.parameters, unwrapped_all(arguments)
         extras = {name: values.pop(name, None) for name in _FOR_ANY if name not in (known or ())}
         if known:
@@ -231,12 +226,10 @@ class SourceOpener:
         arguments = reader.fixed | written
         with document.at(key):
             observed = _is_observed(spec, reader)
-            origin = (
-                str(document.origin((*key, "catalog")).folder),
-                [spec.get(name) for name in ("catalog", *reader.taken)],
-            )
+            folder = str(document.origin((*key, "catalog")).folder)
+            chosen = [spec.get(name) for name in ("catalog", *reader.taken)]
             opening = partial(self._opened, reader, arguments)
-            maps, entry = self._inputs.once(fingerprint(origin, written), opening)
+            maps, entry = self._inputs.once(fingerprint(folder, chosen, written), opening)
         if entry is None:
             settings = {n: v for n, v in arguments.items() if not (n in _PATHS and path_texts(v))}
             identity = fingerprint(reader.function, settings, self._files(arguments), observed)

@@ -137,8 +137,6 @@ def _modelled(point: Point) -> tuple[dict[str, str], list[str]]:
     for kind, (meaning, *_) in nuisances.KINDS.items():
         if kind not in varied:
             left_out.append(f"uncertainty in {meaning}")
-    if any(step.is_systematic for step in point.prepare):
-        return roles, left_out + [f"{item}, beyond what your steps add" for item in UNMODELLED]
     return roles, [*left_out, *UNMODELLED]
 
 
@@ -165,6 +163,7 @@ def _card(points: Sequence[Point], store: Store) -> Plain:
         "checks": as_checks(rows),
         "nuisances": roles,
         "unmodelled": unmodelled,
+        "own_systematics": sum(step.is_systematic for step in point.prepare),
     }
 
 
