@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -43,12 +44,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # tracing TensorFlow makes many objects, and few of them garbage
     if config.getoption("numprocesses", None):  # its workers inherit this, and fill the cores
         libraries = "OMP_NUM", "OPENBLAS_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP"
         os.environ |= {f"{library}_THREADS": "1" for library in libraries}
 
 
 def pytest_collection_modifyitems(config, items):
+    # The files with the longest tests go first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/workflow", "tests/test_docs")))
     if config.getoption("--gpu"):
         try:
             device.library()

@@ -94,7 +94,9 @@ def test_a_new_statistic_takes_only_its_kernel(cupy, monkeypatch, kappa):
 def test_every_kernel_is_clean_under_the_sanitizers(emulate, monkeypatch, sanitizer):
     stand_in = emulate(sanitizer)
     monkeypatch.setattr(device, "library", lambda: stand_in)
-    errors = selftest.errors(stand_in.asarray, [np.float32], [(1, 2, 38, 42), (1, 2, 10, 1030)])
+    # A row wider than a block tests the bounds of memory. Threads meet as they do in a patch.
+    shapes = [(1, 2, 38, 42), (1, 2, 10, 1030)] if sanitizer == "address" else [(1, 2, 38, 42)]
+    errors = selftest.errors(stand_in.asarray, [np.float32], shapes)
     monkeypatch.setattr(device, "shared_bytes", lambda: 0)
     monkeypatch.setattr(cuda_maps, "_STRIP", 3)
     image = np.random.default_rng(0).standard_normal((9, 10), np.float32)

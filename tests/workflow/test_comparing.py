@@ -12,10 +12,10 @@ def power(nu, order=2):
     return np.nanmean(np.abs(nu) ** order)
 """
 RECIPE = """\
-settings: {seed: 0}
+settings: {seed: 0, grid: &grid {pixels: 16, shells: 2}}
 sources:
-  simulations: {catalog: lognormal_patches, cosmologies: 60, pixels: 16, shells: 2}
-  fiducial: {catalog: lognormal_fiducial, realisations: 40, pixels: 16, shells: 2}
+  simulations: {catalog: lognormal_patches, cosmologies: 140, realisations: 4, <<: *grid}
+  fiducial: {catalog: lognormal_fiducial, realisations: 40, <<: *grid}
 prepare:
   - add_noise: {sigma_e: 0.26, n_gal: 10, seed: 1}
 arms:
