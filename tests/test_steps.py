@@ -35,7 +35,7 @@ def names(array):
 @pytest.mark.parametrize("path", generate.FILES)
 def test_the_generated_files_are_current(path):
     written = (generate.ROOT / path).read_text(encoding="utf-8")
-    assert written == generate.FILES[path](), "Run python tools/generate.py."
+    assert written == generate.FILES[path](), "Run python tests/tools/generate.py."
 
 
 def test_help_shows_each_steps_own_arguments_without_their_types(maps):

@@ -1,4 +1,4 @@
-# Written by tools/generate.py. It tells editors and type checkers what accessor.py binds.
+# Written by tests/tools/generate.py. It tells type checkers what accessor.py binds.
 from collections.abc import Callable
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 

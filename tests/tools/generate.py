@@ -1,4 +1,4 @@
-"""Write the files that follow from the declared steps. Run it as ``python tools/generate.py``."""
+"""Write the files that follow from the declared steps: ``python tests/tools/generate.py``."""
 
 import inspect
 import json
@@ -10,10 +10,10 @@ from typing import get_args
 from xhos import accessor
 from xhos.steps import Declaration, Kind
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 STUB = """\
-# Written by tools/generate.py. It tells editors and type checkers what accessor.py binds.
+# Written by tests/tools/generate.py. It tells type checkers what accessor.py binds.
 from collections.abc import Callable
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 
@@ -112,7 +112,10 @@ def api_page() -> str:
     """The text of ``docs/api.md``, with new tables between its markers."""
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     for name, table in {"steps": _steps_table(), "methods": _methods_table()}.items():
-        start, end = f"<!-- {name}: written by tools/generate.py -->", f"<!-- end of {name} -->"
+        start, end = (
+            f"<!-- {name}: written by tests/tools/generate.py -->",
+            f"<!-- end of {name} -->",
+        )
         before, _, after = re.split(f"{start}|{end}", page)
         page = f"{before}{start}\n\n{table}\n\n{end}{after}"
     return page

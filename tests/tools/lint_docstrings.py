@@ -1,6 +1,6 @@
 """Check that each public name documents its parameters and its result, and gives an example.
 
-Run it as ``python tools/lint_docstrings.py [NAME]...``, where a name is such as ``hos.peaks``.
+Run it as ``python tests/tools/lint_docstrings.py [NAME]...``, with names such as ``hos.peaks``.
 """
 
 import ast
