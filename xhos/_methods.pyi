@@ -21,7 +21,8 @@ import xhos.inference.likelihood.likelihood
 import xhos.inference.neural.compression
 import xhos.inference.neural.fitting
 import xhos.maps.cross
-import xhos.maps.custom
+import xhos.maps.custom.apply
+import xhos.maps.custom.templates
 import xhos.maps.frames
 import xhos.maps.masks
 import xhos.maps.noise.local_noise
@@ -30,7 +31,6 @@ import xhos.maps.record
 import xhos.maps.redshifts
 import xhos.maps.resampling
 import xhos.maps.shear
-import xhos.maps.templates
 import xhos.maps.variables
 import xhos.maps.wavelets
 import xhos.sources.galaxies.mocks
@@ -68,8 +68,8 @@ class Steps(Generic[T]):
     def __init__(self, array: T) -> None: ...
     add_noise = _Step(xhos.maps.noise.shape_noise.add_noise)
     add_nuisances = _Step(xhos.sources.nuisances.add_nuisances)
-    add_template = _Step(xhos.maps.templates.add_template)
-    apply = _Step(xhos.maps.custom.apply)
+    add_template = _Step(xhos.maps.custom.templates.add_template)
+    apply = _Step(xhos.maps.custom.apply.apply)
     assign_noise = _Step(xhos.maps.noise.shape_noise.assign_noise)
     assign_nz = _Step(xhos.maps.redshifts.assign_nz)
     bnt = _Step(xhos.maps.frames.bnt)

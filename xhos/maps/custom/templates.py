@@ -10,7 +10,7 @@ from xhos import checks
 from xhos.checks import InputError
 from xhos.core.pixels import as_pixels
 from xhos.maps import blocks, labels, masks, record
-from xhos.maps.custom import SampleKernel
+from xhos.maps.custom.kernel import SampleKernel
 from xhos.maps.geometry import placement
 from xhos.maps.geometry.grids import geometry
 from xhos.steps import step

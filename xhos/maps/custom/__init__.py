@@ -1,0 +1,1 @@
+"""Steps that put a user's own function or template into maps."""
