@@ -125,16 +125,16 @@ class BlockJob(Job):
     def __str__(self) -> str:
         return f"maps {self.block.rows.start} to {self.block.rows.stop} for {self.tasks[0]}"
 
-    def _store_together(self, evaluator: Evaluator, tasks: list[Task]) -> None:
+    def _store_together(self, evaluator: Evaluator) -> None:
         source = Source(self.block.maps(), "a block", self.observed)
-        results = graphs.compute([evaluator.lazy(task, source) for task in tasks])
-        for task, result in zip(tasks, results, strict=True):
+        results = graphs.compute([evaluator.lazy(task, source) for task in self.tasks])
+        for task, result in zip(self.tasks, results, strict=True):
             self.store.write_block(task, self.block.rows, result)
 
     def _work(self, evaluator: Evaluator) -> Errors:
         errors: Errors = {}
         with _noting_failure(self.tasks[0], errors):
-            self._store_together(evaluator, self.tasks)
+            self._store_together(evaluator)
         if errors and len(self.tasks) > 1:  # one by one, to see which of them fail
             errors.clear()
             for task in self.tasks:

@@ -56,7 +56,7 @@ class Entry:
     files: dict[Path, str] | None
     stamp: str
     name: str
-    checksums: str | None  # the stored file of them
+    checksums: str | None = None  # the file that their task stores
 
     def has_changed(self) -> bool:
         """Whether one of its files has been written since it was opened."""
@@ -78,8 +78,8 @@ class Ledger:
         labels = fingerprint(contents(maps.coords.to_dataset()), shape)
         stamps = None if files is None else {file: file_stamp(file) for file in files}
         stamp = fingerprint(how, labels, list((stamps or {}).values()))
-        known = self._known.get(stamp, {})
-        entry = Entry(maps, labels, stamps, stamp, known.get("name", stamp), known.get("checksums"))
+        name = self._known[stamp]["name"] if stamp in self._known else stamp
+        entry = Entry(maps, labels, stamps, stamp, name)
         self._entries.append(entry)
         return entry
 
@@ -109,7 +109,7 @@ class Ledger:
             sums = self._read(entry)
             for name, file in alike.items():
                 if np.array_equal(sums, read_array(self._store.root / file)):
-                    entry.name, entry.checksums = name, file
+                    entry.name = name
                     return
 
     def checksum_task(self, entry: Entry, source: Source, name: str) -> Task | None:
